@@ -1,0 +1,73 @@
+"""The `memory=` parameter, as a number of bytes."""
+
+import math
+import numbers
+import re
+import sys
+from pathlib import Path
+
+import psutil
+
+AUTO_SHARE = 0.5
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+# Per cgroup version: the mount's subfolder, the limit, the usage, and the reclaimable part of the usage.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def budget_bytes(memory: str | float) -> int:
+    """Bytes for "auto", a number of bytes, or a size such as "256MB" (256e6) or "256MiB"."""
+    if isinstance(memory, str):
+        if memory == "auto":
+            return int(AUTO_SHARE * available_bytes())
+        if match := _SIZE.fullmatch(memory):
+            number, prefix, binary = match.groups()
+            power = " kmgt".index((prefix or " ").lower())
+            return int(float(number) * (1024 if binary else 1000) ** power)
+    elif isinstance(memory, numbers.Real) and not isinstance(memory, bool) and 0 < float(memory) < math.inf:
+        return int(memory)
+    raise ValueError(f'memory must be "auto", a number of bytes or a size such as "256MB"; got {memory!r}')
+
+
+def require(budget: int, least: float, purpose: str) -> None:
+    """Refuse a budget under `least` bytes. `purpose` completes "is too small for ..."."""
+    if budget < least:
+        raise ValueError(
+            f'memory="{budget / 1e6:g}MB" is too small for {purpose}; '
+            f"the least that works is {math.ceil(least / 1e6)}MB"
+        )
+
+
+def available_bytes() -> int:
+    """What this process can still take: the least that the machine, its container and its limits leave."""
+    room = [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        room += container_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+        process = psutil.Process()
+        used = process.memory_info()
+        for resource, taken in ((psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)):
+            limit = process.rlimit(resource)[0]
+            if limit != psutil.RLIM_INFINITY:
+                room.append(limit - taken)
+    return max(min(room), 0)
+
+
+def container_room(membership: Path, mount: Path) -> list[int]:
+    """Bytes left under each memory limit of the process's control group and its ancestors."""
+    room = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if controller not in _CGROUP_FILES:
+            continue
+        limit_file, usage_file, reclaimable = _CGROUP_FILES[controller]
+        leaf = Path(group.lstrip("/"))
+        for folder in (mount / controller / part for part in (leaf, *leaf.parents)):
+            try:
+                stats = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                used = int((folder / usage_file).read_text()) - int(stats.get(reclaimable, 0))
+                room.append(int((folder / limit_file).read_text()) - used)
+            except (OSError, ValueError):  # not mounted here, or "max"
+                continue
+    return room

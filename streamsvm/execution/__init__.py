@@ -1,0 +1,1 @@
+"""Runs pure tasks on threads or on Dask."""

@@ -1,0 +1,1 @@
+"""Kernel definitions, and the compiled Gram and kernel-times-vector routines."""

@@ -1,0 +1,1 @@
+"""The fitted decision function and its report, as plain data."""

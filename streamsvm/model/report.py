@@ -1,0 +1,65 @@
+"""What training measured."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Level:
+    """One level of the hierarchy, leaves first."""
+
+    partitions: int
+    rows: int
+    support_vectors: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """One measurement of the gap on the way to the optimum."""
+
+    seconds: float
+    gap: float
+    support_vectors: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """The certificate, and the work that it took.
+
+    `converged` is true only if `kkt_gap` was measured over every row and is at most `tol`. A figure that
+    was not measured is None. `objective` has LIBSVM's sign. `approximation` names the shortcut, if the
+    model is not meant to be the exact optimum. With several binary problems, `problems` has each one's
+    report, and this one the worst gap and the sums.
+    """
+
+    converged: bool
+    kkt_gap: float | None
+    objective: float | None
+    duality_gap: float | None
+    passes: int = 0
+    kernel_evaluations: int = 0
+    iterations: int = 0
+    support_vectors: int = 0
+    rows: int = 0
+    seconds: float = 0.0
+    strategy: str = ""
+    global_optimum: bool = False  # converged, and the kernel is known to be positive semidefinite
+    approximation: str | None = None
+    message: str = ""
+    levels: tuple[Level, ...] = ()
+    history: tuple[Step, ...] = ()
+    problems: tuple["Report", ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Report":
+        nested: dict[str, Any] = {
+            "levels": tuple(Level(**level) for level in fields["levels"]),
+            "history": tuple(Step(**step) for step in fields["history"]),
+            "problems": tuple(cls.from_dict(problem) for problem in fields["problems"]),
+        }
+        return cls(**fields | nested)

@@ -1,0 +1,82 @@
+"""Per-feature scaling, and the column statistics that it is fitted from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.rows.block import Block, is_sparse
+
+MAX_SCALED_FEATURES = 20_000_000  # scaling keeps a few numbers for every column, used or not
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """x * factor + offset. Constant features, and those past the end, have factor and offset 0."""
+
+    factor: np.ndarray
+    offset: np.ndarray
+
+    def applied(self, block: Block) -> np.ndarray:
+        """The scaled rows written out, and so dense. Kernels and linear models scale implicitly instead."""
+        width = min(block.shape[1], len(self.factor))
+        scaled = np.zeros((block.shape[0], len(self.factor)))
+        scaled[:, :width] = block[:, :width].toarray() if is_sparse(block) else block[:, :width]
+        scaled *= self.factor
+        scaled += self.offset
+        return scaled
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnStatistics:
+    """Range, mean and summed squared deviation of each column. An absent sparse entry counts as 0."""
+
+    n_rows: int
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> "ColumnStatistics":
+        n_rows, width = block.shape
+        if width > MAX_SCALED_FEATURES:
+            raise ValueError(f"scaling is limited to {MAX_SCALED_FEATURES:,} features; the data has {width:,}")
+        if not is_sparse(block):
+            mean = block.mean(axis=0, dtype=np.float64)
+            deviation = block - mean
+            low, high = block.min(axis=0).astype(np.float64), block.max(axis=0).astype(np.float64)
+            return cls(n_rows, low, high, mean, np.einsum("ij,ij->j", deviation, deviation))
+        columns, values = block.indices, block.data.astype(np.float64, copy=False)
+        absent = n_rows - np.bincount(columns, minlength=width)
+        low, high = np.where(absent > 0, 0.0, np.inf), np.where(absent > 0, 0.0, -np.inf)
+        np.minimum.at(low, columns, values)
+        np.maximum.at(high, columns, values)
+        mean = np.bincount(columns, values, width) / n_rows
+        scatter = np.bincount(columns, (values - mean[columns]) ** 2, width) + absent * mean**2
+        return cls(n_rows, low, high, mean, scatter)
+
+    def merged(self, other: "ColumnStatistics") -> "ColumnStatistics":
+        """The statistics of both sets of rows (Chan, Golub and LeVeque's update)."""
+        n_rows = self.n_rows + other.n_rows
+        shift = other.mean - self.mean
+        return ColumnStatistics(
+            n_rows,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.mean + shift * (other.n_rows / n_rows),
+            self.scatter + other.scatter + shift**2 * (self.n_rows * other.n_rows / n_rows),
+        )
+
+    def scaling(self, method: str) -> Scaling:
+        """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard"."""
+        if method == "minmax":
+            centre, spread = (self.high + self.low) / 2, (self.high - self.low) / 2
+        else:
+            centre, spread = self.mean, np.sqrt(self.scatter / self.n_rows)
+        factor = np.divide(1.0, spread, out=np.zeros_like(spread), where=self.high > self.low)
+        return Scaling(factor, -centre * factor)
+
+    def variance(self, scaling: Scaling) -> float:
+        """The variance of all entries after scaling."""
+        mean = self.mean * scaling.factor + scaling.offset
+        return float(np.mean(self.scatter * scaling.factor**2) / self.n_rows + mean.var())

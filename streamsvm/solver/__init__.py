@@ -1,0 +1,1 @@
+"""Optimisers for rows that are in memory."""

@@ -1,0 +1,1 @@
+"""Warm starts, the exact finish, and the memory plan that sizes them."""
