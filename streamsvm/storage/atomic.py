@@ -1,0 +1,44 @@
+"""Replace a file all at once, or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streamsvm.storage.scratch import Scratch
+
+
+def require_writable(path: str | os.PathLike) -> Path:
+    """The real file behind `path`, or the error that writing it would end in."""
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", os.fspath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "The folder for this file does not exist", os.fspath(path))
+    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise PermissionError(errno.EACCES, "No permission to write", os.fspath(path))
+    return target
+
+
+@contextmanager
+def replacing(path: str | os.PathLike) -> Iterator[Path]:
+    """A temporary path, in a hidden folder beside `path`, that takes its place if the block succeeds."""
+    if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout: nothing to replace
+        yield Path(path)
+        return
+    target = require_writable(path)
+    with Scratch(target.parent) as scratch:
+        temporary = scratch.path(f"partial{target.suffix}")
+        try:
+            yield temporary
+            with open(temporary, "r+b") as written:
+                os.fsync(written)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
+                error.filename = os.fspath(path)
+            raise
+        if target.exists():
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
