@@ -11,7 +11,7 @@ import numpy as np
 
 from streamsvm.rows.block import is_sparse, value_type
 from streamsvm.rows.source import RowSource, rows_within, spans
-from streamsvm.storage.arrays import ArrayWriter, StoredArray, decoded, encoded, is_contiguous
+from streamsvm.storage.arrays import ArrayWriter, StoredArray, decoded, is_contiguous, write_array
 from streamsvm.storage.column import PIECE_BYTES, Column
 from streamsvm.storage.hdf5 import checked_version, create_file, format_of, is_hdf5, open_file, reading
 from streamsvm.storage.matrix import MatrixForm, MatrixWriter, StoredMatrix
@@ -30,11 +30,9 @@ class ArchiveWriter:
         self.put_array(name, np.array(json.dumps(value, default=_plain)))
 
     def put_array(self, name: str, array: np.ndarray) -> None:
-        values = np.atleast_1d(encoded(np.asarray(array)))
-        writer = ArrayWriter(self._output, name, values.shape, values.dtype)
-        writer.append(values)
+        node = write_array(self._output, name, np.atleast_1d(array))
         if np.ndim(array) == 0:
-            writer.node.attrs["scalar"] = 1
+            node.attrs["scalar"] = 1
 
     def put_column(self, name: str, column: Column) -> None:
         writer = ArrayWriter(self._output, name, (len(column), *column.dtype.shape), column.dtype.base)

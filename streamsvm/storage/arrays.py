@@ -61,6 +61,8 @@ class _Contiguous:
         self._offset, self._row_bytes = node.id.get_offset() or 0, node.nbytes // max(len(node), 1)
         self._file = os.open(node.file.filename, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file)
+        if not os.path.sameopenfile(self._file, node.file.id.get_vfd_handle()):
+            raise ValueError(f"{node.file.filename} was replaced while it was being opened; try again")
 
     def fill(self, out: np.ndarray, start: int) -> None:
         read_at(self._file, out, self._offset + start * self._row_bytes)
@@ -178,6 +180,13 @@ class ArrayWriter:
             self._written += len(part)
             sums.append(self._sum)
         write_at(self._file, np.array(sums, np.uint32), self._sums_offset + 4 * first)
+
+
+def write_array(output: tuple[h5py.File, int], name: str, array: np.ndarray) -> h5py.Dataset:
+    values = encoded(array)
+    writer = ArrayWriter(output, name, values.shape, values.dtype)
+    writer.append(values)
+    return writer.node
 
 
 def _allocate(file: h5py.File, name: str, shape: tuple, dtype: np.dtype) -> h5py.Dataset:

@@ -23,6 +23,17 @@ def require_writable(path: str | os.PathLike) -> Path:
 
 
 @contextmanager
+def naming_when_full(path: str | os.PathLike) -> Iterator[None]:
+    """A write that finds no room does not say where it was writing."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
+            error.filename = os.fspath(path)
+        raise
+
+
+@contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """A temporary path, in a hidden folder beside `path`, that takes its place if the block succeeds."""
     if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout: nothing to replace
@@ -31,14 +42,10 @@ def replacing(path: str | os.PathLike) -> Iterator[Path]:
     target = require_writable(path)
     with Scratch(target.parent) as scratch:
         temporary = scratch.path(f"partial{target.suffix}")
-        try:
+        with naming_when_full(path):
             yield temporary
             with open(temporary, "r+b") as written:
                 os.fsync(written)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and error.filename is None:
-                error.filename = os.fspath(path)
-            raise
         if target.exists():
             shutil.copymode(target, temporary)
         os.replace(temporary, target)

@@ -1,0 +1,60 @@
+"""Lining up the columns and labels of rows that come from different files."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.rows.block import MAX_FEATURES, Block, csr, is_sparse
+
+MAX_LABELS = 10_000  # multi-label data takes a byte per row and label
+
+
+def common_columns(parts: Iterable[tuple[int | None, int]]) -> tuple[int | None, int]:
+    """The first index and width that hold all parts, given each one's own."""
+    parts = list(parts)
+    firsts = {first for first, _ in parts}
+    if firsts == {None, 0, 1}:
+        raise ValueError("rows from arrays cannot be lined up with text that starts both at index 0 and at 1")
+    common = min((first for first in firsts if first is not None), default=None)
+    width = max(n_features + shift(first, common) for first, n_features in parts)
+    if width > MAX_FEATURES:
+        raise ValueError(f"the rows have {width:,} features; the limit is {MAX_FEATURES:,}")
+    return common, width
+
+
+def shift(first_index: int | None, common: int | None) -> int:
+    """How far a part's columns move to the right."""
+    return int(first_index == 1 and common == 0)
+
+
+def placed(block: Block, offset: int, n_features: int, as_sparse: bool) -> Block:
+    """The block moved `offset` columns to the right within `n_features`. A sparse one stays sparse."""
+    if as_sparse and not is_sparse(block):
+        block = sparse.csr_array(block)
+    if block.shape[1] == n_features:
+        return block
+    if is_sparse(block):
+        return csr(block.data, block.indices + offset if offset else block.indices, block.indptr, n_features)
+    return np.pad(block, ((0, 0), (offset, n_features - offset - block.shape[1])))
+
+
+def common_label_names(names: Iterable[np.ndarray]) -> np.ndarray:
+    union = np.zeros(0, np.int64)
+    for some in names:
+        union = np.union1d(union, some[some == some])
+        if len(union) > MAX_LABELS:
+            raise ValueError(f"multi-label data is limited to {MAX_LABELS:,} different labels")
+    return union
+
+
+def indicator(labels: Block, own_names: np.ndarray | None, names: np.ndarray) -> np.ndarray:
+    """A column per name, from a matrix over `own_names` or from one label (NaN for none) per row."""
+    matrix = np.zeros((labels.shape[0], len(names)), np.int8)
+    if own_names is None:
+        rows = np.flatnonzero(labels == labels)
+        matrix[rows, np.searchsorted(names, labels[rows])] = 1
+    else:
+        rows, columns = labels.nonzero()
+        matrix[rows, np.searchsorted(names, own_names)[columns]] = 1
+    return matrix

@@ -1,0 +1,81 @@
+"""LIBSVM text to an HDF5 dataset."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from streamsvm.budget import budget_bytes
+from streamsvm.rows.block import csr
+from streamsvm.storage.builder import Builder
+from streamsvm.storage.dataset import Paths, expand
+from streamsvm.storage.hdf5 import is_hdf5
+from streamsvm.storage.spool import Batch
+from streamsvm.storage.text import TextBlock, open_text, read_text
+
+
+def convert(
+    source: Paths,
+    destination: str | os.PathLike,
+    *,
+    append: bool = False,
+    layout: str = "auto",
+    memory: str | float = "auto",
+) -> None:
+    """Convert LIBSVM text to a dataset file, without loss and in constant memory.
+
+    `source` is a path, a glob pattern, a list of them, or "-" for standard input; .gz, .bz2 and .xz files
+    are decompressed. `layout` is "dense", "sparse" or "auto", which goes by density. With `append`, the
+    rows follow those already in `destination`. The file changes only if everything succeeds.
+    """
+    sources, budget = expand(source), budget_bytes(memory)
+    _refuse_to_overwrite_text(sources, Path(destination))
+    with closing(Builder(destination, append, layout, budget)) as builder:
+        for path in sources:
+            name = "standard input" if path == "-" else path
+            for block in _blocks(path, name, budget):
+                if builder.tally.n_labelled == builder.tally.n_rows and not block.label_counts.all():
+                    builder.first_unlabelled = f"{name}, line {block.lines[block.label_counts.argmin()]}"
+                builder.add(_batch(block))
+        builder.commit()
+
+
+def _refuse_to_overwrite_text(sources: list[str], destination: Path) -> None:
+    """`convert a.txt b.txt`, with the output forgotten, must not destroy b.txt."""
+    if not destination.is_file() or destination.stat().st_size == 0 or is_hdf5(destination):
+        return
+    is_source = any(path != "-" and destination.samefile(path) for path in sources)
+    if is_source or destination.suffix.lower() not in (".h5", ".hdf5"):
+        raise ValueError(f"{destination} exists and is not an HDF5 file; name another output, or remove it")
+
+
+def _blocks(path: str, name: str, budget: int) -> Iterator[TextBlock]:
+    if is_hdf5(path):
+        raise ValueError(f"{name} is already an HDF5 file, not LIBSVM text; use it as it is")
+    has_rows = has_values = False
+    with open_text(path) as stream:
+        for block in read_text(stream, name, memory=budget):
+            has_rows, has_values = True, has_values or block.rows.nnz > 0
+            if not has_values and block.label_counts.min() > 1:
+                raise ValueError(
+                    f"{name}, line {block.lines[0]}: this looks like a CSV file, with commas and no "
+                    "index:value pairs; a line of LIBSVM text looks like `1 3:0.5 7:2`"
+                )
+            yield block
+    if not has_rows:
+        raise ValueError(f"{name}, line 1: the file is empty; it has no rows")
+
+
+def _batch(block: TextBlock) -> Batch:
+    rows, counts, first = block.rows, block.label_counts, block.first_index
+    np.subtract(rows.indices, first, out=rows.indices)
+    rows = csr(rows.data, rows.indices, rows.indptr, rows.shape[1] - first)
+    if counts.max() > 1:
+        names, columns = np.unique(block.labels, return_inverse=True)
+        sets = csr(np.ones(len(columns), np.int8), columns, np.append(0, np.cumsum(counts)), len(names))
+        return Batch(rows, sets, names, first_index=first)
+    labels = np.full(len(counts), np.nan)
+    labels[counts > 0] = block.labels
+    return Batch(rows, labels, first_index=first)
