@@ -1,0 +1,53 @@
+import pytest
+
+from streamsvm.budget import available_bytes, budget_bytes, container_room, require
+
+
+@pytest.mark.parametrize(
+    ("memory", "expected"),
+    [("256MB", 256e6), ("256MiB", 2**28), (" 1.5 gb", 1.5e9), ("64m", 64e6), ("1000", 1000), (2e9, 2e9)],
+)
+def test_sizes_are_decimal_unless_they_say_otherwise(memory, expected):
+    assert budget_bytes(memory) == expected
+
+
+@pytest.mark.parametrize(
+    "memory", ["lots", "", "-1MB", "1,5GB", 0, -5, float("nan"), float("inf"), True, None]
+)
+def test_anything_else_is_refused_by_name(memory):
+    with pytest.raises(ValueError, match="memory must be"):
+        budget_bytes(memory)
+
+
+def test_auto_leaves_room_for_others():
+    assert 0 < budget_bytes("auto") < available_bytes()
+
+
+def test_a_refusal_names_a_budget_that_works():
+    with pytest.raises(
+        ValueError, match='memory="20MB" is too small for wide rows; the least that works is 96MB'
+    ):
+        require(20_000_000, 95_000_001, "wide rows")
+    require(budget_bytes("96MB"), 95_000_001, "wide rows")
+
+
+@pytest.mark.parametrize(
+    ("membership", "subfolder", "names"),
+    [
+        ("0::/pod/job", "", ("memory.max", "memory.current", "inactive_file")),
+        (
+            "4:memory:/pod/job",
+            "memory",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        ),
+    ],
+)
+def test_a_parent_groups_limit_counts_and_its_page_cache_does_not(tmp_path, membership, subfolder, names):
+    for group, limit in (("pod", "1000"), ("pod/job", "max")):
+        folder = tmp_path / subfolder / group
+        folder.mkdir(parents=True)
+        (folder / names[0]).write_text(limit)
+        (folder / names[1]).write_text("700")
+        (folder / "memory.stat").write_text(f"{names[2]} 300\n")
+    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{membership}\n")
+    assert container_room(tmp_path / "cgroup", tmp_path) == [600]
