@@ -56,16 +56,28 @@ def is_contiguous(node: h5py.Dataset) -> bool:
     )
 
 
+class _Descriptor:
+    """The file that h5py has open, opened again so that it can outlive h5py's handle and lock."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self.number = os.open(file.filename, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.number)
+        if not os.path.sameopenfile(self.number, file.id.get_vfd_handle()):
+            raise ValueError(f"{file.filename} was replaced while it was being opened; try again")
+
+
+# A file's arrays share one descriptor, or a dataset of a hundred files would use up the usual 1,024.
+_DESCRIPTORS: weakref.WeakValueDictionary[tuple[int, int], _Descriptor] = weakref.WeakValueDictionary()
+
+
 class _Contiguous:
-    def __init__(self, node: h5py.Dataset) -> None:
+    def __init__(self, node: h5py.Dataset, file: h5py.File) -> None:
         self._offset, self._row_bytes = node.id.get_offset() or 0, node.nbytes // max(len(node), 1)
-        self._file = os.open(node.file.filename, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._file)
-        if not os.path.sameopenfile(self._file, node.file.id.get_vfd_handle()):
-            raise ValueError(f"{node.file.filename} was replaced while it was being opened; try again")
+        status = os.fstat(file.id.get_vfd_handle())
+        self._file = _DESCRIPTORS.setdefault((status.st_dev, status.st_ino), _Descriptor(file))
 
     def fill(self, out: np.ndarray, start: int) -> None:
-        read_at(self._file, out, self._offset + start * self._row_bytes)
+        read_at(self._file.number, out, self._offset + start * self._row_bytes)
 
 
 class _Selected:
@@ -90,7 +102,7 @@ class StoredArray:
         self.piece_rows = max(1, PIECE_BYTES // max(8, self.dtype.itemsize * math.prod(self.shape[1:])))
         self._bytes: _Contiguous | UnpackedCopy | _Selected
         if still_on_disk(file) and is_contiguous(node):
-            self._bytes = _Contiguous(node)
+            self._bytes = _Contiguous(node, file)
         else:
             self._bytes = UnpackedCopy(node) if worth_unpacking(node) else _Selected(node)
         if checked:
@@ -105,7 +117,8 @@ class StoredArray:
 
     def read(self, start: int, stop: int, dtype: DTypeLike | None = None) -> np.ndarray:
         out = self._empty(max(min(stop, len(self)) - start, 0), dtype)
-        self._fill(out, start)
+        with reading(self.name):
+            self._fill(out, start)
         return out
 
     def take(
@@ -115,7 +128,8 @@ class StoredArray:
         if len(starts) and (starts[0] < 0 or starts[-1] + (lengths is None) > len(self)):
             raise IndexError(f"{self.name} has {len(self):,} rows; asked for {starts[0]:,} to {starts[-1]:,}")
         out = self._empty(len(starts) if lengths is None else int(lengths.sum()), dtype)
-        return gather(self._fill, out, starts, lengths)
+        with reading(self.name):
+            return gather(self._fill, out, starts, lengths)
 
     def _empty(self, n_rows: int, dtype: DTypeLike | None = None) -> np.ndarray:
         return np.empty((n_rows, *self.shape[1:]), self.dtype if dtype is None else dtype)
@@ -125,10 +139,9 @@ class StoredArray:
             for low, high in spans(len(out), self.piece_rows):
                 out[low:high] = self.read(start + low, start + high)
         elif out.size:
-            with reading(self.name):
-                self._bytes.fill(out, start)
-                if self.checked:
-                    self._verify(out, start)
+            self._bytes.fill(out, start)
+            if self.checked:
+                self._verify(out, start)
 
     def _verify(self, rows: np.ndarray, start: int) -> None:
         stop, step = start + len(rows), self._step

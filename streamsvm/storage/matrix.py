@@ -55,9 +55,9 @@ class StoredMatrix:
         encoding = None if checked else text_attribute(group, "encoding-type")
         if encoding not in (None, "csr_matrix"):
             raise ValueError(f"{self.name} is a {encoding}; rows can only be streamed from a csr_matrix")
-        parts = [group.get(name) for name in _CSR_PARTS]
+        parts = [group[name] for name in _CSR_PARTS if name in group]
         shape = np.asarray(group.attrs.get("shape", ()))
-        if shape.shape != (2,) or not all(isinstance(p, h5py.Dataset) and p.ndim == 1 for p in parts):
+        if shape.shape != (2,) or sum(isinstance(p, h5py.Dataset) and p.ndim == 1 for p in parts) != 3:
             raise ValueError(
                 f"{self.name} is a group but not a CSR matrix, which has the arrays data, indices and indptr "
                 f"and the attribute shape; it holds: {', '.join(group)}"

@@ -47,7 +47,8 @@ def _nearest(digits: u64, power: int) -> float:
 
     After Eisel and Lemire: the top 128 bits of the product fall short of the truth by less than 2.
     """
-    zeros, at = leading_zeros(digits), power + _MAX_POWER
+    zeros: u64 = leading_zeros(digits)  # type: ignore[call-arg]
+    at = power + _MAX_POWER
     digits <<= zeros
     carried = _high_product(digits, _TEN_HALVES[2 * at + 1])
     low = digits * _TEN_HALVES[2 * at] + carried

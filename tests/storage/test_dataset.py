@@ -1,4 +1,5 @@
 import copy
+import gc
 import pickle
 import tracemalloc
 import zlib
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 from scipy import sparse
 
@@ -201,6 +203,15 @@ def test_several_files_are_one_dataset_assembled_without_a_second_copy(tmp_path,
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.3 * size
+
+
+def test_a_dataset_holds_one_descriptor_per_file_until_closed(tmp_path):
+    paths = [ours(tmp_path / f"{n}.h5", X[:5], Y[:5], "sparse") for n in range(5)]
+    gc.collect()
+    before = psutil.Process().num_fds()
+    with open_dataset(paths):
+        assert psutil.Process().num_fds() == before + 5
+    assert psutil.Process().num_fds() == before
 
 
 def test_an_index_means_the_same_column_and_a_label_the_same_label_in_every_file(tmp_path):
