@@ -1,0 +1,255 @@
+"""Explicit vector arithmetic for compiled code.
+
+The compiler will not keep a tile in registers or vectorise an arg-max by itself, so the hot loops name
+their vectors. A *pack* is two machine registers and a *wide* vector eight; LLVM splits them for whatever
+processor is there. Offsets count elements from an array's start, and nothing is bounds-checked.
+Scalar operands are broadcast.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+PACK_BYTES = 128 if binding.get_host_cpu_features().get("avx512f") else 64
+WIDE_BYTES = 4 * PACK_BYTES
+TAG_BITS = 12
+_INT = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Float, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Vector({dtype}, {count})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+def aligned(size: int, dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + 64, np.uint8)
+    start = -raw.__array_interface__["data"][0] % 64
+    return raw[start : start + n_bytes].view(dtype)
+
+
+def padded(size: int, dtype: Any) -> int:
+    """`size` rounded up to whole wide vectors."""
+    lanes = WIDE_BYTES // np.dtype(dtype).itemsize
+    return -(-size // lanes) * lanes
+
+
+def _bits(value: ir.Value) -> int:
+    return 32 if isinstance(value.type.element, ir.FloatType) else 64
+
+
+def _constant(kind: ir.VectorType, value: float) -> ir.Constant:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def _broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int) -> ir.Value:
+    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, count), None), scalar, _INT(0))
+    return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, count), None))
+
+
+def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any, kind: ir.Type) -> ir.Value:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+def _loader(n_bytes: int) -> Any:
+    def typer(_: Any, array: Any, offset: Any) -> Any:
+        result = Vector(array.dtype, 8 * n_bytes // array.dtype.bitwidth)
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+            kind = context.get_value_type(result)
+            return builder.load(_pointer(context, builder, signature, arguments, kind), align=1)
+
+        return result(array, offset), emit
+
+    return intrinsic(typer)
+
+
+load = _loader(PACK_BYTES)
+load_wide = _loader(WIDE_BYTES)
+
+
+@intrinsic
+def item(_: Any, array: Any, offset: Any) -> Any:
+    """array[offset], without the test for a negative offset."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        kind = context.get_value_type(array.dtype)
+        return builder.load(_pointer(context, builder, signature, arguments, kind))
+
+    return array.dtype(array, offset), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments, arguments[2].type), 1)
+
+    return (types.none(array, offset, vector), emit) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def accumulate(_: Any, array: Any, offset: Any, vector: Any, factor: Any) -> Any:
+    """Add factor × vector to float64 memory, whatever the vector's precision."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        kind = ir.VectorType(ir.DoubleType(), vector.count)
+        pointer = _pointer(context, builder, signature, arguments, kind)
+        value = arguments[2] if vector.dtype == types.float64 else builder.fpext(arguments[2], kind)
+        scale = _broadcast(builder, arguments[3], vector.count)
+        builder.store(_fma(builder, value, scale, builder.load(pointer, align=1)), pointer, 1)
+
+    return types.none(array, offset, vector, types.float64), emit
+
+
+@intrinsic
+def pack_lanes(_: Any, array: Any) -> Any:
+    """How many of the array's elements make a pack: a constant to the compiler."""
+    count = 8 * PACK_BYTES // array.dtype.bitwidth
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
+def claim(_: Any, counter: Any) -> Any:
+    """counter[0], which is then one more. Atomic, so that threads can share out work."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        pointer = context.make_array(counter)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", pointer, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), emit
+
+
+def _lanewise(build: Callable[..., ir.Value], *operands: Any) -> Any:
+    vector = next(operand for operand in operands if isinstance(operand, Vector))
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        def as_vector(value: ir.Value, kind: Any) -> ir.Value:
+            if kind == vector:
+                return value
+            return _broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.count)
+
+        return build(builder, *map(as_vector, arguments, signature.args))
+
+    return vector(*operands), emit
+
+
+def _unary(build: Callable[..., ir.Value]) -> Any:
+    return intrinsic(lambda _, a: _lanewise(build, a))
+
+
+def _binary(build: Callable[..., ir.Value]) -> Any:
+    return intrinsic(lambda _, a, b: _lanewise(build, a, b))
+
+
+def _call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
+    kind = operands[0].type
+    signature = ir.FunctionType(kind, [kind] * len(operands))
+    full_name = f"llvm.{name}.v{kind.count}f{_bits(operands[0])}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), operands)
+
+
+def _fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    return _call(builder, "fmuladd", a, b, c)
+
+
+def _larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _as_integers(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return builder.bitcast(value, ir.VectorType(ir.IntType(_bits(value)), value.type.count))
+
+
+def _exp2_series(bits: int) -> list[float]:
+    """Coefficients of a polynomial for 2^r on [-1/2, 1/2] that is as exact as the type, and 1 at 0."""
+    taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    chebyshev = taylor.convert(domain=[-0.5, 0.5], kind=np.polynomial.Chebyshev)
+    short = chebyshev.truncate(5 if bits == 32 else 11).convert(kind=np.polynomial.Polynomial)
+    return [1.0, *map(float, short.coef)]
+
+
+def _exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """2^x = 2^round(x) × polynomial(x - round(x)). The caller keeps x inside the normal range."""
+    mantissa = 23 if _bits(x) == 32 else 52
+    magic = _constant(x.type, 1.5 * 2.0**mantissa)  # adding it leaves round(x) in the lowest bits
+    shifted = builder.fadd(x, magic)
+    rest = builder.fsub(x, builder.fsub(shifted, magic))
+    *lower, value = (_constant(x.type, coefficient) for coefficient in _exp2_series(_bits(x)))
+    for coefficient in reversed(lower):
+        value = _fma(builder, value, rest, coefficient)
+    whole = _as_integers(builder, shifted)
+    exponent = builder.shl(whole, _constant(whole.type, mantissa))
+    return builder.bitcast(builder.add(_as_integers(builder, value), exponent), x.type)
+
+
+add = _binary(ir.IRBuilder.fadd)
+sub = _binary(ir.IRBuilder.fsub)
+mul = _binary(ir.IRBuilder.fmul)
+div = _binary(ir.IRBuilder.fdiv)
+larger = _binary(_larger)
+smaller = _binary(_smaller)
+filled = _binary(lambda builder, like, value: value)
+absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
+exp2 = _unary(_exp2)
+fma = intrinsic(lambda _, a, b, c: _lanewise(_fma, a, b, c))
+
+
+def _reducer(build: Callable[..., ir.Value]) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        value = arguments[0]
+        while (half := value.type.count // 2) > 0:
+            masks = (ir.Constant(ir.VectorType(_INT, half), list(range(at, at + half))) for at in (0, half))
+            value = build(builder, *[builder.shuffle_vector(value, value, mask) for mask in masks])
+        return builder.extract_element(value, _INT(0))
+
+    return intrinsic(lambda _, vector: (vector.dtype(vector), emit))
+
+
+largest = _reducer(_larger)
+smallest = _reducer(_smaller)
+total = _reducer(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def tagged(_: Any, vector: Any, offset: Any) -> Any:
+    """The values with their positions written into the lowest bits, which turns max into arg-max."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        bits = _as_integers(builder, arguments[0])
+        start = arguments[1] if vector.dtype == types.float64 else builder.trunc(arguments[1], _INT)
+        lanes = ir.Constant(bits.type, list(range(vector.count)))
+        positions = builder.add(_broadcast(builder, start, vector.count), lanes)
+        cleared = builder.and_(bits, _constant(bits.type, -(1 << TAG_BITS)))
+        return builder.bitcast(builder.or_(cleared, positions), arguments[0].type)
+
+    return vector(vector, types.int64), emit
+
+
+@intrinsic
+def tag_of(_: Any, scalar: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        bits = builder.bitcast(arguments[0], ir.IntType(scalar.bitwidth))
+        return builder.zext(builder.trunc(bits, ir.IntType(TAG_BITS)), ir.IntType(64))
+
+    return types.int64(scalar), emit

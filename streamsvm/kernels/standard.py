@@ -1,0 +1,148 @@
+"""The kernel interface, and LIBSVM's four kernels.
+
+A gamma is one number, or one per feature, which then weighs that feature's term in the distance or the dot
+product. None stands for the estimator's own gamma, and is filled in before training.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from streamsvm.kernels import tiles
+from streamsvm.kernels.frame import choose_frame
+from streamsvm.kernels.points import FLOAT64, Points
+from streamsvm.kernels.team import Team
+from streamsvm.kernels.tiled import Activation, LinearPoints, TiledPoints
+from streamsvm.rows.block import Block, as_block
+from streamsvm.rows.scaling import Scaling
+
+Gamma = float | tuple[float, ...] | None
+
+
+class Kernel(ABC):
+    """Immutable and picklable. Kernels add and multiply: `0.5 * RBF(2) + Linear() * RBF(0.1)`."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def prepare(self, block: Block, dtype: np.dtype = FLOAT64) -> Points:
+        """The rows ready for this kernel. `dtype` is the least precision that the caller accepts."""
+
+    @property
+    def is_psd(self) -> bool:
+        """Whether every Gram matrix is known to be positive semidefinite."""
+        return False
+
+    def fitted(self, gamma: Gamma, scaling: Scaling | None) -> Self:
+        """This kernel on scaled rows, with `gamma` wherever it has none of its own."""
+        return self
+
+    def essentials(self, block: Block) -> Block:
+        """The part of support vectors that a model has to keep."""
+        return block
+
+    def __call__(self, a: Any, b: Any) -> np.ndarray:
+        """The Gram matrix of two arrays of rows."""
+        points = self.prepare(as_block(a))
+        return points.gram(points.all().index, points.adopt(as_block(b)).all(), Team())
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        from streamsvm.kernels.composite import Sum
+
+        return Sum.of(self, other)
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        from streamsvm.kernels.composite import Product, Sum
+
+        return Product((self, other)) if isinstance(other, Kernel) else Sum((self,), (float(other),))
+
+    __rmul__ = __mul__
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """x·z"""
+
+    name = "linear"
+    scaling: Scaling | None = field(default=None, kw_only=True, repr=False)
+
+    def prepare(self, block: Block, dtype: np.dtype = FLOAT64) -> Points:
+        frame = choose_frame(block, np.array(1.0), self.scaling, 0.0)
+        return LinearPoints(block, frame, Activation(tiles.POWER), FLOAT64)
+
+    @property
+    def is_psd(self) -> bool:
+        return True
+
+    def fitted(self, gamma: Gamma, scaling: Scaling | None) -> Self:
+        return replace(self, scaling=scaling)
+
+
+@dataclass(frozen=True)
+class GammaKernel(Kernel):
+    gamma: Gamma = None
+    scaling: Scaling | None = field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.gamma is not None:
+            gamma = np.asarray(self.gamma, dtype=np.float64)
+            if gamma.ndim > 1 or not (np.isfinite(gamma) & (gamma >= 0)).all():
+                raise ValueError(f"gamma must be a number >= 0, or one for each feature; got {self.gamma!r}")
+            object.__setattr__(self, "gamma", tuple(gamma.tolist()) if gamma.ndim else float(gamma))
+
+    def fitted(self, gamma: Gamma, scaling: Scaling | None) -> Self:
+        return replace(self, gamma=gamma if self.gamma is None else self.gamma, scaling=scaling)
+
+    def _root_gamma(self) -> np.ndarray:
+        if self.gamma is None:
+            raise ValueError(f"{self!r} has no gamma: give it one, or use it inside an estimator")
+        return np.asarray(np.sqrt(self.gamma))
+
+
+@dataclass(frozen=True)
+class RBF(GammaKernel):
+    """exp(-gamma ‖x - z‖²)"""
+
+    name = "rbf"
+
+    def prepare(self, block: Block, dtype: np.dtype = FLOAT64) -> Points:
+        # In these units the kernel is 2^(x·z - ½‖x‖² - ½‖z‖²).
+        frame = choose_frame(block, self._root_gamma() * math.sqrt(2 / math.log(2)), self.scaling, None)
+        dtype = FLOAT64 if frame.layout == tiles.DIFFERENCES else dtype
+        return TiledPoints(block, frame, Activation(tiles.GAUSSIAN), dtype)
+
+    @property
+    def is_psd(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Polynomial(GammaKernel):
+    """(gamma x·z + coef0) ^ degree"""
+
+    name = "poly"
+    degree: int = 3
+    coef0: float = 0.0
+
+    def prepare(self, block: Block, dtype: np.dtype = FLOAT64) -> Points:
+        frame = choose_frame(block, self._root_gamma(), self.scaling, float(self.coef0))
+        return TiledPoints(block, frame, Activation(tiles.POWER, int(self.degree)), dtype)
+
+    @property
+    def is_psd(self) -> bool:
+        return self.coef0 >= 0
+
+
+@dataclass(frozen=True)
+class Sigmoid(GammaKernel):
+    """tanh(gamma x·z + coef0)"""
+
+    name = "sigmoid"
+    coef0: float = 0.0
+
+    def prepare(self, block: Block, dtype: np.dtype = FLOAT64) -> Points:
+        frame = choose_frame(block, self._root_gamma(), self.scaling, float(self.coef0))
+        return TiledPoints(block, frame, Activation(tiles.TANH), dtype)

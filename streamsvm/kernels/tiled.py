@@ -1,0 +1,187 @@
+"""Points for the standard kernels, which run on the compiled tiles."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.kernels import locality, tiles
+from streamsvm.kernels.frame import Frame
+from streamsvm.kernels.points import FLOAT32, FLOAT64, Points, Subset, Sums
+from streamsvm.kernels.simd import WIDE_BYTES
+from streamsvm.kernels.team import Team, workspace
+from streamsvm.rows.block import Block
+from streamsvm.rows.source import spans
+
+_WORK_PER_THREAD = 4e6  # multiplications that repay waking a thread
+_WORK_PER_CALL = 1e9  # and that are done between two looks at the stop signal
+_NO_INDEX, _NO_WEIGHTS, _INT32, _INT64 = np.zeros(0, np.int64), np.zeros(0), np.dtype("i4"), np.dtype("i8")
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What turns a dot product into a kernel value."""
+
+    kind: int
+    degree: int = 1
+
+
+class TiledPoints(Points):
+    def __init__(self, block: Block, frame: Frame, activation: Activation, dtype: np.dtype) -> None:
+        self.frame, self.activation, self.dtype, self.n_rows = frame, activation, dtype, block.shape[0]
+        with np.errstate(over="ignore"):  # too large for float32: `roughness` says so
+            self.packed, self.norms = frame.pack(block, dtype)
+        self.lanes = WIDE_BYTES // dtype.itemsize
+        self.largest_norm = float(self.norms.max(initial=0))
+        self.longest = mean_length = frame.width
+        if frame.layout == tiles.SPARSE:
+            self.longest = int(np.diff(self.packed.indptr).max(initial=0))
+            mean_length = 2 * len(self.packed.values) // max(self.n_rows, 1)
+        self.cost = (mean_length + 16) * dtype.itemsize / 4
+        self.roughness = float(self._rounding(self.largest_norm, 1.0, 1.0))
+
+    def adopt(self, block: Block) -> "TiledPoints":
+        return type(self)(block, self.frame, self.activation, self.dtype)
+
+    def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, team: Team) -> int:
+        return self._run(self._job(index, rows)._replace(gram=out), rows.points, team)
+
+    def combine(self, index: np.ndarray, coefficients: Any, rows: Subset, team: Team, slack: float = 0) -> Sums:
+        n_rows, shape = len(rows.index), coefficients.shape[1:]
+        job = self._weighted(self._job(index, rows), coefficients)
+        sums = np.zeros((-(-n_rows // self.lanes), job.n_outputs + 1, self.lanes))
+        mass = float(np.abs(job.coefficients).sum())
+        cap = 2.0**job.floor
+        if mass > slack > 0 and self.is_local():
+            cap = max(cap, slack / mass)
+            job = job._replace(boxes=locality.bounding_boxes(self.packed, index), reach=-2 * math.log2(cap))
+        made = self._run(job._replace(sums=sums.reshape(-1)), rows.points, team)
+        values = sums[:, :-1].transpose(0, 2, 1).reshape(-1, *shape)[:n_rows]
+        sizes = sums[:, -1].reshape(-1)[:n_rows]
+        return Sums(values, self._rounding(rows.points.norms[rows.index], sizes, mass) + cap * mass, made)
+
+    def is_local(self) -> bool:
+        return self._negligible_share > 0.5
+
+    def order(self) -> np.ndarray:
+        return locality.spatial_order(self.packed)
+
+    @cached_property
+    def _negligible_share(self) -> float:
+        if not self.frame.gaussian or self.frame.width > locality.MAX_WIDTH or self.n_rows < 512:
+            return 0.0
+        sample = np.arange(128) * self.n_rows // 128
+        return float(np.mean(self.gram(sample, Subset(self, sample), Team()) < 1e-9))
+
+    def _rounding(self, norms: Any, sizes: Any, mass: float) -> Any:
+        """Bound the error of sums, given the rows' squared norms, Σ |coefficient × value| and Σ |coefficient|.
+
+        A dot product of m terms is off by about √m roundings of its largest partial sum (Higham and Mary,
+        2019). No cancellation is assumed between the errors of different kernel values.
+        """
+        unit = np.finfo(self.dtype).eps.item() / 2
+        per_dot = unit * (3 + math.sqrt(self.longest))
+        if self.frame.layout == tiles.DIFFERENCES:
+            return (20 * unit + 64 * per_dot) * sizes
+        if self.frame.gaussian:
+            return (20 * unit + per_dot * (norms + self.largest_norm)) * sizes
+        shift = math.sqrt(self.frame.shift @ self.frame.shift)
+        dot = (np.sqrt(norms) + shift) * (math.sqrt(self.largest_norm) + shift) + abs(self.frame.constant)
+        degree = self.activation.degree
+        return 20 * unit * (sizes + mass) + per_dot * degree * dot**degree * mass
+
+    def _job(self, index: np.ndarray, rows: Subset) -> tiles.Job:
+        nothing = np.zeros(0, self.dtype)
+        return tiles.Job(
+            rows=rows.index,
+            vectors=index,
+            activation=self.activation.kind,
+            degree=self.activation.degree,
+            floor=-60.0 if self.dtype == FLOAT32 else -400.0,
+            gram=nothing.reshape(0, 0),
+            n_outputs=0,
+            coefficients=nothing,
+            starts=_NO_INDEX,
+            outputs=_NO_INDEX,
+            weights=_NO_WEIGHTS,
+            sums=_NO_WEIGHTS,
+            boxes=nothing,
+            reach=0.0,
+            counter=np.zeros(1, np.int64),
+        )
+
+    def _weighted(self, job: tiles.Job, coefficients: Any) -> tiles.Job:
+        if coefficients.ndim == 2 and coefficients.shape[1] == 1:
+            coefficients = coefficients.toarray()[:, 0]
+        if coefficients.ndim == 1:
+            return job._replace(n_outputs=1, coefficients=coefficients.astype(self.dtype))
+        return job._replace(
+            n_outputs=coefficients.shape[1],
+            coefficients=_largest_per_row(coefficients).astype(self.dtype),
+            starts=coefficients.indptr.astype(np.int64),
+            outputs=coefficients.indices.astype(np.int64),
+            weights=coefficients.data.astype(np.float64),
+        )
+
+    def _run(self, job: tiles.Job, rows: "TiledPoints", team: Team) -> int:
+        n_panels = -(-len(job.rows) // self.lanes)
+        per_panel = self.lanes * self.cost * (len(job.vectors) + 16)
+        made = []
+
+        def work() -> None:
+            buffers = rows._buffers()
+            while job.counter[0] < n_panels:
+                team.check()
+                most = 1 + int(_WORK_PER_CALL / per_panel)
+                made.append(tiles.run_panels(rows.packed, self.packed, job, buffers, most))
+
+        team.together(work, min(n_panels, 1 + int(n_panels * per_panel / _WORK_PER_THREAD)))
+        return sum(made)
+
+    def _buffers(self) -> tiles.Buffers:
+        width, sparse_rows = self.frame.width, self.frame.layout == tiles.SPARSE
+        lines = min(width, self.lanes * self.longest) + 1
+        return tiles.Buffers(
+            panel=workspace("panel", lines * self.lanes, self.dtype),
+            slots=workspace("slots", width * sparse_rows, _INT32),
+            tile=workspace("tile", (tiles.TILE + 1) * self.lanes, self.dtype),
+            box=np.zeros(2 * locality.box_width(self.packed) * (width <= locality.MAX_WIDTH), self.dtype),
+            chosen=workspace("chosen", tiles.TILE + tiles.GROUP, _INT64),
+        )
+
+
+class LinearPoints(TiledPoints):
+    """Sums go through the weight vector w = Σ coefficient × vector, and so need no kernel values."""
+
+    def combine(self, index: np.ndarray, coefficients: Any, rows: Subset, team: Team, slack: float = 0) -> Sums:
+        if coefficients.ndim == 2 and coefficients.shape[1] * self.frame.width > 1 << 18:
+            return super().combine(index, coefficients, rows, team)  # the weight vectors would be too large
+        weights = coefficients if coefficients.ndim == 1 else coefficients.toarray()
+        step = 1 + int((1 << 17) / self.cost)
+        w = np.zeros((self.frame.width, *weights.shape[1:]))
+        for start, stop in spans(len(index), step):
+            w += self.matrix[index[start:stop]].T @ weights[start:stop]
+        values = np.multiply.outer(rows.points.packed.terms[rows.index], weights.sum(axis=0))
+        values += self.packed.terms[index] @ weights
+        for start, stop in spans(len(rows.index), step):
+            team.check()
+            values[start:stop] += rows.points.matrix[rows.index[start:stop]] @ w
+        mass = float(np.abs(weights).sum(axis=0).max())
+        return Sums(values, self._rounding(rows.points.norms[rows.index], 0.0, mass), 0)
+
+    @cached_property
+    def matrix(self) -> Block:
+        packed, shape = self.packed, (self.n_rows, self.frame.width)
+        assert self.dtype == FLOAT64
+        if packed.layout == tiles.SPARSE:
+            return sparse.csr_array((packed.values, packed.indices, packed.indptr.astype(np.int32)), shape)
+        return packed.values.reshape(shape)
+
+
+def _largest_per_row(matrix: Any) -> np.ndarray:
+    largest = np.zeros(matrix.shape[0])
+    np.maximum.at(largest, np.repeat(np.arange(len(largest)), np.diff(matrix.indptr)), np.abs(matrix.data))
+    return largest

@@ -1,0 +1,190 @@
+"""The outer solver: working sets (Joachims, 1999), and shrinking by recursion."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.kernels.points import Subset
+from streamsvm.kernels.simd import PACK_BYTES, padded
+from streamsvm.kernels.team import Team, workspace
+from streamsvm.solver.dual import Dual, Iterate, urgency
+from streamsvm.solver.newton import MOST_FREE, newton_steps
+from streamsvm.solver.selection import Ranking, rank
+from streamsvm.solver.smo import Lanes, WorkingSet, solve_working_set
+
+WORKING_SET = 1024
+P = dict(grow=3, gg=0.5, inner=0.05, phi=0.2, kappa=0.3, pw=0.6, shrink=0.5, least=3, its=6)
+_NONE = np.zeros(0, np.int64)
+
+
+@dataclass
+class Effort:
+    """What one solve may use, and what it has used."""
+
+    team: Team
+    working_set: int = WORKING_SET
+    most_steps: float = math.inf
+    pause_at: float = math.inf  # on the time.monotonic clock
+    steps: int = 0
+    evaluations: int = 0
+
+    @property
+    def paused(self) -> bool:
+        return self.steps > 0 and time.monotonic() > self.pause_at
+
+    @property
+    def spent(self) -> bool:
+        return self.steps >= self.most_steps or self.paused
+
+
+class Descent:
+    """Improves an iterate in place. β is feasible at every moment, and the fit is up to date between calls.
+
+    Row i of the problem is point `subset.index[i]`. Each update of the fit may leave out `slack`.
+    """
+
+    def __init__(self, subset: Subset, dual: Dual, at: Iterate, effort: Effort, slack: float) -> None:
+        self.points, self.index = subset
+        self.dual, self.at, self.effort, self.slack = dual, at, effort, slack
+        self.sides = at.beta.shape[1]
+        self.flat_dual = Dual(dual.target.ravel(), dual.lower.ravel(), dual.upper.ravel(), dual.n_sums)
+        self.flat = at._replace(beta=at.beta.reshape(-1))
+        self.levels = np.zeros(dual.n_sums)
+        self.is_kept = np.zeros(at.beta.size, bool)
+
+    def grow(self, active: np.ndarray) -> None:
+        """From β = 0, solve ever larger random samples roughly, so that most rows are met once, and late."""
+        if len(active) > P["least"] * self.effort.working_set:
+            drawn = np.random.default_rng(len(active)).random(len(active)) < 1 / P["grow"]
+            sample = active[drawn]
+            before = self._net(sample)
+            self.grow(sample)
+            self.run(sample, P["gg"] * float(np.ptp(self.dual.target[sample])) / 2)
+            self._update(active[~drawn], sample, before)
+
+    def run(self, active: np.ndarray, goal: float) -> bool:
+        """Bring the gap among the active rows down to `goal`. False if effort or precision ran out first."""
+        kept = _NONE
+        while True:
+            self.effort.team.check()
+            ranking, eager, gap = self._rank(active, kept)
+            if not gap > goal:
+                return True
+            if self.effort.spent:
+                return False
+            if len(active) > 128 and eager < P["shrink"] * len(active):
+                kept, progress = _NONE, self._shrink(active, ranking, eager, gap, goal)
+            elif len(active) * self.sides <= self.effort.working_set:
+                variables = (active[:, None] * self.sides + np.arange(self.sides)).ravel()
+                progress = self._step(variables, active, max(0.98 * goal, 1e-3 * gap))
+            else:
+                fresh = _distinct(np.concatenate([ranking.held.ravel(), ranking.steepest]))
+                fresh = fresh[(fresh >= 0) & ~self.is_kept[fresh]]
+                variables = np.concatenate([fresh, kept])
+                progress = self._step(np.sort(variables), active, max(0.98 * goal, P["inner"] * gap))
+                kept = variables[self._is_free(variables)][: self.effort.working_set // 2]
+            if not progress:
+                return False
+
+    def refit(self, rows: np.ndarray) -> None:
+        """Compute the fit of these rows afresh."""
+        self.at.fit[rows] = self.at.error[rows] = 0
+        self._update(rows, np.arange(len(self.index)), 0.0)
+
+    def _rank(self, active: np.ndarray, kept: np.ndarray) -> tuple[Ranking, int, float]:
+        is_small = len(active) * self.sides <= self.effort.working_set
+        ranking = Ranking.empty(self.dual.n_sums, 0 if is_small else self.effort.working_set - len(kept))
+        self.is_kept[:] = False
+        self.is_kept[kept] = True
+        eager = rank(self.flat_dual, self.flat, active, self.levels, self.is_kept, ranking, self.effort.steps)
+        up, down = ranking.excess[0::2], ranking.excess[1::2]
+        for number in np.flatnonzero((up + down > 0) & (up * down < 0)):  # all slopes are to one side of it
+            self.levels[number] += (up[number] - down[number]) / 2
+            eager = len(active)
+        return ranking, eager, float((up + down).max())
+
+    def _shrink(self, active: np.ndarray, ranking: Ranking, eager: int, gap: float, goal: float) -> bool:
+        """Solve the rows nearest the margin as a smaller problem, then update the others once.
+
+        The core's size lies between the number that want to move and the number active. That nests the
+        cores, and the outer ones, whose updates cost the most, are seldom visited.
+        """
+        wish = urgency(self.dual.rows(active), self.at.rows(active), self.levels)
+        wish[np.searchsorted(active, ranking.steepest[ranking.steepest >= 0] // self.sides)] = np.inf
+        size = int(max(eager, 32) ** P["pw"] * len(active) ** (1 - P["pw"]))
+        order = np.argpartition(-wish, size)
+        in_core = np.zeros(len(active), bool)
+        in_core[order[:size]] = True
+        core, margin = active[in_core], -wish[order[size]]
+        before = self._net(core)
+        finished = self.run(core, goal if margin > P["kappa"] * gap else max(goal, P["phi"] * gap))
+        self._update(active[~in_core], core, before)
+        return finished
+
+    def _step(self, variables: np.ndarray, active: np.ndarray, goal: float) -> bool:
+        """Solve one working set, and update the active rows. False if nothing could move."""
+        dtype = self.points.dtype
+        working = self._lay_out(variables)
+        size, index = len(working.variables), self.index[working.variables // self.sides]
+        gram = workspace("gram", size * padded(size, dtype), dtype).reshape(size, -1)
+        self.effort.evaluations += self.points.fill_gram(index, Subset(self.points, index), gram, self.effort.team)
+        lanes = Lanes(*workspace("lanes", 4 * size, dtype).reshape(4, -1))
+        rows = variables if self.sides == 1 else _distinct(variables // self.sides)
+        before = self._net(rows)
+        most = min(max(P["its"] * size, 2000), self.effort.most_steps - self.effort.steps)
+        steps, gap = solve_working_set(gram, self.flat_dual, self.flat, working, lanes, goal, int(most))
+        self.effort.steps += steps
+        if gap > goal and not self.effort.spent:
+            self._newton(working, gram, lanes)
+        self._update(active, rows, before)
+        return steps > 0
+
+    def _lay_out(self, variables: np.ndarray) -> WorkingSet:
+        groups = [variables]
+        if self.dual.n_sums == 2:
+            positive = self.flat_dual.upper[variables] > 0
+            groups = [variables[positive], variables[~positive]]
+        pack = PACK_BYTES // self.points.dtype.itemsize
+        spans, laid, start = [], [], 0
+        for group in groups:
+            extra = -len(group) % pack
+            spans.append((start, start + len(group), start + len(group) + extra))
+            laid += [group, group[:1].repeat(extra)]
+            start += len(group) + extra
+        return WorkingSet(np.concatenate(laid), np.array(spans), self.levels)
+
+    def _newton(self, working: WorkingSet, gram: np.ndarray, lanes: Lanes) -> None:
+        free = np.flatnonzero((lanes.rise == 0) & (lanes.fall == 0))
+        if 2 < len(free) <= MOST_FREE:
+            variables = working.variables[free]
+            beta = self.flat.beta[variables]
+            bounds = np.array([self.flat_dual.lower[variables], self.flat_dual.upper[variables]])
+            group = (free >= working.spans[0, 2]).astype(np.int64)
+            newton_steps(gram[np.ix_(free, free)], lanes.slope[free], beta, bounds, group)
+            self.flat.beta[variables] = beta
+
+    def _is_free(self, variables: np.ndarray) -> np.ndarray:
+        beta = self.flat.beta[variables]
+        return (beta > self.flat_dual.lower[variables]) & (beta < self.flat_dual.upper[variables])
+
+    def _net(self, rows: np.ndarray) -> np.ndarray:
+        return self.flat.beta[rows] if self.sides == 1 else self.at.beta[rows].sum(axis=1)
+
+    def _update(self, targets: np.ndarray, rows: np.ndarray, before: np.ndarray | float) -> None:
+        """Add to the targets' fit what `rows` have changed since their coefficients were `before`."""
+        change = self._net(rows) - before
+        moved = np.flatnonzero(change)
+        if len(moved) and len(targets):
+            subset = Subset(self.points, self.index[targets])
+            sums = self.points.combine(self.index[rows[moved]], change[moved], subset, self.effort.team, self.slack)
+            self.at.fit[targets] += sums.values
+            self.at.error[targets] += sums.error
+            self.effort.evaluations += sums.evaluations
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """np.unique, at a tenth of its overhead."""
+    ordered = np.sort(values)
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]

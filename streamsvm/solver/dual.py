@@ -1,0 +1,100 @@
+"""The one optimisation problem behind every kernel estimator, and its optimality conditions.
+
+    minimise   ½ βᵀKβ - targetᵀβ   over   lower ≤ β ≤ upper,   keeping Σβ as it starts.
+
+This is LIBSVM's dual with the labels multiplied in (β = yα), so β is also the model's coefficient. A row has
+one variable, or two for regression; arrays are [row, side]. The ν problems keep two sums: one over the
+variables that may be positive and one over the rest. With `fit` = Kβ, the *slope* of a variable is
+target - fit. β is optimal when no variable that can rise has a greater slope than one, of the same sum, that
+can fall. The largest such difference is the *gap*.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Dual(NamedTuple):
+    target: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    n_sums: int = 1
+
+    def rows(self, index: np.ndarray | slice) -> "Dual":
+        return Dual(self.target[index], self.lower[index], self.upper[index], self.n_sums)
+
+    def by_sum(self, values: np.ndarray) -> np.ndarray:
+        """For each variable, the entry of `values` that belongs to its sum."""
+        return values[0] if self.n_sums == 1 else np.where(self.upper > 0, values[0], values[1])
+
+
+class Iterate(NamedTuple):
+    """A feasible point, its fit, and per row a bound on the error of that fit."""
+
+    beta: np.ndarray
+    fit: np.ndarray
+    error: np.ndarray
+
+    def rows(self, index: np.ndarray | slice) -> "Iterate":
+        return Iterate(self.beta[index], self.fit[index], self.error[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """What the optimality conditions say about some rows. Adding two gives those of all their rows."""
+
+    extremes: np.ndarray  # [sum, 4]: the greatest rising slope and minus the least falling, then with errors
+    free: np.ndarray  # [sum, 2]: the number of variables between their bounds, and the sum of their slopes
+    objective: float
+
+    @classmethod
+    def of(cls, dual: Dual, at: Iterate) -> "Conditions":
+        slope, error = dual.target - at.fit[:, None], at.error[:, None]
+        extremes, free = np.empty((dual.n_sums, 4)), np.empty((dual.n_sums, 2))
+        for number in range(dual.n_sums):
+            rises, falls = at.beta < dual.upper, at.beta > dual.lower
+            if dual.n_sums == 2:
+                member = (dual.upper > 0) == (number == 0)
+                rises, falls = rises & member, falls & member
+            up, down = np.where(rises, slope, -np.inf), np.where(falls, -slope, -np.inf)
+            extremes[number] = [side.max(initial=-np.inf) for side in (up, down, up + error, down + error)]
+            inside = slope[rises & falls]
+            free[number] = len(inside), inside.sum()
+        return cls(extremes, free, -0.5 * float((at.beta * (dual.target + slope)).sum()))
+
+    def __add__(self, other: "Conditions") -> "Conditions":
+        extremes = np.maximum(self.extremes, other.extremes)
+        return Conditions(extremes, self.free + other.free, self.objective + other.objective)
+
+    @property
+    def gap(self) -> float:
+        """The gap as computed."""
+        return float(np.maximum((self.extremes[:, 0] + self.extremes[:, 1]).max(), 0))
+
+    @property
+    def certified_gap(self) -> float:
+        """The most that the gap can be, given the errors."""
+        return float(np.maximum((self.extremes[:, 2] + self.extremes[:, 3]).max(), 0))
+
+    @property
+    def levels(self) -> np.ndarray:
+        """Per sum, its multiplier: the mean slope of the free variables, or else the middle of its range."""
+        levels = []
+        for (up, down), (count, total) in zip(self.extremes[:, :2].tolist(), self.free.tolist(), strict=True):
+            ends = [end for end in (up, -down) if abs(end) != np.inf]
+            levels.append(total / count if count else sum(ends) / max(len(ends), 1))
+        return np.array(levels)
+
+
+def urgency(dual: Dual, at: Iterate, levels: np.ndarray) -> np.ndarray:
+    """Per row, how much it wants to move: positive if it violates, negative if it rests safely on a bound."""
+    excess = dual.target - at.fit[:, None] - dual.by_sum(levels)
+    wish = np.maximum(np.where(at.beta < dual.upper, excess, -np.inf), np.where(at.beta > dual.lower, -excess, -np.inf))
+    return wish.max(axis=1)
+
+
+def duality_gap(dual: Dual, at: Iterate, levels: np.ndarray) -> float:
+    """The primal objective less the dual one: what is left of complementary slackness."""
+    excess = dual.target - at.fit[:, None] - dual.by_sum(levels)
+    return float(((np.where(excess > 0, dual.upper, dual.lower) - at.beta) * excess).sum())

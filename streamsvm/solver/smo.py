@@ -1,0 +1,133 @@
+"""The inner solver: SMO on a working set whose Gram matrix is at hand.
+
+Pairs are chosen by second-order gain (Fan, Chen and Lin, 2005). Slopes are held in the Gram matrix's
+precision, relative to their level so that few digits are needed; β is float64 always.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.jit import compiled, subroutine
+from streamsvm.kernels.simd import (
+    add,
+    div,
+    filled,
+    fma,
+    larger,
+    largest,
+    load,
+    mul,
+    pack_lanes,
+    smaller,
+    smallest,
+    store,
+    sub,
+    tag_of,
+    tagged,
+)
+from streamsvm.solver.dual import Dual, Iterate
+
+BLOCKED = 1e30  # added to a slope, so that a variable on its bound is never chosen
+_LEAST_CURVATURE = 1e-12
+
+
+class WorkingSet(NamedTuple):
+    """Variables laid out by sum. Each sum's stretch is padded to whole packs by repeating a variable."""
+
+    variables: np.ndarray
+    spans: np.ndarray  # [sum, (start, end of the real ones, end of the padding)]
+    levels: np.ndarray  # per sum, roughly where its slopes will meet; the solver corrects them
+
+
+class Lanes(NamedTuple):
+    """Per working variable, what the vector loops read."""
+
+    slope: np.ndarray
+    rise: np.ndarray  # 0, or -BLOCKED
+    fall: np.ndarray  # 0, or BLOCKED
+    diagonal: np.ndarray
+
+
+@subroutine
+def _unblock(dual: Dual, beta: np.ndarray, variable: int, lanes: Lanes, at: int) -> None:
+    lanes.rise[at] = 0.0 if beta[variable] < dual.upper[variable] else -BLOCKED
+    lanes.fall[at] = 0.0 if beta[variable] > dual.lower[variable] else BLOCKED
+
+
+@subroutine
+def _advance(
+    gram: np.ndarray, lanes: Lanes, start: int, stop: int, i: int, j: int, step: float
+) -> tuple[int, float, float]:
+    """Apply a step to the slopes. Returns the steepest riser, its slope, and the least falling slope."""
+    best = top = filled(load(lanes.slope, 0), -BLOCKED)
+    bottom = filled(top, BLOCKED)
+    for at in range(start, stop, pack_lanes(gram)):
+        change = sub(load(gram, j * gram.shape[1] + at), load(gram, i * gram.shape[1] + at))
+        slope = fma(change, step, load(lanes.slope, at))
+        store(lanes.slope, at, slope)
+        rising = add(slope, load(lanes.rise, at))
+        best, top = larger(best, tagged(rising, at)), larger(top, rising)
+        bottom = smaller(bottom, add(slope, load(lanes.fall, at)))
+    return tag_of(largest(best)), largest(top), smallest(bottom)
+
+
+@subroutine
+def _partner(gram: np.ndarray, lanes: Lanes, start: int, stop: int, i: int) -> int:
+    """The falling variable that gains the most with i: the largest (slope difference)² / curvature."""
+    best = filled(load(lanes.slope, 0), -1.0)
+    slope, diagonal = lanes.slope[i], lanes.diagonal[i]
+    for at in range(start, stop, pack_lanes(gram)):
+        drop = larger(sub(slope, add(load(lanes.slope, at), load(lanes.fall, at))), 0.0)
+        curvature = fma(load(gram, i * gram.shape[1] + at), -2.0, add(load(lanes.diagonal, at), diagonal))
+        best = larger(best, tagged(div(mul(drop, drop), larger(curvature, _LEAST_CURVATURE)), at))
+    return tag_of(largest(best))
+
+
+@compiled(_nrt=False)
+def solve_working_set(
+    gram: np.ndarray, dual: Dual, at: Iterate, working: WorkingSet, lanes: Lanes, goal: float, most: int
+) -> tuple[int, float]:
+    """Move β until the set's gap is at most `goal`, or for `most` steps. Returns the steps and the gap.
+
+    The dual and β are flat here. `at.fit` is read, and left for the caller to update.
+    """
+    beta, variables, spans = at.beta, working.variables, working.spans
+    sides = len(beta) // len(at.fit)
+    for number in range(len(spans)):
+        for lane in range(spans[number, 0], spans[number, 2]):
+            variable = variables[lane]
+            lanes.slope[lane] = dual.target[variable] - at.fit[variable // sides] - working.levels[number]
+            lanes.diagonal[lane], lanes.rise[lane], lanes.fall[lane] = gram[lane, lane], -BLOCKED, BLOCKED
+            if lane < spans[number, 1]:
+                _unblock(dual, beta, variable, lanes, lane)
+
+    steps = i = j = np.int64(0)
+    step = 0.0
+    while True:
+        gap, first, worst = 0.0, i, 0
+        for number in range(len(spans)):
+            riser, top, bottom = _advance(gram, lanes, spans[number, 0], spans[number, 2], i, j, step)
+            if top - bottom > gap:
+                gap, first, worst = top - bottom, riser, number
+        if gap <= goal or steps >= most:
+            break
+        i, j = first, _partner(gram, lanes, spans[worst, 0], spans[worst, 2], first)
+        drop = np.float64(lanes.slope[i]) - lanes.slope[j] - lanes.fall[j]
+        if not drop > 0:
+            break
+        up, down = variables[i], variables[j]
+        curvature = np.float64(lanes.diagonal[i]) + lanes.diagonal[j] - 2.0 * gram[i, j]
+        headroom, legroom = dual.upper[up] - beta[up], beta[down] - dual.lower[down]
+        step = min(drop / max(curvature, _LEAST_CURVATURE), headroom, legroom)
+        beta[up] = dual.upper[up] if step == headroom else min(beta[up] + step, dual.upper[up])
+        beta[down] = dual.lower[down] if step == legroom else max(beta[down] - step, dual.lower[down])
+        _unblock(dual, beta, up, lanes, i)
+        _unblock(dual, beta, down, lanes, j)
+        steps += 1
+
+    for number in range(len(spans)):
+        _, top, bottom = _advance(gram, lanes, spans[number, 0], spans[number, 2], i, j, 0.0)
+        if top - bottom > -BLOCKED / 2:
+            working.levels[number] += (top + bottom) / 2
+    return steps, gap
