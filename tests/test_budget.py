@@ -11,9 +11,7 @@ def test_sizes_are_decimal_unless_they_say_otherwise(memory, expected):
     assert budget_bytes(memory) == expected
 
 
-@pytest.mark.parametrize(
-    "memory", ["lots", "", "-1MB", "1,5GB", 0, -5, float("nan"), float("inf"), True, None]
-)
+@pytest.mark.parametrize("memory", ["lots", "", "-1MB", "1,5GB", 0, -5, float("nan"), float("inf"), True, None])
 def test_anything_else_is_refused_by_name(memory):
     with pytest.raises(ValueError, match="memory must be"):
         budget_bytes(memory)
@@ -24,9 +22,7 @@ def test_auto_leaves_room_for_others():
 
 
 def test_a_refusal_names_a_budget_that_works():
-    with pytest.raises(
-        ValueError, match='memory="20MB" is too small for wide rows; the least that works is 96MB'
-    ):
+    with pytest.raises(ValueError, match='memory="20MB" is too small for wide rows; the least that works is 96MB'):
         require(20_000_000, 95_000_001, "wide rows")
     require(budget_bytes("96MB"), 95_000_001, "wide rows")
 

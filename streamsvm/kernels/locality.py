@@ -84,9 +84,7 @@ def _widest(rows: Packed, cell: np.ndarray, corners: np.ndarray, point: np.ndarr
 
 
 @compiled(_nrt=False)
-def _split_cells(
-    rows: Packed, order: np.ndarray, pending: np.ndarray, corners: np.ndarray, point: np.ndarray
-) -> None:
+def _split_cells(rows: Packed, order: np.ndarray, pending: np.ndarray, corners: np.ndarray, point: np.ndarray) -> None:
     pending[0, 0], pending[0, 1] = 0, len(order)
     n_pending = 1
     while n_pending:
@@ -98,7 +96,7 @@ def _split_cells(
             if _coordinate(rows, order[at], feature) <= cut:
                 order[at], order[middle] = order[middle], order[at]
                 middle += 1
-        if middle == start or middle == stop:  # the sample was all one point
+        if not start < middle < stop:  # the sample was all one point
             middle = (start + stop) // 2
         for first, last in ((start, middle), (middle, stop)):
             if last - first > _CELL:

@@ -1,6 +1,7 @@
 """Rows prepared for one kernel, and the two things that can be done with them."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ class Sums(NamedTuple):
     evaluations: int
 
 
-class Subset(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Subset:
     """Some of the points, by position."""
 
     points: Any

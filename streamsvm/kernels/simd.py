@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 PACK_BYTES = 128 if binding.get_host_cpu_features().get("avx512f") else 64
 WIDE_BYTES = 4 * PACK_BYTES
 TAG_BITS = 12
 _INT = ir.IntType(32)
+intrinsic: Callable[..., Any] = extending.intrinsic  # callers leave out the first argument, the typing context
 
 
 class Vector(types.Type):

@@ -40,6 +40,10 @@ class Kernel(ABC):
         """This kernel on scaled rows, with `gamma` wherever it has none of its own."""
         return self
 
+    def leaves(self) -> list["Kernel"]:
+        """The plain kernels that this one is made of."""
+        return [self]
+
     def essentials(self, block: Block) -> Block:
         """The part of support vectors that a model has to keep."""
         return block

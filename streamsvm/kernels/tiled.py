@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from streamsvm.kernels.team import Team, workspace
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 
+_FEW_ROWS = 3
 _WORK_PER_THREAD = 4e6  # multiplications that repay waking a thread
 _WORK_PER_CALL = 1e9  # and that are done between two looks at the stop signal
 _NO_INDEX, _NO_WEIGHTS, _INT32, _INT64 = np.zeros(0, np.int64), np.zeros(0), np.dtype("i4"), np.dtype("i8")
@@ -34,6 +34,7 @@ class TiledPoints(Points):
         self.frame, self.activation, self.dtype, self.n_rows = frame, activation, dtype, block.shape[0]
         with np.errstate(over="ignore"):  # too large for float32: `roughness` says so
             self.packed, self.norms = frame.pack(block, dtype)
+        self._is_local: bool | None = None
         self.lanes = WIDE_BYTES // dtype.itemsize
         self.largest_norm = float(self.norms.max(initial=0))
         self.longest = mean_length = frame.width
@@ -51,6 +52,12 @@ class TiledPoints(Points):
 
     def combine(self, index: np.ndarray, coefficients: Any, rows: Subset, team: Team, slack: float = 0) -> Sums:
         n_rows, shape = len(rows.index), coefficients.shape[1:]
+        if n_rows <= _FEW_ROWS and self.dtype == FLOAT64:  # they would fill few lanes, so the vectors take those
+            gram = rows.points.gram(rows.index, Subset(self, index), team)
+            mass = float(np.abs(coefficients if coefficients.ndim == 1 else coefficients.data).sum())
+            values = np.einsum("ij,j->i", gram, coefficients) if coefficients.ndim == 1 else gram @ coefficients
+            sizes = mass * np.abs(gram).max(axis=1, initial=0)
+            return Sums(values, self._rounding(rows.points.norms[rows.index], sizes, mass), gram.size)
         job = self._weighted(self._job(index, rows), coefficients)
         sums = np.zeros((-(-n_rows // self.lanes), job.n_outputs + 1, self.lanes))
         mass = float(np.abs(job.coefficients).sum())
@@ -64,17 +71,15 @@ class TiledPoints(Points):
         return Sums(values, self._rounding(rows.points.norms[rows.index], sizes, mass) + cap * mass, made)
 
     def is_local(self) -> bool:
-        return self._negligible_share > 0.5
+        if self._is_local is None:
+            self._is_local = self.frame.gaussian and self.frame.width <= locality.MAX_WIDTH and self.n_rows >= 512
+            if self._is_local:
+                sample = np.arange(64) * self.n_rows // 64
+                self._is_local = bool(np.median(self.gram(sample, Subset(self, sample), Team())) < 1e-9)
+        return self._is_local
 
     def order(self) -> np.ndarray:
         return locality.spatial_order(self.packed)
-
-    @cached_property
-    def _negligible_share(self) -> float:
-        if not self.frame.gaussian or self.frame.width > locality.MAX_WIDTH or self.n_rows < 512:
-            return 0.0
-        sample = np.arange(128) * self.n_rows // 128
-        return float(np.mean(self.gram(sample, Subset(self, sample), Team()) < 1e-9))
 
     def _rounding(self, norms: Any, sizes: Any, mass: float) -> Any:
         """Bound the error of sums, given the rows' squared norms, Σ |coefficient × value| and Σ |coefficient|.
@@ -161,21 +166,20 @@ class LinearPoints(TiledPoints):
             return super().combine(index, coefficients, rows, team)  # the weight vectors would be too large
         weights = coefficients if coefficients.ndim == 1 else coefficients.toarray()
         step = 1 + int((1 << 17) / self.cost)
+        own, others = self._matrix(), rows.points._matrix()
         w = np.zeros((self.frame.width, *weights.shape[1:]))
         for start, stop in spans(len(index), step):
-            w += self.matrix[index[start:stop]].T @ weights[start:stop]
+            w += own[index[start:stop]].T @ weights[start:stop]
         values = np.multiply.outer(rows.points.packed.terms[rows.index], weights.sum(axis=0))
         values += self.packed.terms[index] @ weights
         for start, stop in spans(len(rows.index), step):
             team.check()
-            values[start:stop] += rows.points.matrix[rows.index[start:stop]] @ w
+            values[start:stop] += others[rows.index[start:stop]] @ w
         mass = float(np.abs(weights).sum(axis=0).max())
         return Sums(values, self._rounding(rows.points.norms[rows.index], 0.0, mass), 0)
 
-    @cached_property
-    def matrix(self) -> Block:
+    def _matrix(self) -> Block:
         packed, shape = self.packed, (self.n_rows, self.frame.width)
-        assert self.dtype == FLOAT64
         if packed.layout == tiles.SPARSE:
             return sparse.csr_array((packed.values, packed.indices, packed.indptr.astype(np.int32)), shape)
         return packed.values.reshape(shape)

@@ -36,7 +36,7 @@ from streamsvm.kernels.simd import (
 DENSE, SPARSE, DIFFERENCES = range(3)
 GAUSSIAN, POWER, TANH = range(3)
 GROUP = 6  # vectors multiplied at once: with packs of two registers, twelve accumulators
-TILE = 8 * GROUP
+TILE = 4 * GROUP
 COARSE = 16 * GROUP  # vectors under one coarse bounding box
 
 
@@ -275,7 +275,10 @@ def _enclose_panel(rows: Packed, buffers: Buffers) -> None:
             at, step = buffers.slots[feature], pack
         low = high = load(panel, at)
         for part in range(1, 4):
-            low, high = smaller(low, load(panel, at + part * step)), larger(high, load(panel, at + part * step))
+            low, high = (
+                smaller(low, load(panel, at + part * step)),
+                larger(high, load(panel, at + part * step)),
+            )
         box[feature], box[len(box) // 2 + feature] = smallest(low), largest(high)
 
 

@@ -1,7 +1,7 @@
 """The outer solver: working sets (Joachims, 1999), and shrinking by recursion."""
 
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,22 +21,20 @@ _NONE = np.zeros(0, np.int64)
 
 @dataclass
 class Effort:
-    """What one solve may use, and what it has used."""
+    """What one solve may use, and how far it has come. `on_round` is called whenever β is at rest."""
 
     team: Team
     working_set: int = WORKING_SET
     most_steps: float = math.inf
-    pause_at: float = math.inf  # on the time.monotonic clock
+    on_round: Callable[[], None] = lambda: None
     steps: int = 0
     evaluations: int = 0
-
-    @property
-    def paused(self) -> bool:
-        return self.steps > 0 and time.monotonic() > self.pause_at
+    gap: float | None = None  # as last measured on the most rows so far
+    gap_rows: int = 0
 
     @property
     def spent(self) -> bool:
-        return self.steps >= self.most_steps or self.paused
+        return self.steps >= self.most_steps
 
 
 class Descent:
@@ -45,13 +43,15 @@ class Descent:
     Row i of the problem is point `subset.index[i]`. Each update of the fit may leave out `slack`.
     """
 
-    def __init__(self, subset: Subset, dual: Dual, at: Iterate, effort: Effort, slack: float) -> None:
-        self.points, self.index = subset
+    def __init__(
+        self, subset: Subset, dual: Dual, at: Iterate, levels: np.ndarray, effort: Effort, slack: float
+    ) -> None:
+        self.points, self.index = subset.points, subset.index
         self.dual, self.at, self.effort, self.slack = dual, at, effort, slack
         self.sides = at.beta.shape[1]
         self.flat_dual = Dual(dual.target.ravel(), dual.lower.ravel(), dual.upper.ravel(), dual.n_sums)
         self.flat = at._replace(beta=at.beta.reshape(-1))
-        self.levels = np.zeros(dual.n_sums)
+        self.levels = levels  # per sum, the current estimate of its multiplier
         self.is_kept = np.zeros(at.beta.size, bool)
 
     def grow(self, active: np.ndarray) -> None:
@@ -70,8 +70,11 @@ class Descent:
         while True:
             self.effort.team.check()
             ranking, eager, gap = self._rank(active, kept)
+            if len(active) >= self.effort.gap_rows:
+                self.effort.gap, self.effort.gap_rows = max(gap, 0.0), len(active)
             if not gap > goal:
                 return True
+            self.effort.on_round()
             if self.effort.spent:
                 return False
             if len(active) > 128 and eager < P["shrink"] * len(active):

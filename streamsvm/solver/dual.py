@@ -63,6 +63,18 @@ class Conditions:
             free[number] = len(inside), inside.sum()
         return cls(extremes, free, -0.5 * float((at.beta * (dual.target + slope)).sum()))
 
+    @classmethod
+    def none(cls, n_sums: int) -> "Conditions":
+        """Those of no rows."""
+        return cls(np.full((n_sums, 4), -np.inf), np.zeros((n_sums, 2)), 0.0)
+
+    def steepest(self, dual: Dual, at: Iterate) -> np.ndarray:
+        """Among these rows, the first of those that set each end of the gap."""
+        slope = dual.target - at.fit[:, None]
+        rising = (at.beta < dual.upper) & (slope == dual.by_sum(self.extremes[:, 0]))
+        falling = (at.beta > dual.lower) & (-slope == dual.by_sum(self.extremes[:, 1]))
+        return np.concatenate([np.nonzero(rising)[0][:2], np.nonzero(falling)[0][:2]])
+
     def __add__(self, other: "Conditions") -> "Conditions":
         extremes = np.maximum(self.extremes, other.extremes)
         return Conditions(extremes, self.free + other.free, self.objective + other.objective)
@@ -76,6 +88,11 @@ class Conditions:
     def certified_gap(self) -> float:
         """The most that the gap can be, given the errors."""
         return float(np.maximum((self.extremes[:, 2] + self.extremes[:, 3]).max(), 0))
+
+    def straying(self, intercept: float) -> float:
+        """By how much some row's condition fails if this is taken as the mean of the levels."""
+        up, down = self.extremes[:, :2].mean(axis=0)
+        return float(max(up - intercept, down + intercept, 0))
 
     @property
     def levels(self) -> np.ndarray:

@@ -12,9 +12,7 @@ from streamsvm.jit import compiled, subroutine
 MOST_FREE = 384
 
 
-def newton_steps(
-    gram: np.ndarray, slope: np.ndarray, beta: np.ndarray, bounds: np.ndarray, group: np.ndarray
-) -> None:
+def newton_steps(gram: np.ndarray, slope: np.ndarray, beta: np.ndarray, bounds: np.ndarray, group: np.ndarray) -> None:
     """Improve `beta` in place, keeping each group's sum. `bounds` is [(lower, upper), variable]."""
     size = len(beta)
     ridge = 50 * np.finfo(gram.dtype).eps ** 0.85 * max(float(gram.diagonal().max()), 1e-30)

@@ -42,7 +42,13 @@ def _offer(ranking: Ranking, line: int, variable: int, excess: float, boost: flo
 
 @compiled(_nrt=False)
 def rank(
-    dual: Dual, at: Iterate, active: np.ndarray, levels: np.ndarray, kept: np.ndarray, ranking: Ranking, seed: int
+    dual: Dual,
+    at: Iterate,
+    active: np.ndarray,
+    levels: np.ndarray,
+    kept: np.ndarray,
+    ranking: Ranking,
+    seed: int,
 ) -> int:
     """Fill the ranking from the active rows, passing over `kept` variables. Returns how many want to move.
 

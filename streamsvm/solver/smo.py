@@ -130,4 +130,4 @@ def solve_working_set(
         _, top, bottom = _advance(gram, lanes, spans[number, 0], spans[number, 2], i, j, 0.0)
         if top - bottom > -BLOCKED / 2:
             working.levels[number] += (top + bottom) / 2
-    return steps, gap
+    return int(steps), gap

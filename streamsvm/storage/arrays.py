@@ -121,9 +121,7 @@ class StoredArray:
             self._fill(out, start)
         return out
 
-    def take(
-        self, starts: np.ndarray, lengths: np.ndarray | None = None, dtype: DTypeLike | None = None
-    ) -> np.ndarray:
+    def take(self, starts: np.ndarray, lengths: np.ndarray | None = None, dtype: DTypeLike | None = None) -> np.ndarray:
         """The rows at increasing positions, or the ranges of `lengths` rows that begin there."""
         if len(starts) and (starts[0] < 0 or starts[-1] + (lengths is None) > len(self)):
             raise IndexError(f"{self.name} has {len(self):,} rows; asked for {starts[0]:,} to {starts[-1]:,}")

@@ -50,9 +50,7 @@ class Tally:
         if n_labelled:
             seen = labels.dtype if self.label_type is None else self.label_type
             if (seen.kind == "S") != (labels.dtype.kind == "S"):
-                raise ValueError(
-                    f"labels change between text and numbers at row {self.n_rows:,}; use one kind"
-                )
+                raise ValueError(f"labels change between text and numbers at row {self.n_rows:,}; use one kind")
             self.label_type = np.promote_types(seen, labels.dtype)
         self.n_rows += rows.shape[0]
         self.n_labelled += n_labelled
@@ -115,9 +113,7 @@ class Builder:
     def _form(self, width: int) -> MatrixForm:
         tally, layout = self.tally, self._layout
         if self.feature_names is not None and len(self.feature_names) != width:
-            raise ValueError(
-                f"{self.path} has {len(self.feature_names)} named features; the new rows need {width}"
-            )
+            raise ValueError(f"{self.path} has {len(self.feature_names)} named features; the new rows need {width}")
         if layout == "auto" and self.earlier is not None and self.earlier.n_features == width:
             layout = "sparse" if self.earlier.is_sparse else "dense"
         if layout == "sparse" or (layout == "auto" and tally.nnz < DENSE_FROM * tally.n_rows * width):
@@ -125,9 +121,7 @@ class Builder:
         form = MatrixForm(tally.n_rows, width, tally.dtype.type, None)
         require(self._budget, 4 * form.row_bytes, f'dense rows of {width:,} features (try layout="sparse")')
         if (size := form.n_rows * form.row_bytes) > shutil.disk_usage(self.path.parent).total:
-            raise OSError(
-                errno.ENOSPC, f'{size / 1e9:,.0f} GB would not fit; try layout="sparse"', str(self.path)
-            )
+            raise OSError(errno.ENOSPC, f'{size / 1e9:,.0f} GB would not fit; try layout="sparse"', str(self.path))
         return form
 
     def _label_names(self) -> np.ndarray | None:
@@ -157,9 +151,7 @@ class Builder:
             offset = shift(batch.first_index, first_index)
             rows.append(placed(batch.rows, offset, form.n_features, form.nnz is not None))
             if labels:
-                labels.append(
-                    batch.labels if names is None else indicator(batch.labels, batch.label_names, names)
-                )
+                labels.append(batch.labels if names is None else indicator(batch.labels, batch.label_names, names))
             if weights:
                 weights.append(np.ones(batch.rows.shape[0]) if batch.weights is None else batch.weights)
 
@@ -171,9 +163,7 @@ class Builder:
         for start, stop in spans(data.n_rows, step if column is None else min(step, column.piece_rows)):
             labels = data.labels(start, stop)
             labels = np.full(stop - start, np.nan) if labels is None else encoded(labels)
-            yield Batch(
-                data.read(start, stop), labels, data.label_names, data.weights(start, stop), data.first_index
-            )
+            yield Batch(data.read(start, stop), labels, data.label_names, data.weights(start, stop), data.first_index)
 
 
 def _appendable(path: os.PathLike) -> Dataset:

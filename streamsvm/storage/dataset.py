@@ -81,9 +81,7 @@ class Dataset(JoinedRows):
 def _require_alike(first: Part, other: Part) -> None:
     kinds = [_label_kind(part) for part in (first, other)]
     if kinds[0] != kinds[1]:
-        raise ValueError(
-            f"{first.path} has {kinds[0]} but {other.path} has {kinds[1]}; they cannot be joined"
-        )
+        raise ValueError(f"{first.path} has {kinds[0]} but {other.path} has {kinds[1]}; they cannot be joined")
     ours, theirs = first.feature_names, other.feature_names
     if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
         raise ValueError(f"{first.path} and {other.path} have different feature names; they cannot be joined")

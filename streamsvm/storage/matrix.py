@@ -63,9 +63,7 @@ class StoredMatrix:
                 f"and the attribute shape; it holds: {', '.join(group)}"
             )
         if len(parts[0]) != len(parts[1]) or len(parts[2]) != shape[0] + 1:
-            raise ValueError(
-                f"{self.name} is not a valid CSR matrix: its arrays' lengths do not fit its shape"
-            )
+            raise ValueError(f"{self.name} is not a valid CSR matrix: its arrays' lengths do not fit its shape")
         return shape
 
     def __reduce__(self) -> tuple:
@@ -115,9 +113,7 @@ class StoredMatrix:
         if len(indices) and not 0 <= indices.min() <= indices.max() < self.n_features:
             raise ValueError(f"{self.name} is not a valid CSR matrix: it has a column outside its shape")
         if len(values) > MAX_FEATURES:
-            raise ValueError(
-                f"{self.name}: one block can hold {MAX_FEATURES:,} values; read fewer rows at once"
-            )
+            raise ValueError(f"{self.name}: one block can hold {MAX_FEATURES:,} values; read fewer rows at once")
         block = csr(values, indices, indptr, self.n_features)
         if not self._values.checked:
             block.sum_duplicates()
@@ -137,9 +133,7 @@ class MatrixWriter:
         self._indptr = ArrayWriter(output, f"{name}/indptr", (form.n_rows + 1,), np.int64)
         self._indptr.append(np.zeros(1))
         shape = (form.n_rows, form.n_features)
-        output[0][name].attrs.update(
-            {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape}
-        )
+        output[0][name].attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
 
     def append(self, block: Block) -> None:
         if self._form.nnz is None:

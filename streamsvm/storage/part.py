@@ -90,9 +90,7 @@ class Part:
         if self.weights is not None and self.weights.dtype.kind not in "biuf":
             raise ValueError(f"{self.weights.name} must hold one number per row")
         described = self.is_ours and names.x.lstrip("/") == Names.x
-        self.first_index = (
-            int(file.attrs["first_index"]) if described and "first_index" in file.attrs else None
-        )
+        self.first_index = int(file.attrs["first_index"]) if described and "first_index" in file.attrs else None
         self.feature_names = self._list(file, "feature_names") if described else None
         self.nnz = int(file.attrs["nnz"]) if described else self.rows.form.nnz
         self.label_names = self._list(file, "label_names") if names.y == Names.y else None

@@ -71,14 +71,10 @@ def read_text(
         try:
             fresh = stream.read(max(size, len(rest) // 4))
         except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-            raise ValueError(
-                f"{name}, line {line} or later: the file is damaged or cut short ({error})"
-            ) from error
+            raise ValueError(f"{name}, line {line} or later: the file is damaged or cut short ({error})") from error
         text = rest + fresh if fresh else rest + b"\n"
         end = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1  # a last CR may be half of a CRLF
-        require(
-            budget, _LONG_LINE_GROWTH * len(rest), f"the start of line {line} of {name}, which is very long"
-        )
+        require(budget, _LONG_LINE_GROWTH * len(rest), f"the start of line {line} of {name}, which is very long")
         if end:
             whole = text if text.endswith(b"\n", 0, end) else text[:end] + b"\n"
             block, line = _parse(whole, name, line, n_leading)
@@ -116,9 +112,7 @@ def _parse(text: bytes, name: str, line: int, n_leading: int) -> tuple[TextBlock
         at, line = declined.end(), line + 1
 
 
-def _block(
-    marks: np.ndarray, labels: np.ndarray, indices: np.ndarray, values: np.ndarray, name: str
-) -> TextBlock:
+def _block(marks: np.ndarray, labels: np.ndarray, indices: np.ndarray, values: np.ndarray, name: str) -> TextBlock:
     n_values, n_labels, _ = marks[-1]
     indices, values, lines = indices[:n_values].copy(), values[:n_values].copy(), marks[1:, 2].copy()
     first_index = int(indices.min(initial=1))
@@ -162,9 +156,7 @@ def _parse_line(line: str, n_leading: int) -> tuple[list[float], dict[int, float
         if not (index.isascii() and index.isdigit()):
             raise ValueError(f"the index in {_quoted(token)} is not a whole number of 0 or more")
         if float(index) > MAX_INDEX:
-            raise ValueError(
-                f"index {_quoted(index)} is over the limit of {MAX_INDEX:,}; renumber the features"
-            )
+            raise ValueError(f"index {_quoted(index)} is over the limit of {MAX_INDEX:,}; renumber the features")
         if int(index) in pairs:
             raise ValueError(f"index {int(index)} appears twice")
         if not value:

@@ -70,16 +70,12 @@ class DatasetWriter:
             raise ValueError(f"X has {rows.shape[1]:,} features, but the earlier rows have {width:,}")
         if names is not None and known is not None and (names != known).any():
             at = int(np.argmax(names != known))
-            raise ValueError(
-                f"column {at} of X is '{names[at]}', but in the earlier rows it is '{known[at]}'"
-            )
+            raise ValueError(f"column {at} of X is '{names[at]}', but in the earlier rows it is '{known[at]}'")
         if (labels is None) != (builder.tally.n_labelled == 0):
             raise ValueError("y must be given for every chunk or for none")
         expected = () if self._label_names is None else self._label_names.shape
         if labels is not None and labels.shape[1:] != expected:
-            raise ValueError(
-                f"y has shape {labels.shape}, but the earlier rows need {(len(labels), *expected)}"
-            )
+            raise ValueError(f"y has shape {labels.shape}, but the earlier rows need {(len(labels), *expected)}")
 
     def close(self) -> None:
         """Write the file."""
@@ -141,9 +137,7 @@ def _labels(y: Any, n_rows: int, first_row: int) -> np.ndarray:
             raise ValueError("a y with several columns must hold only 0 and 1, with a column per label")
         return labels.astype(np.int8)
     if labels.dtype.kind not in "biufSUT" and not all(isinstance(label, str) for label in labels):
-        raise ValueError(
-            f"y must hold only numbers or only strings, with none missing (from row {first_row:,})"
-        )
+        raise ValueError(f"y must hold only numbers or only strings, with none missing (from row {first_row:,})")
     return encoded(labels)
 
 

@@ -18,9 +18,7 @@ def test_a_clean_array_is_not_copied():
 
 
 def test_untidy_csr_is_put_in_order_without_touching_the_input():
-    given = sparse.csr_array(
-        ([1.0, 2.0, 4.0], np.array([2, 0, 2], "i8"), np.array([0, 3], "i8")), shape=(1, 3)
-    )
+    given = sparse.csr_array(([1.0, 2.0, 4.0], np.array([2, 0, 2], "i8"), np.array([0, 3], "i8")), shape=(1, 3))
     block = as_block(given)
     assert (block.indices.tolist(), block.data.tolist(), block.indices.dtype) == ([0, 2], [2, 5], np.int32)
     assert (given.indices.tolist(), given.data.tolist()) == ([2, 0, 2], [1, 2, 4])

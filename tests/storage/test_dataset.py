@@ -169,9 +169,7 @@ def test_version_1_files_still_open_and_no_flipped_bit_changes_them(tmp_path, na
     (tmp_path / "a.h5").write_bytes(original)
     assert contents() == expected
     for at in range(0, len(original), 37):
-        (tmp_path / "a.h5").write_bytes(
-            original[:at] + bytes([original[at] ^ 1 << at % 8]) + original[at + 1 :]
-        )
+        (tmp_path / "a.h5").write_bytes(original[:at] + bytes([original[at] ^ 1 << at % 8]) + original[at + 1 :])
         try:
             assert contents() == expected
         except ValueError as error:

@@ -133,9 +133,7 @@ def test_a_bad_line_is_named_with_its_cause_and_leaves_nothing(tmp_path, line, c
     assert [path.name for path in tmp_path.iterdir()] == ["in.txt"]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"), [(b"", "empty"), (b"# a\n\n", "empty"), (b"1,0,3\n0,2,2\n", "CSV")]
-)
+@pytest.mark.parametrize(("text", "cause"), [(b"", "empty"), (b"# a\n\n", "empty"), (b"1,0,3\n0,2,2\n", "CSV")])
 def test_a_file_without_libsvm_rows_is_refused(tmp_path, text, cause):
     with pytest.raises(ValueError, match=rf"in\.txt, line 1: .*{cause}"):
         converted(tmp_path, text)
@@ -161,9 +159,7 @@ def test_many_chunks_that_grow_wider_and_finer_equal_scikit_learns_reading(tmp_p
     assert (data.first_index, data.is_sparse, data.nnz) == (0, layout == "sparse", expected.nnz)
 
 
-@pytest.mark.parametrize(
-    ("value", "dtype"), [(b"0.5", "f4"), (b"0.1", "f8"), (b"16777217", "f8"), (b"1e40", "f8")]
-)
+@pytest.mark.parametrize(("value", "dtype"), [(b"0.5", "f4"), (b"0.1", "f8"), (b"16777217", "f8"), (b"1e40", "f8")])
 def test_values_are_float32_only_when_that_is_exact(tmp_path, value, dtype):
     assert converted(tmp_path, b"1 1:1\n" * 20 + b"1 1:" + value).read(0, 1).dtype == dtype
 

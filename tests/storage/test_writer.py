@@ -17,9 +17,7 @@ FRAME = pd.DataFrame({"age": [30, 40], "größe": [1.7, 1.8], "member": [True, F
 
 def run(folder, script):
     preamble = "import numpy as np, os, resource\nfrom streamsvm import DatasetWriter\n"
-    return subprocess.run(
-        [sys.executable, "-c", preamble + script], cwd=folder, capture_output=True, text=True
-    )
+    return subprocess.run([sys.executable, "-c", preamble + script], cwd=folder, capture_output=True, text=True)
 
 
 def append_text(path, text):
@@ -49,9 +47,7 @@ def test_frames_arrays_and_sparse_chunks_append_with_names_labels_and_weights(pa
     assert data.feature_names.tolist() == list(FRAME)
 
 
-@pytest.mark.parametrize(
-    "y", [np.array([True, False]), np.array([2**60 + 1, 4]), np.eye(2, dtype="i1"), None]
-)
+@pytest.mark.parametrize("y", [np.array([True, False]), np.array([2**60 + 1, 4]), np.eye(2, dtype="i1"), None])
 def test_labels_keep_their_type(tmp_path, y):
     with DatasetWriter(tmp_path / "a.h5") as writer:
         writer.write(FRAME, y)

@@ -1,0 +1,176 @@
+"""What every estimator does alike: check parameters and input, hold a model, evaluate it, save it."""
+
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from streamsvm.estimators.inputs import Given, read_given
+from streamsvm.estimators.parameters import RULES, Rule, check_parameters
+from streamsvm.kernels.standard import Kernel
+from streamsvm.model.model import Model
+from streamsvm.model.report import Report
+from streamsvm.rows.source import RowSource
+from streamsvm.rows.view import aligned
+from streamsvm.training.options import Resources
+from streamsvm.training.prediction import outputs
+from streamsvm.training.session import Session
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Estimator(BaseEstimator, ABC):
+    """Parameters are dataclass fields, which gives each subclass the `__init__` that scikit-learn reads."""
+
+    scale: str | None = None
+    memory: str | float = "auto"
+    scratch: str | os.PathLike | None = None
+    n_jobs: int | None = -1
+    random_state: Any = None
+    verbose: int = 0
+
+    _rules: ClassVar[dict[str, Rule]] = RULES
+
+    @abstractmethod
+    def _kernel(self) -> Kernel:
+        """As the parameters give it."""
+
+    @abstractmethod
+    def _train(self, session: Session, given: Given) -> Model: ...
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on a dataset, or on X and y from numpy, scipy.sparse, pandas, h5py or Dask."""
+        self._check_parameters()
+        given = read_given(self, self._kernel(), X, y, sample_weight)
+        if not given.source.n_rows:
+            raise ValueError("X has no rows")
+        with Session(self._resources(getattr(self, "max_time", None))) as session:
+            model = self._train(session, given)
+        self._adopt(replace(model, first_index=given.first_index, feature_names=given.feature_names))
+        report = model.report
+        if not report.converged and (report.approximation is None or report.message.startswith("stopped")):
+            warnings.warn(f"{type(self).__name__} {report.message}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.concatenate(list(self._predictions(self._given(X))))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the model: in our format to `.h5` or `.hdf5`, and in LIBSVM's to any other name."""
+        from streamsvm.estimators.saving import save
+
+        save(self, path)
+
+    @property
+    def report_(self) -> Report:
+        return self._fitted().report
+
+    def _check_parameters(self) -> None:
+        check_parameters(self.get_params(deep=False), self._rules)
+
+    def _resources(self, max_time: float | None = None) -> Resources:
+        return Resources(self.memory, self.scratch, self.n_jobs, getattr(self, "client", None), max_time)
+
+    def _adopt(self, model: Model) -> None:
+        self._model = model
+        self.n_features_in_ = model.n_features - (model.expansion.kernel.name == "precomputed")
+        self.__dict__.pop("feature_names_in_", None)
+        if model.feature_names is not None:
+            self.feature_names_in_ = np.asarray(model.feature_names, dtype=object)
+
+    def _fitted(self) -> Model:
+        if "_model" not in self.__dict__:
+            check_is_fitted(self)
+        return self._model
+
+    def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> Given:
+        """Input for a fitted model, with its columns checked and lined up."""
+        model = self._fitted()
+        self._check_names(getattr(X, "columns", None))
+        given = read_given(self, model.expansion.kernel, X, y, sample_weight)
+        if not hasattr(X, "columns"):
+            self._check_names(given.feature_names)
+        source = given.source
+        if given.is_from_text:  # an absent feature is a zero, so any width is right
+            source = aligned(source, given.first_index, model.first_index, model.n_features)
+        elif source.n_features != model.n_features and not self._may_be_wider(source):
+            extra = model.n_features - self.n_features_in_
+            raise ValueError(
+                f"X has {source.n_features - extra} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return replace(given, source=source, first_index=model.first_index if given.is_from_text else None)
+
+    def _may_be_wider(self, source: RowSource) -> bool:
+        """LIBSVM's model files record only the highest index that a support vector uses."""
+        return self._model.report.strategy == "libsvm" and source.n_features > self._model.n_features
+
+    def _check_names(self, names: Any) -> None:
+        if names is not None and hasattr(self, "feature_names_in_") and list(names) != list(self.feature_names_in_):
+            raise ValueError(_name_mismatch(list(self.feature_names_in_), list(names)))
+
+    def _outputs(self, given: Given) -> Iterator[np.ndarray]:
+        """[row, output] decision values, a block at a time."""
+        return outputs(self._resources(), self._model.expansion, given.source)
+
+    def _predictions(self, given: Given) -> Iterator[np.ndarray]:
+        model = self._model
+        return map(model.predictions, outputs(self._resources(), model.expansion, given.source, model.scheme))
+
+    def _against_truth(self, X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Predictions, true labels and weights, a block at a time. A dataset's own weights are for training only."""
+        given, start = self._given(X, y, sample_weight), 0
+        if given.labels is None:
+            raise ValueError("scoring needs y, or a dataset with labels")
+        for predicted in self._predictions(given):
+            stop = start + len(predicted)
+            weights = (
+                given.weights(start, stop) if given.weights and sample_weight is not None else np.ones(stop - start)
+            )
+            truth = given.labels(start, stop)
+            if self._model.scheme == "multilabel" and given.label_names is not None:
+                predicted, truth = _on_common_labels((predicted, self._model.classes), (truth, given.label_names))
+            yield predicted, truth.reshape(predicted.shape), weights
+            start = stop
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = getattr(self, "kernel", None) == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        parameters = self.get_params(deep=False)
+        return type(self)(**{k: v if k == "client" else clone(v, safe=False) for k, v in parameters.items()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"client": None} if "client" in state else state
+
+
+def _on_common_labels(*sets: tuple[np.ndarray, Any]) -> list[np.ndarray]:
+    """Indicator matrices from files that do not use the same labels, on the labels of both."""
+    everything, widened = np.union1d(*(names for _, names in sets)), []
+    for marks, names in sets:
+        widened.append(np.zeros((len(marks), len(everything)), np.int8))
+        widened[-1][:, np.searchsorted(everything, names)] = marks.reshape(len(marks), -1)
+    return widened
+
+
+def _name_mismatch(fitted: list[str], given: list[str]) -> str:
+    """In the words that scikit-learn's users, and its checks, know."""
+    message = "The feature names should match those that were passed during fit.\n"
+    unseen, missing = sorted(map(str, set(given) - set(fitted))), sorted(set(fitted) - set(given))
+    for title, names in (("unseen at fit time", unseen), ("seen at fit time, yet now missing", missing)):
+        if names:
+            message += f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in names[:5])
+    return message if unseen or missing else message + "Feature names must be in the same order as they were in fit.\n"

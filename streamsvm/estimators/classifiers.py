@@ -1,0 +1,67 @@
+"""Support vector classification."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsvm.estimators.classifying import Classifier
+from streamsvm.estimators.inputs import Given
+from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.estimators.targets import class_data
+from streamsvm.training.problems import Classification, NuClassification, Problem, Split
+from streamsvm.training.session import Session
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _KernelClassifier(Classifier, KernelMachine):
+    multi_class: str = "ovo"
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+
+    @abstractmethod
+    def _problem(self, split: Split) -> Problem: ...
+
+    def _task(self, session: Session, given: Given) -> Task:
+        data, classes = class_data(session, given)
+        scheme, splits = self._splits(data, classes, "ovo" if self.multi_class == "ovo" else "ovr")
+        return Task(data, list(map(self._problem, splits)), scheme, classes)
+
+    def _decisions(self, outputs: np.ndarray) -> np.ndarray:
+        if self._model.scheme == "ovo" and self.decision_function_shape == "ovr":
+            return self._model.class_scores(outputs)
+        return outputs
+
+    def _predictions(self, given: Given) -> Iterator[np.ndarray]:
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.break_ties and self._model.scheme == "ovo":
+            return (self.classes_[self._decisions(block).argmax(axis=1)] for block in self._outputs(given))
+        return super()._predictions(given)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SVC(_KernelClassifier):
+    """C-support vector classification. docs/api.md describes the parameters."""
+
+    C: float = 1.0
+
+    def _problem(self, split: Split) -> Problem:
+        return Classification(split, float(self.C))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NuSVC(_KernelClassifier):
+    """ν-support vector classification: `nu` bounds the share of margin errors and of support vectors."""
+
+    nu: float = 0.5
+
+    def _problem(self, split: Split) -> Problem:
+        return NuClassification(split, float(self.nu))

@@ -1,0 +1,59 @@
+"""The methods that every classifier has."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.targets import Classes
+from streamsvm.model.model import Scheme, class_pairs
+from streamsvm.training.data import Data
+from streamsvm.training.problems import Split
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classifier(ClassifierMixin, Estimator):
+    class_weight: Any = None
+
+    @property
+    def classes_(self) -> np.ndarray:
+        classes = self._fitted().classes
+        assert classes is not None
+        return classes
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        values = np.concatenate(list(map(self._decisions, self._outputs(self._given(X)))))
+        return values[:, 0] if self._model.scheme == "binary" else values
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy; for multi-label data, the share of rows with every label right."""
+        right = total = 0.0
+        for predicted, truth, weights in self._against_truth(X, y, sample_weight):
+            if "O" not in (kinds := predicted.dtype.kind + truth.dtype.kind) and kinds.count("U") == 1:
+                raise ValueError(f"the model's labels are like {predicted[0]!r}, but the data's like {truth[0]!r}")
+            right += weights[(predicted == truth).reshape(len(truth), -1).all(axis=1)].sum()
+            total += weights.sum()
+        return float(right / total)
+
+    def _decisions(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def _splits(self, data: Data, classes: Classes, many: Scheme) -> tuple[Scheme, list[Split]]:
+        """One split for each output. `many` is the scheme for more than two classes."""
+        weights, n_classes = classes.weights(self.class_weight), len(classes.names)
+        if classes.is_multilabel:
+            return "multilabel", [Split(label, None, tuple(weights[label])) for label in range(n_classes)]
+        present: Any = classes.counts
+        if data.weight is not None:
+            present = sum(np.bincount(block.y, block.weight, n_classes) for block in data.label_blocks())
+        if (n_present := np.count_nonzero(present * weights)) < 2:
+            weighted = "" if n_classes < 2 else " with a weight above zero"
+            raise ValueError(f"The number of classes has to be greater than one; got {n_present} class{weighted}")
+        own = None if self.class_weight is None else tuple(weights)
+        if n_classes == 2:
+            return "binary", [Split(1, None, own)]
+        if many == "ovo":
+            return many, [Split(i, j, own) for i, j in class_pairs(n_classes)]
+        return many, [Split(i, None, own) for i in range(n_classes)]

@@ -1,0 +1,126 @@
+"""Whatever users pass as X, y and sample_weight, as things that can be read a block at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from streamsvm.kernels.standard import Kernel
+from streamsvm.rows.block import Block, as_block, value_type
+from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
+from streamsvm.rows.view import numbered
+from streamsvm.storage.dataset import column_of, is_h5py, rows_of
+
+Reader = Callable[[int, int], Any]  # the values of rows start to stop - 1
+
+
+@dataclass(frozen=True)
+class Given:
+    source: RowSource
+    labels: Reader | None = None
+    weights: Reader | None = None
+    first_index: int | None = None
+    feature_names: np.ndarray | None = None
+    label_names: np.ndarray | None = None
+
+    @property
+    def is_from_text(self) -> bool:
+        return self.first_index is not None
+
+
+class _ArrayRows:
+    """An array that is not laid out as a block, and is converted piece by piece rather than copied whole."""
+
+    is_sparse = False
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.n_rows, self.n_features = array.shape
+        self.row_bytes = float(self.n_features * np.dtype(value_type(array.dtype)).itemsize)
+
+    def read(self, start: int, stop: int) -> Block:
+        return as_block(self.array[start:stop])
+
+    def take(self, index: np.ndarray) -> Block:
+        return as_block(self.array[index])
+
+
+def read_given(estimator: Any, kernel: Kernel, X: Any, y: Any = None, sample_weight: Any = None) -> Given:
+    """A dataset's own labels and weights serve unless others are passed."""
+    given = X if isinstance(X, Given) else _rows(estimator, kernel, X)
+    if y is not None:
+        given = replace(given, labels=_reader(y, "y", given.source.n_rows), label_names=None)
+    if sample_weight is not None:
+        if np.isscalar(sample_weight):
+            sample_weight = np.broadcast_to(sample_weight, given.source.n_rows)
+        given = replace(given, weights=_reader(sample_weight, "sample_weight", given.source.n_rows))
+    return given
+
+
+def _rows(estimator: Any, kernel: Kernel, X: Any) -> Given:
+    if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
+        raise ValueError(f"X is a path; pass streamsvm.open_dataset({str(X)!r}) instead")
+    if not isinstance(X, np.ndarray) and isinstance(X, LabelledSource):
+        given = Given(
+            X,
+            labels=None if X.labels(0, 0) is None else X.labels,
+            weights=None if X.weights(0, 0) is None else X.weights,
+            first_index=X.first_index,
+            feature_names=getattr(X, "feature_names", None),
+            label_names=X.label_names,
+        )
+    else:
+        names = getattr(X, "columns", ())
+        named = len(names) > 0 and all(isinstance(name, str) for name in names)
+        given = Given(_source(estimator, kernel, X), feature_names=np.asarray(names, object) if named else None)
+    if kernel.name == "precomputed" and given.first_index != 0:  # LIBSVM's files have their numbers already
+        return replace(given, source=numbered(given.source), first_index=None, feature_names=None)
+    return given
+
+
+def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
+    if is_h5py(X):
+        return rows_of(X)
+    if _is_dask(X):
+        from streamsvm.execution.dask_rows import DaskRows
+
+        return DaskRows(X)
+    if not isinstance(X, np.ndarray) and isinstance(X, RowSource):
+        return X
+    if all(leaf.name == "function" for leaf in kernel.leaves()) and not _is_table(X):
+        return MemoryRows(np.fromiter(X, object, len(X)))
+    checked = check_array(X, accept_sparse=["csr"], estimator=estimator, input_name="X")
+    if sparse.issparse(checked) or (checked.flags.c_contiguous and checked.dtype in (np.float32, np.float64)):
+        return MemoryRows(as_block(checked))
+    return _ArrayRows(checked) if checked.size > 1 << 20 else MemoryRows(as_block(checked))
+
+
+def _is_table(X: Any) -> bool:
+    """Whether X is rows of numbers, rather than a sequence of strings, graphs or the like."""
+    if sparse.issparse(X):
+        return True
+    try:
+        return (array := np.asarray(X)).ndim == 2 and array.dtype.kind in "biuf"
+    except ValueError:  # ragged
+        return False
+
+
+def _is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def _reader(values: Any, name: str, n_rows: int) -> Reader:
+    if is_h5py(values):
+        column = column_of(values)
+        length, read = len(column), column.read
+    else:
+        array = np.asarray(values.toarray() if sparse.issparse(values) else values)
+        if array.ndim == 0:
+            raise ValueError(f"{name} should be a 1d array, got {values!r} instead")
+        length, read = len(array), lambda start, stop: array[start:stop]
+    if length != n_rows:
+        raise ValueError(f"X and {name} have inconsistent numbers of samples: {n_rows:,} and {length:,}")
+    return read

@@ -1,0 +1,33 @@
+"""Novelty detection."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from streamsvm.estimators.inputs import Given
+from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.estimators.targets import unlabelled_data
+from streamsvm.training.problems import Novelty
+from streamsvm.training.session import Session
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class OneClassSVM(OutlierMixin, KernelMachine):
+    """Predicts +1 inside a region that holds all but about a share `nu` of the training rows, and -1 outside."""
+
+    nu: float = 0.5
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return np.concatenate(list(self._outputs(self._given(X))))[:, 0]
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        return self.decision_function(X) + self.offset_
+
+    @property
+    def offset_(self) -> np.ndarray:
+        return -self.intercept_
+
+    def _task(self, session: Session, given: Given) -> Task:
+        return Task(unlabelled_data(session, given), [Novelty(float(self.nu))], "novelty")

@@ -1,0 +1,131 @@
+"""What each parameter may be."""
+
+import math
+import os
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.budget import budget_bytes
+from streamsvm.kernels import RBF, Function, Linear, Polynomial, Sigmoid
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.supplied import Precomputed
+from streamsvm.training.options import FINISHES, STRATEGIES
+
+
+class Rule(NamedTuple):
+    accepts: Callable[[Any], bool]
+    description: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            lambda value: self.accepts(value) or other.accepts(value),
+            f"{self.description} or {other.description}",
+        )
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(lambda value: isinstance(value, str) and value in choices, ", ".join(f'"{c}"' for c in choices))
+
+
+def whole(least: int) -> Rule:
+    return Rule(lambda value: isinstance(value, Integral) and int(value) >= least, f"a whole number >= {least}")
+
+
+def number(accepts: Callable[[float], bool], description: str) -> Rule:
+    return Rule(lambda value: isinstance(value, Real) and math.isfinite(value) and accepts(float(value)), description)
+
+
+def instance(kind: Any, description: str) -> Rule:
+    return Rule(lambda value: isinstance(value, kind), description)
+
+
+NONE = instance(type(None), "None")
+FLAG = instance(bool | np.bool_, "True or False")
+PATH = instance(str | os.PathLike, "a path")
+POSITIVE = number(lambda value: value > 0, "a number > 0")
+NOT_NEGATIVE = number(lambda value: value >= 0, "a number >= 0")
+
+RULES = {
+    "C": POSITIVE,
+    "nu": number(lambda value: 0 < value <= 1, "a number in (0, 1]"),
+    "epsilon": NOT_NEGATIVE,
+    "kernel": one_of("linear", "poly", "rbf", "sigmoid", "precomputed") | Rule(callable, "a kernel or function"),
+    "gamma": one_of("scale", "auto") | NOT_NEGATIVE | instance(list | tuple | np.ndarray, "one for each feature"),
+    "degree": whole(0),
+    "coef0": number(lambda value: True, "a number"),
+    "tol": POSITIVE,
+    "max_iter": whole(-1),
+    "cache_size": POSITIVE,
+    "shrinking": FLAG,
+    "class_weight": NONE | one_of("balanced") | instance(dict, "a dict"),
+    "decision_function_shape": one_of("ovr", "ovo"),
+    "break_ties": FLAG,
+    "multi_class": one_of("ovo", "ovr"),
+    "strategy": one_of(*STRATEGIES),
+    "finish": one_of(*FINISHES),
+    "chunk_size": NONE | whole(1),
+    "n_partitions": NONE | whole(1),
+    "random_state": NONE | whole(0) | instance(np.random.RandomState, "a RandomState"),
+    "scratch": NONE | PATH,
+    "checkpoint": NONE | PATH,
+    "checkpoint_interval": NOT_NEGATIVE,
+    "max_time": NONE | POSITIVE,
+    "scale": NONE | one_of("minmax", "standard"),
+    "warm_start": FLAG,
+}
+
+# These say where and how fast a model is made, not which one.
+INCIDENTAL = {
+    "memory", "scratch", "n_jobs", "client", "checkpoint", "checkpoint_interval", "max_time",
+    "verbose", "cache_size", "shrinking", "warm_start", "decision_function_shape", "break_ties",
+}  # fmt: skip
+
+
+def check_parameters(parameters: dict[str, Any], rules: dict[str, Rule]) -> None:
+    for name, value in parameters.items():
+        if name in rules and not rules[name].accepts(value):
+            raise ValueError(f"{name} must be {rules[name].description}; got {value!r}")
+    if parameters["memory"] != "auto":
+        budget_bytes(parameters["memory"])
+
+
+def kernel_of(kernel: Any, degree: int, coef0: float) -> Kernel:
+    """The `kernel` parameter as an object, still without its gamma."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if callable(kernel):
+        return Function(kernel)
+    return {
+        "linear": Linear(),
+        "poly": Polynomial(degree=int(degree), coef0=float(coef0)),
+        "rbf": RBF(),
+        "sigmoid": Sigmoid(coef0=float(coef0)),
+        "precomputed": Precomputed(),
+    }[kernel]
+
+
+def seed_of(random_state: Any) -> int:
+    """None is a fixed seed too, so that a run can be repeated."""
+    return int(random_state.randint(2**31) if isinstance(random_state, np.random.RandomState) else random_state or 0)
+
+
+def described(value: Any) -> str:
+    """Text that is the same for equal parameters in any process."""
+    if isinstance(value, Kernel):
+        functions = [leaf.function for leaf in value.leaves() if isinstance(leaf, Function)]
+        text = repr(value)
+        for function in functions:
+            text = text.replace(repr(function), described(function))
+        return text
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return repr(float(value)).removesuffix(".0")
+    if isinstance(value, dict):
+        return "{" + ", ".join(sorted(f"{described(k)}: {described(v)}" for k, v in value.items())) + "}"
+    if isinstance(value, list | tuple | np.ndarray):
+        return "[" + ", ".join(map(described, value)) + "]"
+    if callable(value) or isinstance(value, np.random.RandomState):
+        return getattr(value, "__qualname__", type(value).__qualname__)
+    return repr(value.item() if isinstance(value, np.generic) else value)

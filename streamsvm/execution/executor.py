@@ -1,0 +1,42 @@
+"""What training asks of whatever runs its tasks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+from streamsvm.kernels.team import Team
+from streamsvm.rows.source import RowSource
+from streamsvm.rows.view import Selection
+
+
+class Executor(Protocol):
+    """A task is a pure function `task(team, *arguments)`: it may be run twice, anywhere.
+
+    Among the arguments, those that `rows` and `share` returned arrive as the values that they stand for.
+    """
+
+    team: Team  # for work on the driver; its stop signal and deadline hold for the tasks too
+    is_remote: bool
+
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at once, in all."""
+
+    @property
+    def threads(self) -> int:
+        """How many can run at once in one process, and so share one memory budget."""
+
+    def rows(self, source: RowSource, selection: Selection) -> Any:
+        """Stands for a block, which is read where it is used."""
+
+    def share(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Stands for `function(*arguments)`, which is computed once for many tasks."""
+
+    def map(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> Iterator[Any]:
+        """Results, in order. `calls` is consumed only a little ahead of them.
+
+        No more than `at_once` tasks compute in one process, which splits its threads among them; one more
+        may be reading its rows. Raises Stopped if the stop signal leaves tasks unfinished.
+        """
+
+    def close(self) -> None:
+        """End whatever is still running."""

@@ -1,0 +1,93 @@
+"""Tasks on this process's threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+from streamsvm.kernels.team import Team
+from streamsvm.rows.source import RowSource
+from streamsvm.rows.view import Selection, select
+
+
+@dataclass(frozen=True)
+class _Unread:
+    source: RowSource
+    selection: Selection
+
+
+def _read(arguments: Iterable[Any]) -> list[Any]:
+    return [select(one.source, one.selection) if isinstance(one, _Unread) else one for one in arguments]
+
+
+class Threads:
+    is_remote = False
+
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.slots = self.threads = team.size
+
+    def rows(self, source: RowSource, selection: Selection) -> Any:
+        return _Unread(source, selection)
+
+    def share(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*_read(arguments))
+
+    def map(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> Iterator[Any]:
+        calls = iter(calls)
+        first = list(islice(calls, max(self.slots, 2)))
+        if len(first) == 1:
+            yield task(self.team, *_read(first.pop()))
+            return
+        at_once = max(min(at_once, self.slots, len(first)), 1)
+        team, turn = replace(self.team, size=self.slots // at_once), threading.Semaphore(at_once)
+
+        def run(arguments: tuple) -> Any:
+            ready = _read(arguments)  # before its turn, so that reading overlaps computing
+            with turn:
+                return task(team, *ready)
+
+        yield from self._spread(name, run, chain(_drained(first), calls), at_once)
+
+    def _spread(self, name: str, run: Callable[[tuple], Any], calls: Iterator[tuple], at_once: int) -> Iterator[Any]:
+        pool = ThreadPoolExecutor(at_once + 1, thread_name_prefix=f"streamsvm-{name}")
+        pending: deque[Future] = deque()
+        try:
+            for call in calls:
+                pending.append(pool.submit(run, call))
+                if len(pending) > 2 * at_once:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=not pending, cancel_futures=True)
+
+    def close(self) -> None:
+        self.team.stop.set()
+
+
+class DaskThreads(Threads):
+    """The same, through Dask's threaded scheduler, so that Dask's callbacks and profilers see the tasks."""
+
+    def _spread(self, name: str, run: Callable[[tuple], Any], calls: Iterator[tuple], at_once: int) -> Iterator[Any]:
+        from dask.task_spec import DataNode, Task
+        from dask.threaded import get
+
+        pool, done = ThreadPoolExecutor(at_once + 1, thread_name_prefix=f"streamsvm-{name}"), 0
+        try:
+            while batch := list(islice(calls, 4 * at_once)):
+                keys = [(name, done + number) for number in range(len(batch))]
+                graph = {key: Task(key, run, DataNode(None, call)) for key, call in zip(keys, batch, strict=True)}
+                yield from get(graph, keys, pool=pool)
+                done += len(batch)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _drained(items: list[tuple]) -> Iterator[tuple]:
+    """The items, each let go of as it is handed out."""
+    while items:
+        yield items.pop(0)

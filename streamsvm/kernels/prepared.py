@@ -1,0 +1,80 @@
+"""A block, prepared in each precision that turns out to be needed, and the choice between them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.kernels.points import FLOAT32, FLOAT64, Points, Subset, Sums
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.team import Team
+from streamsvm.rows.block import Block
+
+_TOLERABLE_NOISE = 0.03  # in a sum, from one coefficient
+_FEW_ROWS = 400  # too few for float32 to repay a second preparation
+
+
+class Request(NamedTuple):
+    """Σ coefficients[i] × K(vectors[i], row), for each of the rows."""
+
+    vectors: np.ndarray
+    coefficients: Any
+    rows: np.ndarray
+
+
+class Prepared:
+    """Threads may share one. Pickling sends the block alone."""
+
+    def __init__(self, kernel: Kernel, block: Block) -> None:
+        self.kernel, self.block = kernel, block
+        self._points: dict[np.dtype, Points] = {}
+        self._places: np.ndarray | None = None
+
+    def __reduce__(self) -> tuple:
+        return Prepared, (self.kernel, self.block)
+
+    def points(self, dtype: np.dtype) -> Points:
+        if dtype not in self._points:
+            points = self.kernel.prepare(self.block, dtype)
+            self._points |= {dtype: points, points.dtype: points}
+        return self._points[dtype]
+
+    def points_for(self, largest_coefficient: float, n_others: int = 0) -> Points:
+        """float32, if its error bound leaves sums with such coefficients something to say."""
+        if max(self.block.shape[0], n_others) > _FEW_ROWS:
+            single = self.points(FLOAT32)
+            if single.roughness * largest_coefficient < _TOLERABLE_NOISE:
+                return single
+        return self.points(FLOAT64)
+
+    def is_local(self) -> bool:
+        return self._any_points().is_local()
+
+    def sorter(self, index: np.ndarray) -> np.ndarray:
+        """The order of these rows in which the most tiles can be skipped."""
+        if not self.is_local():
+            return np.arange(len(index))
+        if self._places is None:
+            self._places = np.argsort(self._any_points().order())
+        return np.argsort(self._places[index])
+
+    def sums(self, block: Block, requests: Sequence[Request], dtype: np.dtype, slack: float, team: Team) -> list[Sums]:
+        """Answer requests between these rows, as vectors, and those of `block`, in at least `dtype`."""
+        largest = max(abs(request.coefficients).max() if len(request.vectors) else 0 for request in requests)
+        vectors = self.points(dtype) if dtype == FLOAT64 else self.points_for(largest, block.shape[0])
+        rows = vectors.adopt(block)
+        if rows.dtype == FLOAT32 and not rows.roughness * largest < _TOLERABLE_NOISE:
+            return self.sums(block, requests, FLOAT64, slack, team)
+        if not (slack and vectors.is_local()):
+            return [vectors.combine(r.vectors, r.coefficients, Subset(rows, r.rows), team) for r in requests]
+        places, answers = np.argsort(rows.order()), []
+        for request in requests:
+            ours, theirs = self.sorter(request.vectors), np.argsort(places[request.rows])
+            subset = Subset(rows, request.rows[theirs])
+            sums = vectors.combine(request.vectors[ours], request.coefficients[ours], subset, team, slack)
+            back = np.argsort(theirs)
+            answers.append(Sums(sums.values[back], sums.error[back], sums.evaluations))
+        return answers
+
+    def _any_points(self) -> Points:
+        return self._points.get(FLOAT64) or self.points(FLOAT32)

@@ -1,0 +1,92 @@
+"""Everything that a fitted estimator knows."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.report import Report
+
+# What the outputs mean.
+#   binary      one output, at least 0 for classes[1]
+#   ovo         one per pair i < j, in the order of `class_pairs`, above 0 for classes[i]
+#   ovr         one per class; the largest wins
+#   multilabel  one per label, above 0 if it applies
+#   regression  one output, the value
+#   novelty     one output, above 0 for an inlier
+Scheme = Literal["binary", "ovo", "ovr", "multilabel", "regression", "novelty"]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    scheme: Scheme
+    expansion: Expansion
+    report: Report
+    n_features: int
+    first_index: int | None = None  # the LIBSVM index of column 0, if the rows came from LIBSVM text
+    feature_names: np.ndarray | None = None
+    support: np.ndarray | None = None  # each vector's row in the training data, increasing; None if not known
+    classes: np.ndarray | None = None  # sorted
+    vector_classes: np.ndarray | None = None  # binary, ovo and ovr: each vector's position in `classes`
+    class_order: np.ndarray | None = None  # positions in `classes`, first the winner of tied votes; None: as sorted
+    scales: np.ndarray | None = None  # per output, coefficient = scale × the dual's β; None: 1
+    sigmoids: np.ndarray | None = None  # [output, (A, B)]: P(positive) = 1 / (1 + exp(A × output + B))
+    noise: float | None = None  # regression: the scale of a Laplace distribution fitted to held-out errors
+    density_marks: np.ndarray | None = None  # novelty: LIBSVM's ten decision values that grade a probability
+
+    def votes(self, outputs: np.ndarray) -> np.ndarray:
+        """[row, class] wins of the one-vs-one outputs."""
+        assert self.classes is not None
+        first, second = np.array(class_pairs(len(self.classes))).T
+        wins = np.zeros((len(self.classes), len(outputs)), np.int32)
+        for i, j, first_wins in zip(first, second, (outputs > 0).T, strict=True):
+            wins[i] += first_wins
+            wins[j] += ~first_wins
+        return wins.T
+
+    def class_scores(self, outputs: np.ndarray) -> np.ndarray:
+        """The votes, plus summed outputs squeezed under 1/3 so that they only break ties, as in scikit-learn."""
+        assert self.classes is not None
+        confidence = np.zeros((len(self.classes), len(outputs)))
+        for (i, j), values in zip(class_pairs(len(self.classes)), outputs.T, strict=True):
+            confidence[i] += values
+            confidence[j] -= values
+        return self.votes(outputs) + (confidence / (3 * (np.abs(confidence) + 1))).T
+
+    def pairwise_coefficients(self) -> np.ndarray:
+        """One-vs-one coefficients in LIBSVM's layout: [each class but the vector's own, vector]."""
+        assert self.classes is not None and self.vector_classes is not None
+        entries = self.expansion.coefficients.tocoo()
+        first, second = np.array(class_pairs(len(self.classes)))[entries.col].T
+        table = np.zeros((len(self.classes) - 1, entries.shape[0]))
+        table[np.where(self.vector_classes[entries.row] == first, second - 1, first), entries.row] = entries.data
+        return table
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """Labels or values for [row, output] decision values."""
+        if self.scheme == "regression":
+            return outputs[:, 0]
+        if self.scheme == "novelty":
+            return np.where(outputs[:, 0] > 0, 1, -1)
+        if self.scheme == "multilabel":
+            return (outputs > 0).astype(np.int64)
+        assert self.classes is not None
+        order = np.arange(len(self.classes)) if self.class_order is None else self.class_order
+        if self.scheme == "binary":
+            return self.classes[np.where(outputs[:, 0] == 0, order[1], outputs[:, 0] > 0)]
+        scores = self.votes(outputs) if self.scheme == "ovo" else outputs
+        return self.classes[order[scores[:, order].argmax(axis=1)]]
+
+
+def leeway(scheme: Scheme, outputs: np.ndarray) -> np.ndarray:
+    """Per row, how far the outputs may be off before the predicted label could change."""
+    if scheme == "ovr":
+        top = np.sort(outputs, axis=1)
+        return (top[:, -1] - top[:, -2]) / 2
+    return np.abs(outputs).min(axis=1)
+
+
+def class_pairs(n_classes: int) -> list[tuple[int, int]]:
+    return list(combinations(range(n_classes), 2))

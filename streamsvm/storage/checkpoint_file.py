@@ -1,0 +1,45 @@
+"""The checkpoint file: a fingerprint, and a run's state as plain data."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsvm.storage.archive import read_archive, write_archive
+from streamsvm.storage.column import Column
+
+FORMAT, VERSION = "streamsvm-checkpoint", 1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    fingerprint: dict[str, str]
+    state: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def write_checkpoint(path: str | os.PathLike, snapshot: Snapshot, fits: Column | None) -> None:
+    with write_archive(path, FORMAT, VERSION) as archive:
+        header = {
+            "fingerprint": snapshot.fingerprint,
+            "state": snapshot.state,
+            "arrays": list(snapshot.arrays),
+        }
+        archive.put_json("header", header)
+        for name, array in snapshot.arrays.items():
+            archive.put_array(name, array)
+        if fits is not None:
+            archive.put_column("fits", fits)
+
+
+def read_checkpoint(path: str | os.PathLike) -> Snapshot:
+    with read_archive(path, FORMAT, VERSION) as archive:
+        header = archive.json("header")
+        arrays = {name: archive.array(name) for name in header["arrays"]}
+    return Snapshot(header["fingerprint"], header["state"], arrays)
+
+
+def read_fits(path: str | os.PathLike, fits: Column) -> None:
+    with read_archive(path, FORMAT, VERSION) as archive:
+        archive.column_into("fits", fits)

@@ -1,0 +1,171 @@
+"""Save a run as it goes and on a signal, and take it up again."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from streamsvm.model.partition import PartitionTree
+from streamsvm.model.report import Level, Step
+from streamsvm.storage.atomic import require_writable
+from streamsvm.storage.checkpoint_file import Snapshot, read_checkpoint, read_fits, write_checkpoint
+from streamsvm.training.ledger import Ledger
+from streamsvm.training.run import Position, Run
+from streamsvm.training.survey import block_digest, digest
+from streamsvm.training.track import Certificate, Coefficients
+
+_log = logging.getLogger(__name__)
+_TREE = ("columns", "normals", "cuts", "children")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: str | os.PathLike
+    interval: float
+    parameters: dict[str, str]  # those that decide the answer
+
+
+@contextmanager
+def checkpointed(run: Run, checkpoint: Checkpoint | None) -> Iterator[None]:
+    """Resume if the file is there. Save periodically, at the end, and before SIGINT or SIGTERM take effect."""
+    if checkpoint is None:
+        yield
+        return
+    require_writable(checkpoint.path)
+    fingerprint = checkpoint.parameters | _data_fingerprint(run)
+    if os.path.exists(checkpoint.path):
+        snapshot = read_checkpoint(checkpoint.path)
+        _require_same(checkpoint.path, snapshot.fingerprint, fingerprint)
+        _restore(run, snapshot, checkpoint.path)
+        _log.info("resuming from %s", checkpoint.path)
+
+    def save() -> None:
+        with run.lock:
+            fits = None if run.ledger is None else run.ledger.column
+            write_checkpoint(checkpoint.path, _snapshot(run, fingerprint), fits)
+
+    run.save, run.save_every = save, checkpoint.interval
+    with _deferred_signals(run.executor.team.stop):
+        try:
+            yield
+        finally:
+            with run.lock:
+                run.save = lambda: None  # a task that is still ending must not write later
+                save()
+
+
+@contextmanager
+def _deferred_signals(stop: threading.Event) -> Iterator[None]:
+    """Turn the signals into the stop signal, and deliver the first of them after the block."""
+    received: list[int] = []
+
+    def handle(number: int, _: Any) -> None:
+        received.append(number)
+        stop.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {
+        number: signal.signal(number, handle) for number in numbers if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+def _data_fingerprint(run: Run) -> dict[str, str]:
+    source, labels, weights = run.data.source, 0, 0
+    for block in run.data.label_blocks():
+        labels += block_digest(block.y.reshape(len(block.rows), -1), int(block.rows[0]))
+        weights += block_digest(block.weight[:, None], int(block.rows[0]))
+    digests = {"rows": digest(run.session, source), "labels": labels, "weights": weights}
+    shape = {"the number of rows": str(source.n_rows), "the number of features": str(source.n_features)}
+    return shape | {f"the digest of the {name}": f"{value % 2**64:016x}" for name, value in digests.items()}
+
+
+def _require_same(path: str | os.PathLike, saved: dict[str, str], current: dict[str, str]) -> None:
+    # A parameter that only one of them knows was added by a later release, whose default keeps the answer.
+    differences = [
+        f"{name} was {saved[name]} and is now {value}"
+        for name, value in current.items()
+        if saved.get(name, value) != value
+    ]
+    if differences:
+        raise ValueError(
+            f"checkpoint {path} is from another run: {'; '.join(differences[:4])}. "
+            "Delete it, or name another file, to start afresh"
+        )
+
+
+def _snapshot(run: Run, fingerprint: dict[str, str]) -> Snapshot:
+    position, ledger = run.position, run.ledger
+    state: dict[str, Any] = {
+        "strategy": position.strategy,
+        "stage": position.stage,
+        "done": position.done,
+        "passes": position.passes,
+        "levels": [asdict(level) for level in position.levels],
+        "scan": None if ledger is None else [ledger.cursor, ledger.upto],
+        "tracks": [
+            [
+                track.levels,
+                track.gap,
+                track.certificate,
+                track.steps,
+                track.evaluations,
+                list(map(astuple, track.history)),
+            ]
+            for track in run.tracks
+        ],
+    }
+    arrays = _joined("beta", [track.beta for track in run.tracks])
+    if ledger is not None:
+        arrays |= _joined("seen", ledger.seen)
+    if position.tree is not None:
+        arrays |= {f"tree/{name}": getattr(position.tree, name) for name in _TREE}
+        arrays["leaf_levels"] = position.leaf_levels
+    return Snapshot(fingerprint, state, arrays)
+
+
+def _restore(run: Run, snapshot: Snapshot, path: str | os.PathLike) -> None:
+    state, arrays = snapshot.state, snapshot.arrays
+    levels = [Level(**level) for level in state["levels"]]
+    position = run.position = Position(state["strategy"], state["stage"], state["done"], state["passes"], levels)
+    if "leaf_levels" in arrays:
+        position.tree = PartitionTree(*(arrays[f"tree/{name}"] for name in _TREE))
+        position.leaf_levels = arrays["leaf_levels"]
+    for track, beta, fields in zip(run.tracks, _split("beta", arrays), state["tracks"], strict=True):
+        multipliers, track.gap, certificate, track.steps, track.evaluations, history = fields
+        track.beta, track.levels, track.history = (
+            beta,
+            np.array(multipliers),
+            [Step(*step) for step in history],
+        )
+        track.certificate = certificate and Certificate(*certificate)
+    if state["scan"] is not None:
+        ledger = run.ledger = Ledger(run.session, run.data, run.tracks)
+        ledger.cursor, ledger.upto = state["scan"]
+        ledger.seen = _split("seen", arrays)
+        read_fits(path, ledger.column)
+
+
+def _joined(name: str, each: list[Coefficients]) -> dict[str, np.ndarray]:
+    return {
+        f"{name}/ends": np.cumsum([len(one.rows) for one in each]),
+        f"{name}/rows": np.concatenate([one.rows for one in each]),
+        f"{name}/values": np.concatenate([one.values for one in each]),
+    }
+
+
+def _split(name: str, arrays: dict[str, np.ndarray]) -> list[Coefficients]:
+    rows, values = (np.split(arrays[f"{name}/{part}"], arrays[f"{name}/ends"][:-1]) for part in ("rows", "values"))
+    return list(map(Coefficients, rows, values))

@@ -1,0 +1,43 @@
+"""The rows to train on, with their encoded labels and weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.rows.source import RowSource, spans
+from streamsvm.rows.view import Selection, positions
+from streamsvm.storage.column import Column
+
+LABEL_STEP = 1 << 14
+
+
+class Labels(NamedTuple):
+    """For some rows: their positions; class numbers, values or an indicator matrix; and weights."""
+
+    rows: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+    def subset(self, index: np.ndarray) -> "Labels":
+        return Labels(self.rows[index], self.y[index], self.weight[index])
+
+
+@dataclass(frozen=True)
+class Data:
+    source: RowSource
+    y: Column | None
+    weight: Column | None = None
+
+    def labels(self, selection: Selection) -> Labels:
+        rows = positions(selection)
+
+        def values(column: Column) -> np.ndarray:
+            return column.read(selection.start, selection.stop) if isinstance(selection, slice) else column.take(rows)
+
+        y = np.zeros(len(rows)) if self.y is None else values(self.y)
+        return Labels(rows, y, np.ones(len(rows)) if self.weight is None else values(self.weight))
+
+    def label_blocks(self) -> Iterator[Labels]:
+        return (self.labels(slice(*span)) for span in spans(self.source.n_rows, LABEL_STEP))

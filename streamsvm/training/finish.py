@@ -1,0 +1,171 @@
+"""The exact finish: from any feasible β to a certificate over every row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.kernels.points import FLOAT32, FLOAT64
+from streamsvm.solver.dual import Conditions, Dual, Iterate, duality_gap, urgency
+from streamsvm.solver.exact import suspects
+from streamsvm.training.data import LABEL_STEP
+from streamsvm.training.ledger import Ledger
+from streamsvm.training.run import Pool, Run
+from streamsvm.training.scans import catch_up, recompute
+from streamsvm.training.tasks import Aim, Outcome
+from streamsvm.training.track import Certificate, Track, union
+
+_MOST_RECHECKS = 12
+
+
+def finish_in_memory(run: Run, known: dict[int, Iterate]) -> Iterator[tuple[Pool, Outcome]]:
+    """With all rows at hand, the solver's own shrinking does the scanning. `known` has earlier fits."""
+    run.doing, run.rows_done = "solving", run.data.source.n_rows
+    labels = run.data.labels(slice(0, run.data.source.n_rows))
+
+    def pools(tracks: list[tuple[int, Track]]) -> Iterator[Pool]:
+        for number, track in tracks:
+            pool = Pool(track, labels.rows[track.problem.members(labels)], run.method.tol, "certify")
+            yield (pool._replace(fit=known[number].fit, error=known.pop(number).error) if number in known else pool)
+
+    while tracks := [(number, track) for number, track in enumerate(run.tracks) if track.certificate is None]:
+        yield from run.solve_together("solve", labels.rows, pools(tracks))
+        run.position.passes += 1
+
+
+@dataclass
+class _Standing:
+    """What the finish remembers about one problem."""
+
+    precise: bool = False  # float32 has done what it can
+    stuck: bool = False
+    rechecks: int = 0
+
+
+def finish_streamed(run: Run) -> None:
+    """Re-admit violating rows until the optimality conditions hold on all of them."""
+    ledger = run.ledger = run.ledger or Ledger(run.session, run.data, run.tracks)
+    standings = [_Standing() for _ in run.tracks]
+    while any(track.certificate is None for track in run.tracks):
+        catch_up(run, ledger, FLOAT64 if any(standing.precise for standing in standings) else FLOAT32)
+        conditions = measure(run, ledger)
+        unsolved = {n: c for n, c in conditions.items() if c.gap > run.method.tol and not standings[n].stuck}
+        if unsolved:
+            _solve_pools(run, _choose_pools(run, ledger, unsolved, standings), standings)
+        else:
+            _settle(run, ledger, conditions, standings)
+
+
+def measure(run: Run, ledger: Ledger) -> dict[int, Conditions]:
+    """The conditions over all rows, for each problem that is still open."""
+    numbers = [number for number, track in enumerate(run.tracks) if track.certificate is None]
+    found = {number: Conditions.none(run.tracks[number].problem.n_sums) for number in numbers}
+    for number, dual, at, _ in _states(run, ledger, numbers):
+        found[number] += Conditions.of(dual, at)
+    with run.lock:
+        for number, conditions in found.items():
+            run.tracks[number].levels = conditions.levels
+            run.record(run.tracks[number], conditions.gap)
+    return found
+
+
+def certify(run: Run, ledger: Ledger, conditions: dict[int, Conditions]) -> None:
+    slack = dict.fromkeys(conditions, 0.0)
+    for number, dual, at, _ in _states(run, ledger, list(conditions)):
+        slack[number] += duality_gap(dual, at, run.tracks[number].levels)
+    with run.lock:
+        for number, own in conditions.items():
+            run.tracks[number].certificate = Certificate(own.certified_gap, own.objective, slack[number])
+
+
+def _states(run: Run, ledger: Ledger, numbers: list[int]) -> Iterator[tuple[int, Dual, Iterate, np.ndarray]]:
+    for _, pages in ledger.blocks(numbers, LABEL_STEP) if numbers else ():
+        run.executor.team.check()
+        for page in pages:
+            yield page.number, *ledger.state(page), page.labels.rows
+
+
+def _settle(run: Run, ledger: Ledger, conditions: dict[int, Conditions], standings: list[_Standing]) -> None:
+    """Certify what can be; for the rest, get the rows that could hide a gap in float64."""
+    tol, doubtful = run.method.tol, []
+    for number, own in conditions.items():
+        standing = standings[number]
+        hopeless = standing.rechecks >= _MOST_RECHECKS or (standing.stuck and standing.precise)
+        if own.certified_gap > tol and not hopeless:
+            standings[number] = _Standing(precise=True, rechecks=standing.rechecks + 1)
+            doubtful.append(number)
+    certify(run, ledger, {number: own for number, own in conditions.items() if number not in doubtful})
+    if doubtful:
+        recompute(
+            run,
+            ledger,
+            doubtful,
+            lambda page: suspects(*ledger.state(page), run.tracks[page.number].levels, tol),
+        )
+
+
+class _Shortlist:
+    """The most urgent rows seen so far, with their fits."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.bar, self.eager = size, -np.inf, 0
+        self.pieces: list[np.ndarray] = []  # [(urgency, row, fit), candidate]
+
+    def offer(self, wish: np.ndarray, rows: np.ndarray, fit: np.ndarray) -> None:
+        self.eager += int(np.count_nonzero(wish >= 0))
+        passing = wish > self.bar
+        self.pieces.append(np.array([wish[passing], rows[passing], fit[passing]]))
+        if sum(piece.shape[1] for piece in self.pieces) > 1.5 * self.size:
+            self.cut(self.size)
+
+    def cut(self, size: int) -> np.ndarray:
+        best = np.concatenate(self.pieces, axis=1)
+        if best.shape[1] > size:
+            order = np.argpartition(-best[0], size)
+            self.bar, best = best[0, order[size]], best[:, np.sort(order[:size])]
+        self.pieces = [best]
+        return best
+
+
+def _choose_pools(
+    run: Run, ledger: Ledger, unsolved: dict[int, Conditions], standings: list[_Standing]
+) -> dict[int, Pool]:
+    """For each problem the violators and free vectors, then the rows nearest the margin, as room allows."""
+    room = run.plan.pool_rows // run.tracks[0].problem.sides
+    size = min(room, max(4 * room // len(unsolved), 256))
+    shortlists = {number: _Shortlist(size) for number in unsolved}
+    for number, dual, at, rows in _states(run, ledger, list(unsolved)):
+        wish = urgency(dual, at, unsolved[number].levels)
+        wish[unsolved[number].steepest(dual, at)] = np.inf
+        shortlists[number].offer(wish, rows, at.fit)
+    pools = {}
+    for number, shortlist in shortlists.items():
+        track, gap = run.tracks[number], unsolved[number].gap
+        _, rows, fit = shortlist.cut(min(size, max(2 * shortlist.eager, track.n_members // 8, 2048)))
+        # A pool that is cheap beside a scan, or that has a wide margin, is worth solving to the end.
+        roomy = shortlist.bar < 0 and (4 * len(rows) < track.n_members or -shortlist.bar > 0.3 * gap)
+        tol = run.method.tol * 0.9 ** standings[number].rechecks
+        aim: Aim = "close" if standings[number].precise else "search"
+        pools[number] = Pool(track, rows.astype(np.int64), tol if roomy else max(tol, 0.1 * gap), aim, fit)
+    return pools
+
+
+def _solve_pools(run: Run, pools: dict[int, Pool], standings: list[_Standing]) -> None:
+    run.doing = "solving"
+    for numbers in _fitting_together(pools, run.plan.pool_rows):
+        rows = union([pools[number].rows for number in numbers])
+        solved = run.solve_together("pool", rows, (pools[number] for number in numbers))
+        for number, (pool, outcome) in zip(numbers, solved, strict=True):
+            standings[number].stuck = (outcome.finished and not outcome.steps) or run.steps_left(pool.track) <= 0
+
+
+def _fitting_together(pools: dict[int, Pool], room: int) -> Iterator[list[int]]:
+    group: list[int] = []
+    rows = np.zeros(0, np.int64)
+    for number, pool in pools.items():
+        rows = union([rows, pool.rows])
+        if group and len(rows) > room:
+            yield group
+            group, rows = [], pool.rows
+        group.append(number)
+    yield group

@@ -1,0 +1,134 @@
+"""Each kind of SVM as a target and bounds for the one dual. A new kind needs nothing else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from streamsvm.solver.dual import Dual
+from streamsvm.training.data import Labels
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which rows are positive: one class against another, against the rest, or a column of indicators."""
+
+    positive: int
+    negative: int | None = None
+    weights: tuple[float, ...] | None = None  # per class; for indicators, (without, with)
+
+    def includes(self, y: np.ndarray) -> np.ndarray | bool:
+        return True if self.negative is None else (y == self.positive) | (y == self.negative)
+
+    def signed_weights(self, labels: Labels) -> np.ndarray:
+        y = labels.y
+        if y.ndim == 2:
+            y = (y[:, self.positive] != 0).astype(np.int64)
+        weight = labels.weight if self.weights is None else labels.weight * np.array(self.weights)[y]
+        return np.where(y == (self.positive if labels.y.ndim == 1 else 1), weight, -weight)[:, None]
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """`only` narrows a problem to the rows for which it is true, a fold's training rows for instance."""
+
+    n_sums: ClassVar[int] = 1
+    sides: ClassVar[int] = 1
+    only: Callable[[Labels], np.ndarray] | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def dual(self, labels: Labels) -> Dual:
+        """For rows that are members."""
+
+    def members(self, labels: Labels) -> np.ndarray:
+        """Where, among these rows, the problem's own are."""
+        mask = self._includes(labels) & (labels.weight > 0)
+        return np.flatnonzero(mask if self.only is None else mask & self.only(labels))
+
+    def totals(self, room: np.ndarray) -> np.ndarray:
+        """The size of Σβ over positive and over negative variables at the start, given their summed bounds."""
+        return np.zeros(2)
+
+    def scale(self, levels: np.ndarray) -> float:
+        """What turns β, and the mean of the levels, into the model's coefficients and intercept."""
+        return 1.0
+
+    def _includes(self, labels: Labels) -> np.ndarray | bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Separation(Problem):
+    split: Split
+
+    def _includes(self, labels: Labels) -> np.ndarray | bool:
+        included = self.split.includes(labels.y)
+        if self.split.weights is None or all(self.split.weights):
+            return included
+        return included & (self.split.signed_weights(labels)[:, 0] != 0)
+
+
+@dataclass(frozen=True)
+class Classification(Separation):
+    C: float
+
+    def dual(self, labels: Labels) -> Dual:
+        bound = self.C * self.split.signed_weights(labels)
+        return Dual(np.sign(bound), np.minimum(bound, 0), np.maximum(bound, 0))
+
+
+@dataclass(frozen=True)
+class NuClassification(Separation):
+    n_sums = 2
+    nu: float
+
+    def dual(self, labels: Labels) -> Dual:
+        bound = self.split.signed_weights(labels)
+        return Dual(np.zeros_like(bound), np.minimum(bound, 0), np.maximum(bound, 0), 2)
+
+    def totals(self, room: np.ndarray) -> np.ndarray:
+        if self.nu * room.sum() / 2 > room.min():
+            raise ValueError(
+                f"specified nu is infeasible: nu={self.nu:g}, but these classes' sizes allow "
+                f"at most {2 * room.min() / room.sum():.4g}"
+            )
+        return np.full(2, self.nu * room.sum() / 2)
+
+    def scale(self, levels: np.ndarray) -> float:
+        margin = (levels[1] - levels[0]) / 2
+        return 1 / margin if margin > 0 else 1.0
+
+
+@dataclass(frozen=True)
+class Regression(Problem):
+    sides = 2
+    C: float
+    epsilon: float = 0.0
+
+    def dual(self, labels: Labels) -> Dual:
+        bound = self.C * labels.weight[:, None]
+        target = labels.y[:, None] + [-self.epsilon, self.epsilon]
+        return Dual(target, bound * [0, -1], bound * [1, 0], self.n_sums)
+
+
+@dataclass(frozen=True)
+class NuRegression(Regression):
+    n_sums = 2
+    nu: float = 0.5
+
+    def totals(self, room: np.ndarray) -> np.ndarray:
+        return self.nu * room / 2
+
+
+@dataclass(frozen=True)
+class Novelty(Problem):
+    nu: float
+
+    def dual(self, labels: Labels) -> Dual:
+        zeros = np.zeros((len(labels.rows), 1))
+        return Dual(zeros, zeros, labels.weight[:, None].astype(np.float64))
+
+    def totals(self, room: np.ndarray) -> np.ndarray:
+        return self.nu * room

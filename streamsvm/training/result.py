@@ -1,0 +1,158 @@
+"""From a finished, or interrupted, run to decision functions and their report."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.kernels.standard import Kernel
+from streamsvm.model.expansion import Expansion, Routing
+from streamsvm.model.report import Report
+from streamsvm.rows.block import Block
+from streamsvm.rows.source import MemoryRows, RowSource
+from streamsvm.rows.view import Selection, View
+from streamsvm.storage.archive import read_archive, write_archive
+from streamsvm.training.hierarchy import Partition
+from streamsvm.training.problems import Separation
+from streamsvm.training.run import Run
+from streamsvm.training.session import Session
+from streamsvm.training.track import Track, union
+from streamsvm.training.warm_start import Fits
+
+MODEL_SHARE = 0.25  # of the budget; larger vectors stay in a file
+_APPROXIMATIONS = {
+    ("incremental", "none"): "one incremental pass",
+    ("hierarchical", "none"): "one merge of the clusters' support vectors",
+    ("hierarchical", "route"): "a sub-model for each cluster",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    expansion: Expansion
+    support: np.ndarray
+    scales: np.ndarray
+    report: Report
+    fits: Fits | None = None
+
+
+def result_of(run: Run, partition: Partition | None) -> Trained:
+    nets = [track.beta.net() for track in run.tracks]
+    support = union([net.rows for net in nets])
+    places = np.concatenate([np.searchsorted(support, net.rows) for net in nets])
+    ends = np.cumsum([0, *(len(net.rows) for net in nets)])
+    values = np.concatenate([net.values[:, 0] for net in nets])
+    beta = sparse.csc_array((values, places, ends), shape=(len(support), len(nets)))
+    scales = np.array([track.problem.scale(track.levels) for track in run.tracks])
+    intercepts, routing = scales * [track.levels.mean() for track in run.tracks], None
+    if run.method.finish == "route" and partition is not None and run.position.levels:
+        routing, intercepts = _routing(run, partition, support, beta), np.zeros(len(nets))
+    else:
+        beta.data *= np.repeat(scales, np.diff(ends))
+    vectors = kept_rows(run.session, View(run.data.source, support, partial(_essentials, run.kernel)))
+    expansion = Expansion(run.kernel, vectors, beta.tocsr(), intercepts, routing)
+    return Trained(expansion, support, scales, report_of(run, scales, len(support)))
+
+
+def kept_rows(session: Session, rows: RowSource) -> RowSource:
+    """A copy that outlives the data: in memory, or if too large in a nameless file that goes when it does."""
+    if rows.n_rows * rows.row_bytes <= MODEL_SHARE * session.budget:
+        return MemoryRows(rows.read(0, rows.n_rows).copy())
+    path = session.scratch.path("vectors.h5")
+    with write_archive(path, "streamsvm-scratch", 1) as archive:
+        archive.put_rows("vectors", rows)
+    with read_archive(path, "streamsvm-scratch", 1) as stored:
+        return stored.rows("vectors")
+
+
+def _essentials(kernel: Kernel, block: Block, _: Selection) -> Block:
+    return kernel.essentials(block)
+
+
+def _routing(run: Run, partition: Partition, support: np.ndarray, beta: sparse.csc_array) -> Routing:
+    """Also scales `beta` into each leaf's coefficients."""
+    leaves, n_leaves = partition.leaves.take(support), partition.tree.n_leaves
+    intercepts = np.zeros((n_leaves, len(run.tracks)))
+    for number, track in enumerate(run.tracks):
+        own = slice(*beta.indptr[number : number + 2])
+        owners, levels = leaves[beta.indices[own]], run.position.leaf_levels[:, number]
+        scales = np.array([track.problem.scale(level) for level in levels])
+        column = scales * levels.mean(axis=1)
+        if isinstance(track.problem, Separation):  # a leaf with one class predicts that class
+            positive, negative = (np.bincount(owners, sign * beta.data[own] > 0, n_leaves) > 0 for sign in (1, -1))
+            lone = positive != negative
+            scales[lone], column[lone] = 0.0, np.where(positive[lone], 1.0, -1.0)
+        known = ~np.isnan(column)
+        intercepts[:, number] = np.where(known, column, column[known].mean() if known.any() else 0.0)
+        beta.data[own] *= scales[owners]
+    return Routing(partition.tree, leaves, intercepts)
+
+
+def report_of(run: Run, scales: np.ndarray, n_vectors: int) -> Report:
+    reports = [_track_report(run, track, scale) for track, scale in zip(run.tracks, scales, strict=True)]
+    whole = reports[0] if len(reports) == 1 else combined(reports)
+    levels, n_rows = tuple(run.position.levels), run.data.source.n_rows
+    return replace(whole, support_vectors=n_vectors, rows=n_rows, seconds=run.session.seconds, levels=levels)
+
+
+def combined(reports: list[Report]) -> Report:
+    """The worst gap and its history, and the sums."""
+    worst = max(reports, key=lambda report: (not report.converged, report.kkt_gap or 0))
+
+    def total(name: str) -> float | None:
+        values = [getattr(report, name) for report in reports]
+        return None if None in values else sum(values)
+
+    return replace(
+        worst,
+        objective=total("objective"),
+        duality_gap=total("duality_gap"),
+        kernel_evaluations=sum(report.kernel_evaluations for report in reports),
+        iterations=sum(report.iterations for report in reports),
+        problems=tuple(reports),
+    )
+
+
+def _track_report(run: Run, track: Track, scale: float) -> Report:
+    certificate, position = track.certificate, run.position
+    converged = certificate is not None and bool(certificate.gap <= run.method.tol)
+    approximation = _APPROXIMATIONS.get((position.strategy, run.method.finish))
+    report = Report(
+        converged=converged,
+        kkt_gap=track.gap if position.stage != "done" else None,
+        objective=None,
+        duality_gap=None,
+        passes=position.passes,
+        kernel_evaluations=track.evaluations,
+        iterations=track.steps,
+        support_vectors=len(track.beta.rows),
+        rows=track.n_members,
+        strategy=position.strategy,
+        global_optimum=converged and run.kernel.is_psd,
+        approximation=approximation,
+        message=_verdict(run, track, converged),
+        history=tuple(track.history),
+    )
+    if certificate is None:
+        return report
+    squared = float(scale) ** 2
+    objective, duality_gap = certificate.objective * squared, certificate.duality_gap * squared
+    return replace(report, kkt_gap=certificate.gap, objective=objective, duality_gap=duality_gap)
+
+
+def _verdict(run: Run, track: Track, converged: bool) -> str:
+    if converged and run.kernel.is_psd:
+        return "optimal: the gap over every row is within tol"
+    if converged:
+        return "the gap over every row is within tol, but the kernel may be indefinite, so other optima may exist"
+    if track.certificate is None and run.position.stage == "done":
+        return "approximate: the gap over all rows was not checked"
+    if track.certificate is None:
+        last = "no gap had been measured" if track.gap is None else f"the last measured gap was {track.gap:.3g}"
+        return f"stopped at max_time={run.session.resources.max_time:g} s; {last}"
+    limit = f"{track.steps:,} iterations" if run.steps_left(track) <= 0 else "the limit of float64 precision"
+    return (
+        f"stopped at {limit} with a gap of {track.certificate.gap:.3g}; "
+        'consider scaling the features (scale="standard" or "minmax"), or a smaller C'
+    )

@@ -1,0 +1,166 @@
+"""The state of one training run, and the steps that all strategies take on it."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.kernels.prepared import Prepared
+from streamsvm.kernels.standard import Kernel
+from streamsvm.model.partition import PartitionTree
+from streamsvm.model.report import Level, Step
+from streamsvm.solver.dual import Iterate
+from streamsvm.training.data import Data
+from streamsvm.training.ledger import Ledger
+from streamsvm.training.options import Method, Progress
+from streamsvm.training.plan import Plan
+from streamsvm.training.session import Session
+from streamsvm.training.tasks import Aim, Outcome, Part, solve_part, solve_parts
+from streamsvm.training.track import Coefficients, Track, union
+
+_PROGRESS_SECONDS = 0.2
+
+
+class Pool(NamedTuple):
+    """Rows of one problem to solve together, all others staying as they are."""
+
+    track: Track
+    rows: np.ndarray
+    tol: float
+    aim: Aim = "search"
+    fit: np.ndarray | None = None  # NaN, or None for all, where it is to come from the pool's own β
+    error: np.ndarray | None = None
+    outside: np.ndarray | None = None  # what rows outside the pool add, if `fit` leaves that out
+
+
+@dataclass
+class Position:
+    """How far the run has come. `done` counts rows of chunks, or nodes of the hierarchy's current level."""
+
+    strategy: str = ""
+    stage: str = "warm"  # then "finish", then "done"
+    done: int = 0
+    passes: int = 0
+    levels: list[Level] = field(default_factory=list)
+    tree: PartitionTree | None = None
+    leaf_levels: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [leaf, problem, sum]; NaN if empty
+
+
+class Run:
+    """Whoever changes the tracks, the ledger or the position holds `lock`, so that a checkpoint is whole."""
+
+    def __init__(
+        self, session: Session, data: Data, kernel: Kernel, method: Method, plan: Plan, tracks: list[Track]
+    ) -> None:
+        self.session, self.data, self.kernel, self.method = session, data, kernel, method
+        self.plan, self.tracks, self.executor = plan, tracks, session.executor
+        self.position = Position()
+        self.ledger: Ledger | None = None
+        self.lock = threading.RLock()
+        self.save: Callable[[], None] = lambda: None
+        self.save_every = math.inf
+        self.doing, self.rows_done = "solving", 0
+        self._saved = self._reported = time.monotonic()
+
+    def tick(self) -> None:
+        """Save and report, if it is time to. Called wherever the state is consistent."""
+        with self.lock:
+            if time.monotonic() - self._saved >= self.save_every:
+                self.save()
+                self._saved = time.monotonic()
+            listener = self.session.on_progress
+            if listener and time.monotonic() - self._reported >= _PROGRESS_SECONDS:
+                gap = max((track.gap for track in self.tracks if track.gap is not None), default=None)
+                count = sum(len(track.beta.rows) for track in self.tracks)
+                listener(
+                    Progress(self.doing, self.position.passes, self.rows_done, self.data.source.n_rows, count, gap)
+                )
+                self._reported = time.monotonic()
+
+    def members(self, track: Track, rows: slice | np.ndarray) -> np.ndarray:
+        labels = self.data.labels(rows)
+        return labels.rows[track.problem.members(labels)]
+
+    def solve_together(self, name: str, rows: np.ndarray, pools: Iterable[Pool]) -> Iterator[tuple[Pool, Outcome]]:
+        """Solve pools that all lie within `rows`, which are read and prepared once."""
+        shared = self.executor.share(f"{name}-rows", Prepared, self.kernel, self.executor.rows(self.data.source, rows))
+        waiting: deque[Pool] = deque()
+
+        def calls() -> Iterator[tuple]:
+            for pool in pools:
+                waiting.append(pool)
+                yield shared, self._part(pool, rows)
+
+        for outcome in self.executor.map(name, solve_part, calls(), self.plan.solvers):
+            yield self._commit(waiting.popleft(), outcome)
+
+    def solve_apart(
+        self, name: str, groups: Iterable[Sequence[Pool]], at_once: int
+    ) -> Iterator[list[tuple[Pool, Outcome]]]:
+        """Solve each group of pools as a task that reads its own rows."""
+        waiting: deque[Sequence[Pool]] = deque()
+
+        def calls() -> Iterator[tuple]:
+            for group in groups:
+                waiting.append(group)
+                rows = union([pool.rows for pool in group])
+                parts = [self._part(pool, rows) for pool in group]
+                yield self.kernel, self.executor.rows(self.data.source, rows), parts
+
+        for outcomes in self.executor.map(name, solve_parts, calls(), at_once):
+            yield [self._commit(*pair) for pair in zip(waiting.popleft(), outcomes, strict=True)]
+
+    def steps_left(self, track: Track) -> float:
+        """LIBSVM gives up after 100 steps a row, or ten million."""
+        return (self.method.max_iter or max(10_000_000, 100 * track.n_members)) - track.steps
+
+    def record(self, track: Track, gap: float | None) -> None:
+        if gap is not None:
+            track.gap = gap
+            track.history.append(Step(self.session.seconds, gap, len(track.beta.rows)))
+            if len(track.history) > 256:
+                del track.history[1:-1:2]
+
+    def _part(self, pool: Pool, rows: np.ndarray) -> Part:
+        track, size = pool.track, len(pool.rows)
+        dual = track.problem.dual(self.data.labels(pool.rows))
+        if pool.outside is not None:
+            dual = dual._replace(target=dual.target - pool.outside[:, None])
+        fit = np.full(size, np.nan) if pool.fit is None else pool.fit
+        start = Iterate(track.beta.at(pool.rows), fit, np.zeros(size) if pool.error is None else pool.error)
+        listener = None if self.executor.is_remote else partial(self._listen, pool, [time.monotonic()])
+        index = np.searchsorted(rows, pool.rows)
+        return Part(index, dual, start, pool.tol, pool.aim, self.plan.working_set, self.steps_left(track), listener)
+
+    def _listen(self, pool: Pool, heard: list[float], so_far: Callable[[], Outcome]) -> None:
+        """Take over a running solve's β now and then, ever less often, for the history and the checkpoint."""
+        now = time.monotonic()
+        pause = np.clip(self.session.seconds / 8, 0.02, 1.0)
+        if now - heard[0] >= pause or now - self._saved >= self.save_every:
+            self._adopt(pool, so_far())
+            heard[0] = time.monotonic()
+
+    def _adopt(self, pool: Pool, outcome: Outcome) -> None:
+        track = pool.track
+        with self.lock:
+            track.beta = track.beta.replaced(pool.rows, Coefficients.of(pool.rows, outcome.at.beta))
+            if outcome.steps or outcome.finished:
+                track.levels = outcome.levels
+            self.record(track, outcome.gap)
+            self.tick()
+
+    def _commit(self, pool: Pool, outcome: Outcome) -> tuple[Pool, Outcome]:
+        with self.lock:
+            pool.track.steps += outcome.steps
+            pool.track.evaluations += outcome.evaluations
+            pool.track.certificate = outcome.certificate
+            self._adopt(pool, outcome)
+        if not outcome.finished:
+            self.executor.team.check()
+        return pool, outcome

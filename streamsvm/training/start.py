@@ -1,0 +1,74 @@
+"""A feasible β to start from: cold, or made from an earlier model's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamsvm.solver.dual import Dual
+from streamsvm.training.data import Data
+from streamsvm.training.problems import Problem
+from streamsvm.training.track import Coefficients, Track
+
+
+def cold_tracks(data: Data, problems: Sequence[Problem]) -> list[Track]:
+    counts, room = np.zeros(len(problems), np.int64), np.zeros((len(problems), 2))
+    starts_at_zero = [type(problem).totals is Problem.totals for problem in problems]
+    for labels in data.label_blocks():
+        for number, problem in enumerate(problems):
+            members = problem.members(labels)
+            counts[number] += len(members)
+            if not starts_at_zero[number]:
+                dual = problem.dual(labels.subset(members))
+                room[number] += dual.upper.sum(), -dual.lower.sum()
+    tracks = []
+    for problem, count, own in zip(problems, counts, room, strict=True):
+        shares = np.divide(problem.totals(own), own, out=np.zeros(2), where=own > 0)
+        beta = _spread(data, problem, shares) if shares.any() else Coefficients.zero(problem.sides)
+        tracks.append(Track(problem, int(count), beta, np.zeros(problem.n_sums)))
+    return tracks
+
+
+def _spread(data: Data, problem: Problem, shares: np.ndarray) -> Coefficients:
+    """Fill rows all through the data to their bounds, so that any chunk or cluster holds its share."""
+    parts = []
+    for labels in data.label_blocks():
+        own = labels.subset(problem.members(labels))
+        dual, order = problem.dual(own), np.random.default_rng(0).permutation(len(own.rows))
+        beta = np.zeros_like(dual.target)
+        for bound, share in zip((dual.upper, dual.lower), shares, strict=True):
+            beta[order] += np.sign(bound[order]) * _fill(np.abs(bound[order]), share * np.abs(bound).sum())
+        parts.append(Coefficients.of(own.rows, beta))
+    return Coefficients(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _fill(room: np.ndarray, amount: float) -> np.ndarray:
+    """`amount` poured into the places in turn."""
+    before = np.cumsum(room).reshape(room.shape) - room
+    return np.clip(amount - before, 0, room)
+
+
+def warm_up(data: Data, track: Track, earlier: Coefficients) -> None:
+    """Move a cold track to the feasible point nearest to `earlier`, which has one number a row."""
+    cold, problem = track.beta, track.problem
+    labels = data.labels(np.union1d(earlier.rows, cold.rows))
+    labels = labels.subset(problem.members(labels))
+    dual, cold_values = problem.dual(labels), cold.at(labels.rows)
+    beta = _snapped(np.clip(earlier.at(labels.rows), dual.lower, dual.upper), dual)
+    sizes = [np.maximum(beta, 0), np.maximum(-beta, 0)]
+    cold_sizes = [np.maximum(cold_values, 0), np.maximum(-cold_values, 0)]
+    wanted = [size.sum() for size in cold_sizes] if len(cold.rows) else [min(size.sum() for size in sizes)] * 2
+    for size, cold_size, total in zip(sizes, cold_sizes, wanted, strict=True):
+        excess = size.sum() - total
+        if excess > 1e-13 * total:
+            order = np.argsort(size.max(axis=1))  # the smallest go first, which leaves those at a bound there
+            size[order] -= _fill(size[order], excess)
+        elif -excess > 1e-13 * total:
+            size += _fill(np.maximum(cold_size - size, 0), -excess)
+    track.beta = Coefficients.of(labels.rows, np.clip(sizes[0] - sizes[1], dual.lower, dual.upper))
+
+
+def _snapped(beta: np.ndarray, dual: Dual) -> np.ndarray:
+    """Rescaling leaves a value that was on its bound one rounding short of it, where it would count as free."""
+    for bound in (dual.lower, dual.upper):
+        beta = np.where(np.abs(beta - bound) <= 1e-14 * np.abs(bound), bound, beta)
+    return beta

@@ -1,0 +1,93 @@
+"""Where one problem stands."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.model.report import Step
+from streamsvm.training.problems import Problem
+
+
+class Coefficients(NamedTuple):
+    """β on the rows where it is not zero."""
+
+    rows: np.ndarray  # increasing
+    values: np.ndarray  # [row, side]
+
+    @classmethod
+    def of(cls, rows: np.ndarray, values: np.ndarray) -> "Coefficients":
+        used = values.any(axis=1)
+        return cls(rows[used], values[used])
+
+    @classmethod
+    def zero(cls, sides: int) -> "Coefficients":
+        return cls(np.zeros(0, np.int64), np.zeros((0, sides)))
+
+    def at(self, rows: np.ndarray) -> np.ndarray:
+        """β for increasing rows."""
+        values = np.zeros((len(rows), self.values.shape[1]))
+        ours, theirs = matches(self.rows, rows)
+        values[theirs] = self.values[ours]
+        return values
+
+    def replaced(self, rows: np.ndarray, new: "Coefficients") -> "Coefficients":
+        """With β on increasing `rows` given by `new`."""
+        others = np.ones(len(self.rows), bool)
+        others[matches(self.rows, rows)[0]] = False
+        if not others.any():
+            return new
+        merged = np.concatenate([self.rows[others], new.rows])
+        order = np.argsort(merged, kind="stable")
+        return Coefficients(merged[order], np.concatenate([self.values[others], new.values])[order])
+
+    def net(self) -> "Coefficients":
+        """One number a row, as the model has it."""
+        return self if self.values.shape[1] == 1 else self.of(self.rows, self.values.sum(axis=1, keepdims=True))
+
+    def minus(self, other: "Coefficients") -> "Coefficients":
+        rows = union([self.rows, other.rows])
+        return self.of(rows, self.at(rows) - other.at(rows))
+
+    def between(self, start: int, stop: int) -> "Coefficients":
+        first, last = np.searchsorted(self.rows, [start, stop])
+        return Coefficients(self.rows[first:last], self.values[first:last])
+
+
+class Certificate(NamedTuple):
+    """Measured over every row."""
+
+    gap: float  # errors included
+    objective: float
+    duality_gap: float
+
+
+@dataclass
+class Track:
+    problem: Problem
+    n_members: int
+    beta: Coefficients
+    levels: np.ndarray
+    gap: float | None = None  # the last one measured, on whichever rows
+    certificate: Certificate | None = None  # set once no more work is to be done
+    steps: int = 0
+    evaluations: int = 0
+    history: list[Step] = field(default_factory=list)
+
+
+def matches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where two increasing arrays hold the same values: positions in the first, and in the second."""
+    if not len(second):
+        return second[:0], second[:0]
+    start, stop = np.searchsorted(first, [second[0], second[-1] + 1])
+    found = np.searchsorted(second, first[start:stop])
+    same = np.flatnonzero(second[found] == first[start:stop])
+    return start + same, found[same]
+
+
+def union(arrays: list[np.ndarray]) -> np.ndarray:
+    """The distinct values of increasing arrays, in order."""
+    if len(arrays) == 1:
+        return arrays[0]
+    merged = np.sort(np.concatenate(arrays), kind="stable")
+    return merged[np.diff(merged, prepend=-1) != 0]

@@ -1,0 +1,148 @@
+"""Training, from end to end: a cheap warm start, then the exact finish."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamsvm.budget import require
+from streamsvm.execution.threads import DaskThreads, Threads
+from streamsvm.kernels.prepared import Prepared
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.team import Stopped, Team
+from streamsvm.rows.block import Block
+from streamsvm.rows.source import MemoryRows
+from streamsvm.training.checkpoint import Checkpoint, checkpointed
+from streamsvm.training.data import Data
+from streamsvm.training.finish import finish_in_memory, finish_streamed
+from streamsvm.training.hierarchy import Partition, partition_rows, plant_tree, warm_hierarchically
+from streamsvm.training.incremental import warm_incrementally
+from streamsvm.training.options import Method
+from streamsvm.training.plan import Plan
+from streamsvm.training.problems import Problem
+from streamsvm.training.result import Trained, result_of
+from streamsvm.training.run import Pool, Position, Run
+from streamsvm.training.session import Session
+from streamsvm.training.start import cold_tracks
+from streamsvm.training.survey import Recipe, digest, sample_of
+from streamsvm.training.track import Coefficients
+from streamsvm.training.warm_start import Earlier, Fits, kernel_identity, start_from
+
+_HIERARCHY_FROM = 15_000  # rows in a problem
+_STOPGAP_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Continuity:
+    """What a run takes from earlier ones, and leaves for later ones."""
+
+    checkpoint: Checkpoint | None = None
+    earlier: Earlier | None = None
+    keep_fits: bool = False
+
+
+def train(
+    session: Session,
+    data: Data,
+    kernel: Kernel | Recipe,
+    problems: Sequence[Problem],
+    method: Method,
+    continuity: Continuity | None = None,
+) -> Trained:
+    """Solve problems of one kind on the same rows. They share passes, and the result has an output for each."""
+    continuity = continuity or Continuity()
+    run = open_run(session, data, kernel, problems, method)
+    earlier = continuity.earlier if method.finish == "exact" else None
+    known = {} if earlier is None else start_from(run, earlier)
+    if earlier is not None:
+        run.position.stage = "finish"
+    partition, fits = None, []
+    with checkpointed(run, continuity.checkpoint):
+        if run.position.passes or run.position.done or any(track.steps for track in run.tracks):
+            known = {}  # resumed
+        try:
+            partition = _warm_start(run)
+            if run.position.stage == "finish" and _in_memory(run):
+                for pool, outcome in finish_in_memory(run, known):
+                    if continuity.keep_fits:
+                        fits.append(Coefficients(pool.rows, np.column_stack(outcome.at[1:])))
+            elif run.position.stage == "finish":
+                finish_streamed(run)
+            run.position.stage = "done"
+        except Stopped:
+            if run.executor.team.stop.is_set():
+                raise KeyboardInterrupt from None
+    if run.position.stage != "done":
+        _stopgap(run)
+    trained = result_of(run, partition)
+    if len(fits) == len(problems) and kernel_identity(run) and (trained.scales == 1).all():
+        rows = run.data.source
+        return replace(trained, fits=Fits(fits, rows.n_rows, digest(session, rows), kernel_identity(run)))
+    return trained
+
+
+def open_run(session: Session, data: Data, kernel: Kernel | Recipe, problems: Sequence[Problem], method: Method) -> Run:
+    """Plan the memory, load the rows if they fit, fit the kernel to them, and choose the strategy."""
+    source, sides, sample = data.source, problems[0].sides, sample_of(session, data.source)
+    outline = kernel.kernel if isinstance(kernel, Recipe) else kernel
+    plan = Plan.of(session.budget, source, sample, outline, session.executor.threads)
+    fits = source.n_rows * sides <= plan.pool_rows
+    if method.strategy == "batch" and not fits:
+        least = plan.budget_for(source.n_rows * sides)
+        require(session.budget, least, f'strategy="batch" on {source.n_rows:,} rows (the other strategies stream)')
+    if fits and not session.executor.is_remote:
+        data = replace(data, source=MemoryRows(source.read(0, source.n_rows)))
+    if isinstance(kernel, Recipe):
+        kernel = kernel.fitted(session, data.source)
+    run = Run(session, data, kernel, method, plan, cold_tracks(data, problems))
+    run.position = Position(_strategy(run, sample, fits))
+    return run
+
+
+def _strategy(run: Run, sample: Block, fits: bool) -> str:
+    method = run.method
+    if method.strategy != "auto":
+        return method.strategy
+    if method.finish == "route" or method.n_partitions:
+        return "hierarchical"
+    if method.finish == "none" or method.chunk_size:
+        return "incremental"
+    is_large = max(track.n_members for track in run.tracks) >= _HIERARCHY_FROM
+    if is_large and sample.ndim == 2 and (run.executor.is_remote or Prepared(run.kernel, sample).is_local()):
+        return "hierarchical"
+    return "batch" if fits else "incremental"
+
+
+def _warm_start(run: Run) -> Partition | None:
+    position, partition = run.position, None
+    if position.strategy == "hierarchical" and (position.stage == "warm" or run.method.finish == "route"):
+        if not run.executor.is_remote:
+            run.executor = DaskThreads(run.executor.team)
+        partition = partition_rows(run, position.tree or plant_tree(run))
+        warm_hierarchically(run, partition)
+        run.executor = run.session.executor
+    elif position.strategy == "incremental" and position.stage == "warm":
+        warm_incrementally(run)
+    if position.stage == "warm":
+        position.stage = "finish" if run.method.finish == "exact" or position.strategy == "batch" else "done"
+    return partition
+
+
+def _in_memory(run: Run) -> bool:
+    """On a cluster one large problem is scanned by all the workers, rather than solved by one."""
+    fits = run.data.source.n_rows * run.tracks[0].problem.sides <= run.plan.pool_rows
+    is_spread = run.executor.is_remote and run.position.strategy != "batch" and len(run.tracks) < run.executor.slots + 1
+    return fits and run.ledger is None and not is_spread
+
+
+def _stopgap(run: Run) -> None:
+    """Time is up. A problem that was never begun gets a small sample's model rather than none."""
+    run.executor = Threads(Team(run.executor.team.size))
+    n_rows = run.data.source.n_rows
+    size = min(n_rows, _STOPGAP_ROWS, run.plan.pool_rows)
+    rows = np.sort(np.random.default_rng(run.method.seed).choice(n_rows, size, replace=False))
+    untouched = [track for track in run.tracks if track.gap is None and not len(track.beta.rows)]
+    if untouched:
+        run.method = replace(run.method, max_iter=4 * size)
+        pools = (Pool(track, run.members(track, rows), run.method.tol) for track in untouched)
+        list(run.solve_together("sample", rows, pools))

@@ -1,0 +1,66 @@
+"""Start from an earlier model: of the same rows with another C, or of the first of these rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.model.expansion import Expansion
+from streamsvm.solver.dual import Iterate
+from streamsvm.training.run import Run
+from streamsvm.training.start import warm_up
+from streamsvm.training.survey import digest
+from streamsvm.training.track import Coefficients, matches
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """Each problem's final [row, (fit, error)], and what they hold for. They spare the next run a full scan."""
+
+    each: list[Coefficients]
+    n_rows: int
+    digest: int
+    kernel: str
+
+
+@dataclass(frozen=True, eq=False)
+class Earlier:
+    """`factors` turn each output's coefficients into β for the new problem."""
+
+    expansion: Expansion
+    support: np.ndarray
+    factors: np.ndarray
+    fits: Fits | None = None
+
+    def betas(self) -> list[Coefficients]:
+        columns = self.expansion.coefficients.tocsc()
+        ends = columns.indptr[1:-1]
+        rows, values = np.split(self.support[columns.indices], ends), np.split(columns.data[:, None], ends)
+        return list(map(Coefficients, rows, map(np.multiply, values, self.factors)))
+
+
+def start_from(run: Run, earlier: Earlier) -> dict[int, Iterate]:
+    """Move every track to the earlier β. Returns the fits that are still known, by track."""
+    source, fits, known = run.data.source, earlier.fits, {}
+    usable = (
+        fits is not None
+        and fits.n_rows <= source.n_rows
+        and fits.kernel == kernel_identity(run)
+        and fits.digest == digest(run.session, source, 0, fits.n_rows)
+    )
+    for number, (track, beta) in enumerate(zip(run.tracks, earlier.betas(), strict=True)):
+        warm_up(run.data, track, beta.between(0, source.n_rows))
+        moved = np.abs(track.beta.net().minus(beta).values).sum()
+        if fits is not None and usable and moved <= 1e-13 * np.abs(beta.values).sum():
+            rows, old = run.members(track, slice(0, source.n_rows)), fits.each[number]
+            entries = np.full((len(rows), 2), np.nan)
+            ours, theirs = matches(rows, old.rows)
+            entries[ours] = old.values[theirs] * earlier.factors[number]
+            known[number] = Iterate(np.zeros((0, 1)), entries[:, 0], entries[:, 1])
+    return known
+
+
+def kernel_identity(run: Run) -> str:
+    """Empty, and so never a match worth having, for a kernel that its text does not define."""
+    leaves = run.kernel.leaves()
+    defined = all(leaf.name != "function" and getattr(leaf, "scaling", None) is None for leaf in leaves)
+    return repr(run.kernel) if defined else ""

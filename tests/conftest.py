@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets, as xz-compressed LIBSVM text."""
+    if "STREAMSVM_DATA" not in os.environ:
+        pytest.skip("STREAMSVM_DATA is not set")
+    return Path(os.environ["STREAMSVM_DATA"])
