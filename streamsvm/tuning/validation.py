@@ -1,0 +1,50 @@
+"""Cross-validation."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.inputs import Given, read_given
+from streamsvm.tuning.folds import make_folds
+from streamsvm.tuning.subsets import subset
+
+
+def held_out_predictions(estimator: Estimator, X: Any, y: Any = None, *, folds: Any = 5) -> np.ndarray:
+    """For each row, in order, the prediction of a copy of `estimator` that was trained without that row's fold.
+
+    `folds` is a number of folds (shuffled by the estimator's `random_state`, and stratified for a classifier),
+    a scikit-learn splitter, or (train, test) pairs of row positions.
+    """
+    given = divisible(estimator, X, y)
+    made, n_rows = make_folds(estimator, given, folds), given.source.n_rows
+    held_out = np.bitwise_or.reduce([fold.test.bits for fold in made])
+    if not sum(len(fold.test) for fold in made) == np.bitwise_count(held_out).sum() == n_rows:
+        raise ValueError("folds must hold out every row exactly once, to give one prediction for each")
+    predictions = np.empty(0)
+    for fold in made:
+        predicted = trial_copy(estimator).fit(subset(given, fold.train)).predict(subset(given, fold.test))
+        if not len(predictions):
+            predictions = np.empty((n_rows, *predicted.shape[1:]), predicted.dtype)
+        predictions = predictions.astype(np.result_type(predictions, predicted), copy=False)  # for longer names
+        predictions[fold.test.all()] = predicted
+    return predictions
+
+
+def divisible(estimator: Estimator, X: Any, y: Any) -> Given:
+    """The checked input, in a form of which any rows can be trained on."""
+    if not isinstance(estimator, Estimator):
+        raise ValueError(f"estimator must be one of streamsvm's, such as SVC(); got {estimator!r}")
+    estimator._check_parameters()
+    kernel = estimator._kernel()
+    given = read_given(estimator, kernel, X, y)
+    # A Gram matrix's rows carry their numbers, as in LIBSVM's files, so a fold of them need not be square.
+    return replace(given, first_index=0) if kernel.name == "precomputed" else given
+
+
+def trial_copy(estimator: Estimator, **parameters: Any) -> Any:
+    """An unfitted copy that leaves the user's checkpoint alone, with those of the parameters that it has."""
+    own = estimator.get_params(deep=False)
+    return clone(estimator).set_params(**{k: v for k, v in ({"checkpoint": None} | parameters).items() if k in own})
