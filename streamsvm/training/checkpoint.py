@@ -41,7 +41,7 @@ def checkpointed(run: Run, checkpoint: Checkpoint | None) -> Iterator[None]:
     fingerprint = checkpoint.parameters | _data_fingerprint(run)
     if os.path.exists(checkpoint.path):
         snapshot = read_checkpoint(checkpoint.path)
-        _require_same(checkpoint.path, snapshot.fingerprint, fingerprint)
+        require_same(checkpoint.path, snapshot.fingerprint, fingerprint)
         _restore(run, snapshot, checkpoint.path)
         _log.info("resuming from %s", checkpoint.path)
 
@@ -92,7 +92,7 @@ def _data_fingerprint(run: Run) -> dict[str, str]:
     return shape | {f"the digest of the {name}": f"{value % 2**64:016x}" for name, value in digests.items()}
 
 
-def _require_same(path: str | os.PathLike, saved: dict[str, str], current: dict[str, str]) -> None:
+def require_same(path: str | os.PathLike, saved: dict[str, str], current: dict[str, str]) -> None:
     # A parameter that only one of them knows was added by a later release, whose default keeps the answer.
     differences = [
         f"{name} was {saved[name]} and is now {value}"

@@ -117,8 +117,7 @@ class Run:
             yield [self._commit(*pair) for pair in zip(waiting.popleft(), outcomes, strict=True)]
 
     def steps_left(self, track: Track) -> float:
-        """LIBSVM gives up after 100 steps a row, or ten million."""
-        return (self.method.max_iter or max(10_000_000, 100 * track.n_members)) - track.steps
+        return (self.method.max_iter or track.most_steps) - track.steps
 
     def record(self, track: Track, gap: float | None) -> None:
         if gap is not None:

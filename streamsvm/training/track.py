@@ -74,6 +74,11 @@ class Track:
     evaluations: int = 0
     history: list[Step] = field(default_factory=list)
 
+    @property
+    def most_steps(self) -> int:
+        """LIBSVM gives up after 100 steps a row, or ten million."""
+        return max(10_000_000, 100 * self.n_members)
+
 
 def matches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where two increasing arrays hold the same values: positions in the first, and in the second."""
