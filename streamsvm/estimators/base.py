@@ -133,11 +133,13 @@ class Estimator(BaseEstimator, ABC):
             weights = (
                 given.weights(start, stop) if given.weights and sample_weight is not None else np.ones(stop - start)
             )
-            truth = given.labels(start, stop)
-            if self._model.scheme == "multilabel" and given.label_names is not None:
-                predicted, truth = _on_common_labels((predicted, self._model.classes), (truth, given.label_names))
-            yield predicted, truth.reshape(predicted.shape), weights
+            yield *self._comparable(predicted, given.labels(start, stop), given), weights
             start = stop
+
+    def _comparable(self, predicted: np.ndarray, truth: np.ndarray, given: Given) -> tuple[np.ndarray, np.ndarray]:
+        if self._model.scheme == "multilabel" and given.label_names is not None:
+            predicted, truth = _on_common_labels((predicted, self._model.classes), (truth, given.label_names))
+        return predicted, truth.reshape(predicted.shape)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in self.__dict__

@@ -36,12 +36,20 @@ class Model:
     noise: float | None = None  # regression: the scale of a Laplace distribution fitted to held-out errors
     density_marks: np.ndarray | None = None  # novelty: LIBSVM's ten decision values that grade a probability
 
+    @property
+    def label_order(self) -> np.ndarray:
+        """`class_order`, or else the sorted order."""
+        assert self.classes is not None
+        return np.arange(len(self.classes)) if self.class_order is None else self.class_order
+
     def votes(self, outputs: np.ndarray) -> np.ndarray:
         """[row, class] wins of the one-vs-one outputs."""
         assert self.classes is not None
         first, second = np.array(class_pairs(len(self.classes))).T
         wins = np.zeros((len(self.classes), len(outputs)), np.int32)
-        for i, j, first_wins in zip(first, second, (outputs > 0).T, strict=True):
+        rank = np.argsort(self.label_order)  # an output of 0 is a vote for the later class in that order
+        for i, j, values in zip(first, second, outputs.T, strict=True):
+            first_wins = values > 0 if rank[i] < rank[j] else values >= 0
             wins[i] += first_wins
             wins[j] += ~first_wins
         return wins.T
@@ -73,7 +81,7 @@ class Model:
         if self.scheme == "multilabel":
             return (outputs > 0).astype(np.int64)
         assert self.classes is not None
-        order = np.arange(len(self.classes)) if self.class_order is None else self.class_order
+        order = self.label_order
         if self.scheme == "binary":
             return self.classes[np.where(outputs[:, 0] == 0, order[1], outputs[:, 0] > 0)]
         scores = self.votes(outputs) if self.scheme == "ovo" else outputs

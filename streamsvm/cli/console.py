@@ -1,0 +1,68 @@
+"""What commands show: results on standard output; progress, warnings and errors on standard error."""
+
+import json
+import math
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamsvm.training.options import Progress
+
+
+def add_console_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("output")
+    group.add_argument("-q", "--quiet", action="store_true", help="show no summary and no progress")
+    group.add_argument("--json", action="store_true", help="print a report as JSON, and nothing else")
+
+
+def show(arguments: Namespace, report: dict[str, Any], lines: list[str]) -> None:
+    """A command's result: `report` under --json, else `lines` unless -q."""
+    if arguments.json:
+        print(json.dumps(_strict(report), allow_nan=False))
+    elif lines and not getattr(arguments, "quiet", False):
+        print(*lines, sep="\n")
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, and knows nothing of NumPy."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | str | None) else str(value)
+
+
+def complain(kind: str, message: str) -> None:
+    erase = "\r\033[K" if sys.stderr.isatty() else ""  # a progress bar may be on this line
+    print(f"{erase}streamsvm: {kind}: {' '.join(message.splitlines())}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(arguments: Namespace) -> Iterator[None]:
+    """Follow the training or prediction inside the block, if standard error is a terminal."""
+    if arguments.quiet or not sys.stderr.isatty():
+        yield
+        return
+    from tqdm import tqdm
+
+    from streamsvm.training.session import reporting
+
+    layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} rows{postfix} [{elapsed}]"
+    with tqdm(desc="starting", total=1, leave=False, bar_format=layout, miniters=0, dynamic_ncols=True) as bar:
+
+        def follow(progress: "Progress") -> None:
+            stage = f"pass {progress.passes}, {progress.stage}" if progress.passes else progress.stage
+            gap = "" if progress.gap is None else f", gap {progress.gap:.2g}"
+            bar.total, bar.n = max(progress.rows, 1), min(progress.rows_done, progress.rows)
+            bar.set_description_str(stage, refresh=False)
+            bar.set_postfix_str(f"{progress.support_vectors:,} SVs{gap}", refresh=False)
+            bar.update(0)
+
+        with reporting(follow):
+            yield

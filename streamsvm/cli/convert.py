@@ -1,0 +1,25 @@
+"""Convert LIBSVM text to an HDF5 dataset, without loss and in constant memory."""
+
+from argparse import ArgumentParser, Namespace
+
+import streamsvm
+from streamsvm.cli.console import add_console_options, show
+from streamsvm.cli.files import add_memory_option
+from streamsvm.cli.info import shape_of
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("text", nargs="+", metavar="TEXT", help='files, which may be .gz, .bz2 or .xz; or "-"')
+    parser.add_argument("output", metavar="OUT.h5")
+    parser.add_argument("--append", action="store_true", help="add the rows to those already in OUT.h5")
+    parser.add_argument("--layout", choices=("auto", "dense", "sparse"), default="auto", help="auto goes by density")
+    add_memory_option(parser)
+    add_console_options(parser)
+
+
+def run(arguments: Namespace) -> None:
+    output = arguments.output
+    streamsvm.convert(arguments.text, output, append=arguments.append, layout=arguments.layout, memory=arguments.memory)
+    with streamsvm.open_dataset(output) as data:
+        shape = shape_of(data)
+    show(arguments, shape, [f"{output}: {shape['rows']:,} rows, {shape['features']:,} features, {shape['layout']}"])

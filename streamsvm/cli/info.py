@@ -1,0 +1,100 @@
+"""Describe a dataset (shape, density, class counts), a model or a checkpoint."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from streamsvm.cli.console import show
+from streamsvm.cli.files import add_data_options, opened_data
+
+if TYPE_CHECKING:
+    from streamsvm.storage.dataset import Dataset
+    from streamsvm.storage.model_file import StoredModel
+
+_MOST_LINES = 50  # of one field; --json has them all
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_data_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the description as JSON")
+
+
+def run(arguments: Namespace) -> None:
+    facts = _facts(arguments)
+    show(arguments, facts, [line for name, value in facts.items() for line in _lines(name, value)])
+
+
+def _facts(arguments: Namespace) -> dict[str, Any]:
+    from streamsvm.budget import budget_bytes
+    from streamsvm.storage import checkpoint_file, model_file
+    from streamsvm.storage.archive import format_of
+    from streamsvm.storage.libsvm_header import is_libsvm_model
+    from streamsvm.storage.libsvm_model import read_libsvm_model
+
+    path, found = arguments.data, format_of(arguments.data)
+    if found == model_file.FORMAT:
+        return _model_facts(model_file.read_model(path, 0, lambda names: names))
+    if found == checkpoint_file.FORMAT:
+        snapshot = checkpoint_file.read_checkpoint(path)
+        position = {name: snapshot.state[name] for name in ("strategy", "stage", "passes")}
+        return {"kind": "checkpoint"} | position | {"run": snapshot.fingerprint}
+    if is_libsvm_model(path):
+        return _model_facts(read_libsvm_model(path, budget_bytes(arguments.memory), 0))
+    with opened_data(arguments) as data:
+        return {"kind": "dataset"} | shape_of(data) | _label_facts(data)
+
+
+def shape_of(data: "Dataset") -> dict[str, Any]:
+    return {
+        "rows": data.n_rows,
+        "features": data.n_features,
+        "layout": "sparse" if data.is_sparse else "dense",
+        "dtype": str(data.dtype),
+        "nonzeros": data.nnz,
+        "density": data.density,
+        "first_index": data.first_index,
+    }
+
+
+def _label_facts(data: "Dataset") -> dict[str, Any]:
+    import numpy as np
+
+    from streamsvm.cli.labels import class_counts, label_words
+
+    counts, facts = class_counts(data), {"weighted": data.has_weights}
+    if counts is None or any(isinstance(label, float) and not label.is_integer() for label in counts):
+        return facts | {"labels": "continuous" if data.has_labels else "none"}
+    names = sorted(counts)
+    classes = dict(zip(label_words(np.array(names)), map(counts.get, names), strict=True))
+    return facts | {"labels": "classes" if data.label_names is None else "multi-label", "classes": classes}
+
+
+def _model_facts(stored: "StoredModel") -> dict[str, Any]:
+    model, report = stored.model, stored.model.report
+    facts = {
+        "kind": "model",
+        "estimator": stored.estimator,
+        "kernel": repr(model.expansion.kernel),
+        "features": model.n_features,
+        "support_vectors": model.expansion.vectors.n_rows,
+        "classes": None if model.classes is None else model.classes.tolist(),
+        "message": report.message,
+    }
+    if report.strategy != "libsvm":
+        names = ("rows", "converged", "kkt_gap", "objective", "duality_gap", "strategy", "approximation")
+        facts |= {name: getattr(report, name) for name in names}
+    return facts | {"parameters": stored.parameters}
+
+
+def _lines(name: str, value: Any) -> list[str]:
+    name = name.replace("_", " ")
+    if not isinstance(value, dict):
+        return [] if value is None else [f"{name:<17}{_text(value)}"]
+    entries = [f"  {key}: {_text(item)}" for key, item in value.items() if item is not None]
+    more = [f"  and {len(entries) - _MOST_LINES:,} more"] * (len(entries) > _MOST_LINES)
+    return [name, *entries[:_MOST_LINES], *more]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return f"{value:.10g}" if isinstance(value, float) else str(value)

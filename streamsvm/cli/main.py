@@ -1,0 +1,90 @@
+"""The `streamsvm` command: picks a command's module, and turns whatever goes wrong into one line.
+
+A command is a module here with `configure(parser)` and `run(arguments)`, which may return an exit status. It
+imports anything heavy inside its functions, so that `--help` answers at once.
+"""
+
+import argparse
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from streamsvm import __version__
+from streamsvm.cli.console import complain
+
+COMMANDS = {
+    "convert": "convert LIBSVM text to an HDF5 dataset",
+    "info": "describe a dataset, a model or a checkpoint",
+    "train": "train a model, with svm-train's options",
+    "predict": "predict and score, as svm-predict does",
+    "verify": "check a model's optimality against its training data",
+    "scale": "scale features, as svm-scale does",
+    "tune": "scale, search for the best parameters, and train with them",
+    "demo": "generate data, then convert, train and score it",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        complain("error", f"{message}; see `{self.prog} --help`")
+        self.exit(2)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+            status = dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        complain("error", _explained(error))
+        return 1
+    return status
+
+
+def dispatch(argv: Sequence[str]) -> int:
+    """Run one command line, and let its errors through."""
+    name = _overview().parse_args(argv[:1] or ["--help"]).command
+    command = import_module(f"streamsvm.cli.{name}")
+    # To LIBSVM, -h means shrinking, so a command may take it over.
+    parser = _Parser(f"streamsvm {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve")
+    command.configure(parser)
+    return command.run(parser.parse_intermixed_args([part for word in argv[1:] for part in _spelled(word)])) or 0
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = _Parser("streamsvm", description="Exact kernel SVMs for data of any size.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"streamsvm {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def _spelled(word: str) -> list[str]:
+    """Part LIBSVM's `-w-1` from its label. A space keeps argparse from taking `-1e-3` for an option."""
+    if word.startswith("-w") and len(word) > 2:
+        return ["-w", f" {word[2:]}"]
+    return [f" {word}" if re.fullmatch(r"-\.?\d[\d.,:e+-]*", word, re.IGNORECASE) else word]
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return "out of memory; give a smaller --memory"
+    if isinstance(error, ValueError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (`python -X dev -m streamsvm ...` shows the traceback)"

@@ -1,0 +1,143 @@
+"""The options that choose an estimator and set its parameters: LIBSVM's short ones, and our long ones.
+
+An option's destination is its parameter's name, and is None unless the option was given.
+"""
+
+import warnings
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+import streamsvm
+from streamsvm.cli.files import resource_parameters
+
+if TYPE_CHECKING:
+    from streamsvm.storage.dataset import Dataset
+
+_SVM_TYPES = ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")
+_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+# svm-train ignores these where they do not apply, and scripts rely on that.
+_LIBSVM_PARAMETERS = ("degree", "gamma", "coef0", "C", "nu", "epsilon", "cache_size", "shrinking")
+_OPTIONS = {"client": "--scheduler", "random_state": "--seed", "kernel": "-t", "probability": "-b", "tol": "-e"}
+_OUR_PARAMETERS = (
+    "kernel", "tol", "probability", "class_weight", "multi_class", "scale", "strategy", "finish", "chunk_size",
+    "n_partitions", "subsample", "selection", "random_state", "max_iter", "max_time", "checkpoint",
+    "checkpoint_interval", "loss", "n_basis", "basis",
+)  # fmt: skip
+
+
+def add_libsvm_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("LIBSVM's options").add_argument
+    types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or LinearSVC, or ReducedSVC"
+    add("-s", "--estimator", type=estimator_type, default="SVC", metavar="TYPE", help=types)
+    kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed"
+    add("-t", "--kernel", type=kernel_type, metavar="TYPE", help=kernels)
+    add("-d", dest="degree", type=int, help="the polynomial's degree (3)")
+    add("-g", dest="gamma", type=gamma, help='a number, one per feature with commas, or "scale" (1 / features)')
+    add("-r", dest="coef0", type=float, help="the constant in the polynomial and sigmoid kernels (0)")
+    add("-c", dest="C", type=float, help="the cost of errors (1)")
+    add("-n", dest="nu", type=float, help="for nu-SVC, one-class and nu-SVR (0.5)")
+    add("-p", dest="epsilon", type=float, help="the errors that cost nothing in epsilon-SVR (0.1)")
+    add("-m", dest="cache_size", type=float, metavar="MB", help="a kernel cache's size; --memory bounds the whole")
+    add("-e", dest="tol", type=float, help="the gap at which to stop (0.001)")
+    add("-h", dest="shrinking", type=flag, metavar="0|1", help="shrinking; never changes the answer")
+    add("-b", dest="probability", type=flag, metavar="0|1", help="fit probability estimates (0)")
+    weights = "multiply C for one class, as in -w1 2 or -w-1 5"
+    add("-w", dest="weights", nargs=2, action="append", metavar=("LABEL", "WEIGHT"), help=weights)
+
+
+def add_method_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("how to train").add_argument
+    add("--scale", choices=("minmax", "standard"), help="scale the features, and keep the scaling in the model")
+    add("--class-weight", choices=("balanced",), help="weigh classes inversely to their sizes")
+    add("--multi-class", choices=("ovo", "ovr", "weston_watkins"))
+    add("--strategy", choices=("auto", "batch", "incremental", "hierarchical"))
+    add("--finish", choices=("exact", "none", "route"), help="none and route give approximate models")
+    add("--chunk-size", type=int, metavar="ROWS", help="for the incremental strategy")
+    add("--n-partitions", type=int, metavar="N", help="for the hierarchical strategy")
+    add("--subsample", type=size, metavar="SIZE", help="start from this share, or number, of the rows")
+    add("--selection", metavar="METHOD", help="how --subsample picks its rows")
+    add("--seed", dest="random_state", type=int, metavar="N")
+    add("--max-iter", type=int, metavar="N", help="stop after this many solver steps")
+    add("--max-time", type=float, metavar="SECONDS", help="stop with the model reached by then")
+    add("--loss", choices=("hinge", "squared_hinge"), help="for LinearSVC")
+    add("--n-basis", type=int, metavar="N", help="the number of vectors of a ReducedSVC")
+    add("--basis", choices=("greedy", "random"), help="how a ReducedSVC picks them")
+
+
+def estimator_type(word: str) -> str:
+    return _chosen(word, (*_SVM_TYPES, "LinearSVC", "ReducedSVC"), len(_SVM_TYPES))
+
+
+def kernel_type(word: str) -> str:
+    return _chosen(word, _KERNELS, len(_KERNELS))
+
+
+def _chosen(word: str, names: tuple[str, ...], n_numbered: int) -> str:
+    if word.isdigit() and int(word) < n_numbered:
+        return names[int(word)]
+    return names[[name.lower() for name in names].index(word.lower())]
+
+
+def gamma(word: str) -> Any:
+    if word in ("scale", "auto"):
+        return word
+    return tuple(map(float, word.split(","))) if "," in word else float(word) or "auto"
+
+
+def flag(word: str) -> bool:
+    return bool(("0", "1").index(word))
+
+
+def size(word: str) -> float:
+    return int(word) if word.isdigit() else float(word)
+
+
+def estimator_of(arguments: Namespace) -> Any:
+    """The estimator that the options describe, with its parameters checked. Absent option groups are fine."""
+    estimator = getattr(streamsvm, getattr(arguments, "estimator", "SVC"))()
+    known, options = estimator.get_params(deep=False), {"gamma": "auto"} | given_options(arguments)
+    parameters = {name: options[name] for name in _LIBSVM_PARAMETERS if name in options and name in known}
+    for name, value in (
+        {n: options[n] for n in _OUR_PARAMETERS if n in options} | resource_parameters(arguments)
+    ).items():
+        if name in known:
+            parameters[name] = value
+        elif (name, value) not in (("probability", False), ("kernel", "linear")):
+            option = _OPTIONS.get(name, f"--{name.replace('_', '-')}")
+            raise ValueError(f"{option} does not apply to {type(estimator).__name__}")
+    estimator.set_params(**parameters)._check_parameters()
+    return estimator
+
+
+def given_options(arguments: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if value is not None}
+
+
+def suit_to_data(estimator: Any, arguments: Namespace, data: "Dataset", classes: list) -> None:
+    """Set what depends on the data: LIBSVM's gamma, 1 / the highest index, and the labels that -w names."""
+    if getattr(estimator, "gamma", None) == "auto" and data.first_index == 0:
+        estimator.set_params(gamma=1 / max(data.n_features - 1, 1))
+    if not getattr(arguments, "weights", None) or not hasattr(estimator, "class_weight"):
+        return
+    if estimator.class_weight is not None:
+        raise ValueError("-w cannot be combined with --class-weight")
+    weights: dict[Any, float] = {}
+    for word, weight in arguments.weights:
+        matches = [label for label in classes if _is_named(label, word.strip())]
+        if not matches:
+            warnings.warn(f"-w{word.strip()} is ignored: the data has no such class", stacklevel=1)
+        if not _number(weight) >= 0:
+            raise ValueError(f"-w{word.strip()} needs a weight of 0 or more; got {weight.strip()!r}")
+        weights |= {label: weights.get(label, 1.0) * float(weight) for label in matches}
+    estimator.set_params(class_weight=weights)
+
+
+def _is_named(label: Any, word: str) -> bool:
+    return word == str(label) or _number(word) == label
+
+
+def _number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return float("nan")

@@ -1,0 +1,111 @@
+"""Predict, and score if the data has labels. The output file and the summary are svm-predict's."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.files import (
+    add_data_options,
+    add_worker_options,
+    check_outputs,
+    loaded_model,
+    opened_data,
+    text_output,
+)
+from streamsvm.cli.parameters import flag
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from streamsvm.estimators.inputs import Given
+    from streamsvm.model.model import Model
+
+_Blocks = Iterator[tuple["np.ndarray", "np.ndarray | None"]]  # predictions, and any probabilities to print
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_data_options(parser)
+    parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
+    parser.add_argument("output", nargs="?", metavar="OUTPUT", help='gets a line for each row; "-" is standard output')
+    parser.add_argument("-b", dest="probability", type=flag, metavar="0|1", help="write probabilities too (0)")
+    add_worker_options(parser)
+    add_console_options(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from streamsvm.cli.labels import Accuracy, Errors
+
+    check_outputs([arguments.data, arguments.model], [arguments.output])
+    estimator = loaded_model(arguments)
+    notes = _notes(arguments, estimator._model)
+    score = Errors() if estimator._model.scheme == "regression" else Accuracy()
+    with opened_data(arguments) as data:
+        given, output = estimator._given(data), arguments.output or (None if data.has_labels else "-")
+        if output == "-" and arguments.json:
+            raise ValueError("--json needs standard output to itself; name a file for the predictions")
+        with text_output(output or os.devnull) as stream, progress_bar(arguments):
+            start = 0
+            if arguments.probability:
+                stream.write(_heading(estimator._model))
+            for predicted, probabilities in _blocks(estimator, given, arguments.probability):
+                if output:
+                    stream.write(_text(estimator._model, predicted, probabilities))
+                if given.labels is not None:
+                    score.add(*estimator._comparable(predicted, given.labels(start, start + len(predicted)), given))
+                start += len(predicted)
+    if output != "-":
+        report, lines = (score.report(), score.test_lines()) if score.rows else ({"rows": start}, [])
+        show(arguments, report, notes + lines)
+
+
+def _notes(arguments: Namespace, model: "Model") -> list[str]:
+    has_estimates = any(part is not None for part in (model.sigmoids, model.noise, model.density_marks))
+    if not arguments.probability:
+        return ["Model supports probability estimates, but disabled in prediction."] * has_estimates
+    if not has_estimates:
+        raise ValueError(f"{arguments.model} has no probability estimates; train it with -b 1")
+    laplace = "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={:g}"
+    preface = "Prob. model for test data: target value = predicted value + z,"
+    return [] if model.noise is None else [preface, laplace.format(model.noise)]
+
+
+def _heading(model: "Model") -> str:
+    from streamsvm.cli.labels import label_words
+
+    if model.classes is None:
+        return "label normal outlier\n" if model.scheme == "novelty" else ""
+    return f"labels {' '.join(label_words(model.classes[model.label_order]))}\n"
+
+
+def _blocks(estimator: Any, given: "Given", with_probabilities: bool) -> _Blocks:
+    """With probabilities, a classifier predicts the likeliest class, as in LIBSVM."""
+    model = estimator._model
+    if not with_probabilities or model.scheme == "regression":
+        return ((predicted, None) for predicted in estimator._predictions(given))
+    return _with_probabilities(estimator, given)
+
+
+def _with_probabilities(estimator: Any, given: "Given") -> _Blocks:
+    import numpy as np
+
+    model = estimator._model
+    for probabilities in estimator._probabilities(given):
+        if model.scheme == "novelty":
+            yield np.where(probabilities[:, 0] > 0.5, 1, -1), probabilities
+        elif model.scheme == "multilabel":
+            yield (probabilities > 0.5).astype(np.int64), probabilities
+        else:
+            ordered = probabilities[:, model.label_order]
+            yield model.classes[model.label_order][ordered.argmax(axis=1)], ordered
+
+
+def _text(model: "Model", predicted: "np.ndarray", probabilities: "np.ndarray | None") -> str:
+    from streamsvm.cli.labels import label_words
+
+    lines = label_words(predicted, model.classes)
+    if probabilities is not None:
+        layout = "%s" + " %g" * probabilities.shape[1]
+        lines = [layout % (label, *row) for label, row in zip(lines, probabilities.tolist(), strict=True)]
+    return "\n".join([*lines, ""])

@@ -1,0 +1,32 @@
+"""Recompute a model's optimality conditions from its training data. The exit status is 0 only if they hold."""
+
+from argparse import ArgumentParser, Namespace
+
+from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.files import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.train import summary
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_data_options(parser)
+    parser.add_argument("model", metavar="MODEL", help="in our format")
+    parser.add_argument("-e", dest="tol", type=float, help="the gap to accept (the one that the model was trained to)")
+    add_worker_options(parser)
+    add_console_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    estimator = loaded_model(arguments)
+    if estimator.report_.strategy == "libsvm":
+        raise ValueError(
+            f"{arguments.model} is in LIBSVM's format, which records neither C nor the support vectors' rows; "
+            "train to a name that ends in .h5"
+        )
+    if not hasattr(estimator, "verify"):
+        raise ValueError(f"verify checks exact kernel models, and {arguments.model} is a {type(estimator).__name__}")
+    if arguments.tol is not None:
+        estimator.set_params(tol=arguments.tol)._check_parameters()
+    with opened_data(arguments) as data, progress_bar(arguments):
+        report = estimator.verify(data)
+    show(arguments, report.to_dict(), summary(report))
+    return int(not report.converged)

@@ -1,0 +1,57 @@
+"""A model file to an estimator."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import streamsvm
+from streamsvm.budget import budget_bytes
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.supplied import Function
+from streamsvm.storage.archive import is_hdf5
+from streamsvm.storage.libsvm_model import read_libsvm_model
+from streamsvm.storage.model_file import is_model_name, read_model
+from streamsvm.training.result import MODEL_SHARE
+
+ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "ReducedSVC")
+# These describe the machine that trained a model, and stay there.
+LOCAL_SETTINGS = {"client", "memory", "scratch", "n_jobs", "checkpoint", "checkpoint_interval"}
+
+
+def load(path: str | os.PathLike, *, kernel: Any = None, memory: str | float = "auto") -> Any:
+    """The fitted estimator in a file of ours, or in a LIBSVM model file.
+
+    A file holds no code, so a model with a kernel function needs as `kernel` what it was trained with. Support
+    vectors that would take too much of `memory` stay on disk, and are read in blocks.
+    """
+    budget = budget_bytes(memory)
+    if is_hdf5(path) or is_model_name(path):
+        stored = read_model(path, MODEL_SHARE * budget, partial(_functions, path, kernel))
+    else:
+        _functions(path, kernel, [])
+        stored = read_libsvm_model(path, budget, MODEL_SHARE * budget)
+    kind = getattr(streamsvm, stored.estimator) if stored.estimator in ESTIMATORS else None
+    unknown = [stored.estimator] if kind is None else set(stored.parameters) - set(kind._get_param_names())
+    if kind is None or unknown:
+        raise ValueError(f"{path} uses {min(unknown)!r}, which this streamsvm does not know; upgrade streamsvm")
+    parameters = {name: value for name, value in stored.parameters.items() if name not in LOCAL_SETTINGS}
+    estimator = kind(**parameters, memory=memory)
+    estimator._adopt(stored.model)
+    return estimator
+
+
+def _functions(path: str | os.PathLike, kernel: Any, names: list[str]) -> list[Callable]:
+    """The user's functions in `kernel`, in order and once each, if they are as many as the file names."""
+    functions = [] if kernel is None else [kernel]
+    if isinstance(kernel, Kernel):
+        found = [leaf.function for leaf in kernel.leaves() if isinstance(leaf, Function)]
+        functions = [function for at, function in enumerate(found) if function not in found[:at]]
+    if functions and not names:
+        raise ValueError(f"{path} has its own kernel, with no function to supply; leave out kernel=")
+    if len(functions) != len(names) or not all(map(callable, functions)):
+        raise ValueError(
+            f"{path} was trained with a kernel function ({', '.join(names)}), which a file cannot hold; "
+            "pass the same kernel again: streamsvm.load(path, kernel=...)"
+        )
+    return functions

@@ -1,0 +1,167 @@
+"""Our model file: a JSON tree of the estimator's parameters and its model, with the arrays beside it.
+
+In the tree, anything that JSON has no word for is an object {"type": ..., ...}. Only the types named here are
+ever built, so loading a file runs none of its author's code.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.kernels import RBF, Function, Linear, Polynomial, Product, Sigmoid, Sum
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.supplied import Precomputed
+from streamsvm.model.expansion import Expansion, Routing
+from streamsvm.model.model import Model, class_pairs
+from streamsvm.model.partition import PartitionTree
+from streamsvm.model.report import Level, Report, Step
+from streamsvm.rows.scaling import Scaling
+from streamsvm.rows.source import MemoryRows, RowSource
+from streamsvm.storage.archive import Archive, ArchiveWriter, read_archive, write_archive
+
+FORMAT, VERSION = "streamsvm-model", 1
+# The names of these classes and of their fields are part of the format.
+_KERNELS = (Linear, RBF, Polynomial, Sigmoid, Precomputed, Function, Sum, Product)
+_PARTS = (Model, Expansion, Routing, PartitionTree, Scaling, Report, Level, Step)
+_RECORDS: dict[str, Any] = {record.__name__: record for record in _KERNELS + _PARTS}
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredModel:
+    estimator: str
+    parameters: dict[str, Any]
+    model: Model
+
+
+def is_model_name(path: str | os.PathLike) -> bool:
+    """Whether a model written under this name gets our format, rather than LIBSVM's."""
+    return Path(path).suffix.lower() in (".h5", ".hdf5")
+
+
+def write_model(path: str | os.PathLike, stored: StoredModel) -> None:
+    with write_archive(path, FORMAT, VERSION) as archive:
+        encoder = _Encoder(archive)
+        model = encoder.encoded(stored.model, "model")
+        parameters = {name: encoder.encoded(value, f"parameters/{name}") for name, value in stored.parameters.items()}
+        functions = [getattr(one, "__qualname__", type(one).__qualname__) for one in encoder.functions]
+        header = {"estimator": stored.estimator, "functions": functions, "parameters": parameters, "model": model}
+        archive.put_json("header", header)
+
+
+def read_model(path: str | os.PathLike, room: float, supply: Callable[[list[str]], Sequence]) -> StoredModel:
+    """Vectors of more than `room` bytes stay in the file. `supply` gives the user's functions, from their names."""
+    with read_archive(path, FORMAT, VERSION) as archive:
+        header = archive.json("header")
+        try:
+            decoder = _Decoder(archive, room, supply(header["functions"]))
+            parameters = {name: decoder.decoded(value) for name, value in header["parameters"].items()}
+            stored = StoredModel(header["estimator"], parameters, decoder.decoded(header["model"]))
+            if not _is_consistent(stored.model):
+                raise ValueError(f"{path} was edited: the sizes of its parts do not agree; save the model again")
+        except (KeyError, IndexError, TypeError, AttributeError) as error:
+            raise ValueError(f"{path} was edited, or needs a newer streamsvm: cannot read it ({error!r})") from error
+    return stored
+
+
+class _Encoder:
+    def __init__(self, archive: ArchiveWriter) -> None:
+        self._archive = archive
+        self._written: dict[int, tuple[np.ndarray, str]] = {}  # the parts of a composite kernel share one scaling
+        self.functions: list[Callable] = []
+
+    def encoded(self, value: Any, name: str) -> Any:
+        """`name` is the value's place in the tree, and so the name of its array, if it has one."""
+        value = value.item() if isinstance(value, np.generic) else value
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self.encoded(item, f"{name}/{number}") for number, item in enumerate(value)]
+        if type(value) in _RECORDS.values():
+            own = [field.name for field in fields(value) if field.init]
+            return {"type": type(value).__name__} | {
+                key: self.encoded(getattr(value, key), f"{name}/{key}") for key in own
+            }
+        kind, content = self._tagged(value, name)
+        return {"type": kind, "content": content}
+
+    def _tagged(self, value: Any, name: str) -> tuple[str, Any]:
+        match value:
+            case tuple():
+                return "tuple", self.encoded(list(value), name)
+            case dict():
+                return "dict", self.encoded(list(map(list, value.items())), name)
+            case bytes():
+                return "bytes", value.hex()
+            case os.PathLike():
+                return "path", os.fspath(value)
+            case np.ndarray() if value.dtype.kind in "biuf":
+                if id(value) not in self._written:
+                    self._archive.put_array(name, value)
+                return "array", self._written.setdefault(id(value), (value, name))[1]
+            case np.ndarray() if value.ndim == 1 and value.dtype.kind in "USO":
+                return "objects", [value.dtype.str, self.encoded(value.tolist(), name)]
+            case sparse.csr_array():
+                return "csr", [value.shape, *(self.encoded(getattr(value, p), f"{name}/{p}") for p in _CSR_PARTS)]
+            case RowSource() if (block := value.read(0, 0)).ndim == 1:
+                return "object rows", self.encoded(value.read(0, value.n_rows).astype(block.dtype), name)
+            case RowSource():
+                self._archive.put_rows(name, value)
+                return "rows", name
+        if callable(value) and not isinstance(value, Kernel):
+            self.functions += [value] * (value not in self.functions)
+            return "function", self.functions.index(value)
+        raise ValueError(f"a model file cannot hold a {type(value).__name__} ({name}); pickle the estimator instead")
+
+
+class _Decoder:
+    def __init__(self, archive: Archive, room: float, functions: Sequence) -> None:
+        arrays: dict[str, np.ndarray] = {}
+        self._builders: dict[str, Callable[[Any], Any]] = {
+            "tuple": tuple,
+            "dict": dict,
+            "bytes": bytes.fromhex,
+            "path": Path,
+            "array": lambda name: arrays[name] if name in arrays else arrays.setdefault(name, archive.array(name)),
+            "objects": lambda content: np.fromiter(content[1], object).astype(content[0]),
+            "csr": lambda content: _checked_csr(*content),
+            "object rows": MemoryRows,
+            "rows": lambda name: _held(archive.rows(name), room),
+            "function": functions.__getitem__,
+        }
+
+    def decoded(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self.decoded, value))
+        if not isinstance(value, dict):
+            return value
+        members = {key: self.decoded(member) for key, member in value.items()}
+        kind = members.pop("type")
+        return _RECORDS[kind](**members) if kind in _RECORDS else self._builders[kind](members["content"])
+
+
+def _checked_csr(shape: list[int], *parts: np.ndarray) -> sparse.csr_array:
+    matrix = sparse.csr_array(parts, shape=tuple(shape))
+    matrix.check_format()
+    return matrix
+
+
+def _held(rows: RowSource, room: float) -> RowSource:
+    return MemoryRows(rows.read(0, rows.n_rows)) if rows.n_rows * rows.row_bytes <= room else rows
+
+
+def _is_consistent(model: Model) -> bool:
+    """Compiled code trusts these sizes."""
+    expansion, n_classes = model.expansion, 0 if model.classes is None else len(model.classes)
+    n_outputs = {"ovo": len(class_pairs(n_classes)), "ovr": n_classes, "multilabel": n_classes}.get(model.scheme, 1)
+    per_vector = (model.support, model.vector_classes, expansion.routing and expansion.routing.vector_leaves)
+    return (
+        expansion.coefficients.shape == (expansion.vectors.n_rows, n_outputs)
+        and expansion.intercepts.shape == (n_outputs,)
+        and all(values is None or len(values) == expansion.vectors.n_rows for values in per_vector)
+    )
