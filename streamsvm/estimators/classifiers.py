@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 
 from streamsvm.estimators.classifying import Classifier
 from streamsvm.estimators.inputs import Given
@@ -13,6 +14,12 @@ from streamsvm.estimators.kernel_machine import KernelMachine, Task
 from streamsvm.estimators.targets import class_data
 from streamsvm.training.problems import Classification, NuClassification, Problem, Split
 from streamsvm.training.session import Session
+
+
+def _has_probabilities(estimator: KernelMachine) -> bool:
+    if not estimator.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -23,6 +30,28 @@ class _KernelClassifier(Classifier, KernelMachine):
 
     @abstractmethod
     def _problem(self, split: Split) -> Problem: ...
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[row, class], or for multi-label data [row, label]."""
+        return np.concatenate(list(self._probabilities(self._given(X))))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return np.log(self.predict_proba(X))
+
+    @property
+    def probA_(self) -> np.ndarray:
+        return self._sigmoids()[:, 0]
+
+    @property
+    def probB_(self) -> np.ndarray:
+        """With two classes, scikit-learn's sigmoid is that of the first class and the negated decision value."""
+        return self._sigmoids()[:, 1] * (-1 if self._model.scheme == "binary" else 1)
+
+    def _sigmoids(self) -> np.ndarray:
+        sigmoids = self._fitted().sigmoids
+        return np.empty((0, 2)) if sigmoids is None else sigmoids
 
     def _task(self, session: Session, given: Given) -> Task:
         data, classes = class_data(session, given)
@@ -64,4 +93,11 @@ class NuSVC(_KernelClassifier):
     nu: float = 0.5
 
     def _problem(self, split: Split) -> Problem:
-        return NuClassification(split, float(self.nu))
+        """Class weights count as sample weights do. Uneven ones can put any ν out of reach, so they cap it."""
+        if split.weights is None:
+            return NuClassification(split, float(self.nu))
+        # Only their ratios matter. With the lightest at 1, `tol` means what it does without weights.
+        weights = np.array(split.weights)
+        own = weights if split.negative is None else weights[[split.positive, split.negative]]
+        relative = tuple(weights / min(own[own > 0], default=1.0))
+        return NuClassification(replace(split, weights=relative), float(self.nu), capped=True)

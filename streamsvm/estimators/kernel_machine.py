@@ -1,27 +1,26 @@
 """What the five exact kernel estimators share."""
 
 import os
-import warnings
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.attributes import KernelAttributes
 from streamsvm.estimators.inputs import Given
+from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.parameters import INCIDENTAL, described, kernel_of, seed_of
 from streamsvm.estimators.targets import Classes
-from streamsvm.kernels.standard import Kernel, Linear
-from streamsvm.kernels.supplied import mercer_violation
+from streamsvm.kernels.standard import Kernel
 from streamsvm.model.model import Model, Scheme
+from streamsvm.model.probability import probabilities
 from streamsvm.model.report import Report
-from streamsvm.rows.block import Block, dense, is_sparse
-from streamsvm.rows.scaling import ColumnStatistics
-from streamsvm.rows.source import spans
+from streamsvm.training.calibration import Calibration
 from streamsvm.training.checkpoint import Checkpoint
 from streamsvm.training.data import Data
+from streamsvm.training.held_out import held_out
 from streamsvm.training.options import Method
 from streamsvm.training.problems import Problem
 from streamsvm.training.result import Trained
@@ -30,10 +29,6 @@ from streamsvm.training.survey import Recipe, sample_of
 from streamsvm.training.train import Continuity, train
 from streamsvm.training.verification import verify
 from streamsvm.training.warm_start import Earlier
-
-
-class ScalingWarning(UserWarning):
-    """The features' ranges suit neither each other nor the kernel."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +42,14 @@ class Task:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class KernelMachine(Estimator):
+class KernelMachine(KernelAttributes):
     kernel: Any = "rbf"
     degree: int = 3
     gamma: Any = "scale"
     coef0: float = 0.0
     tol: float = 1e-3
     max_iter: int = -1
+    probability: bool = False
     shrinking: bool = True
     cache_size: float = 200
     strategy: str = "auto"
@@ -90,11 +86,24 @@ class KernelMachine(Estimator):
 
     def _train(self, session: Session, given: Given) -> Model:
         task = self._task(session, given)
-        self._inspect(given, sample_of(session, given.source))
+        inspect_sample(given, sample_of(session, given.source), self._recipe(), self._method())
         continuity = Continuity(self._checkpoint(), self._earlier(task), keep_fits=bool(self.warm_start))
         trained = train(session, task.data, self._recipe(), task.problems, self._method(), continuity)
         self._fits, self._fitted_c = trained.fits, getattr(self, "C", 1.0)
-        return self._model_of(task, trained)
+        return self._calibrated(session, task, trained, self._method())
+
+    def _calibrated(self, session: Session, task: Task, trained: Trained, method: Method) -> Model:
+        model, checkpoint = self._model_of(task, trained), self._checkpoint()
+        if not self.probability:
+            return model
+        checkpoint = checkpoint and replace(checkpoint, path=f"{os.fspath(checkpoint.path)}.folds")
+        values = held_out(session, task.data, task.problems, trained, method, checkpoint)
+        model = Calibration(session, task.data, task.problems).applied(model, values)
+        return replace(model, report=replace(model.report, seconds=session.seconds))
+
+    def _probabilities(self, given: Given) -> Iterator[np.ndarray]:
+        """A block at a time: [row, class] or [row, label], or for novelty detection [row, (inlier, outlier)]."""
+        return (probabilities(self._model, block) for block in self._outputs(given))
 
     def _model_of(self, task: Task, trained: Trained) -> Model:
         one_label_each = task.classes is not None and not task.classes.is_multilabel
@@ -144,101 +153,3 @@ class KernelMachine(Estimator):
         super()._adopt(model)
         self.__dict__.setdefault("_fits", None)
         self.__dict__.setdefault("_fitted_c", getattr(self, "C", 1.0))
-
-    def _inspect(self, given: Given, sample: Block) -> None:
-        """Refuse or warn about what a sample of the rows shows."""
-        kernel, source = self._kernel(), given.source
-        names = {leaf.name for leaf in kernel.leaves()}
-        if sample.ndim == 1 and (self.scale or self.strategy == "hierarchical" or self.finish == "route"):
-            raise ValueError('scale and strategy="hierarchical" need rows of numbers, not other objects')
-        if names == {"precomputed"} and not given.is_from_text and source.n_features != source.n_rows + 1:
-            raise ValueError(
-                f"a precomputed kernel must be a square matrix; X is {source.n_rows}x{source.n_features - 1}"
-            )
-        if "function" in names and self.scale is None:
-            for leaf in kernel.leaves():
-                if leaf.name == "function" and (fault := mercer_violation(leaf, sample[:: 1 + sample.shape[0] // 100])):
-                    message = f"the kernel function fails Mercer's condition: on a sample, its Gram matrix {fault}"
-                    warnings.warn(f"{message}. The optimum found may not be the only one", stacklevel=4)
-        elif self.scale is None and names != {"precomputed"} and np.ndim(self.gamma) == 0:
-            warn_if_badly_scaled(sample)
-
-    @property
-    def support_(self) -> np.ndarray:
-        support = self._fitted().support
-        if support is None:
-            raise AttributeError("this model does not record which training rows are its support vectors")
-        return support[self._vector_order()]
-
-    @property
-    def support_vectors_(self) -> Block:
-        vectors = self._fitted().expansion.vectors
-        if self._model.expansion.kernel.name == "precomputed":
-            return np.empty((0, 0))
-        return vectors.read(0, vectors.n_rows)[self._vector_order()]
-
-    @property
-    def n_support_(self) -> np.ndarray:
-        model = self._fitted()
-        if model.vector_classes is None or model.classes is None:
-            return np.array([model.expansion.vectors.n_rows])
-        return np.bincount(model.vector_classes, minlength=len(model.classes))
-
-    @property
-    def dual_coef_(self) -> np.ndarray:
-        """[output, vector]; for one-vs-one, LIBSVM's layout, with a line for each class but the vector's own."""
-        model, order = self._fitted(), self._vector_order()
-        if model.scheme != "ovo":
-            return model.expansion.coefficients[order].toarray().T
-        return model.pairwise_coefficients()[:, order]
-
-    @property
-    def intercept_(self) -> np.ndarray:
-        return self._fitted().expansion.intercepts
-
-    @property
-    def coef_(self) -> np.ndarray:
-        """The linear kernel's weights, on the features as scaled."""
-        expansion = self._fitted().expansion
-        if not isinstance(expansion.kernel, Linear) or expansion.routing is not None:
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        weights = np.zeros((expansion.n_outputs, expansion.vectors.n_features))
-        for start, stop in spans(expansion.vectors.n_rows, 4096):
-            weights += dense(expansion.coefficients[start:stop].T @ expansion.vectors.read(start, stop))
-        if (scaling := expansion.kernel.scaling) is None:
-            return weights
-        return weights * scaling.factor + np.outer(expansion.coefficients.sum(axis=0), scaling.offset)
-
-    @property
-    def n_iter_(self) -> Any:
-        report = self.report_
-        counts = [max(one.iterations, 1) for one in report.problems or [report]]
-        return counts[0] if self._model.classes is None else np.array(counts)
-
-    @property
-    def fit_status_(self) -> int:
-        return int(not self.report_.converged)
-
-    def _vector_order(self) -> np.ndarray:
-        """scikit-learn lists support vectors class by class."""
-        classes = self._fitted().vector_classes
-        return (
-            np.arange(self._model.expansion.vectors.n_rows) if classes is None else np.argsort(classes, kind="stable")
-        )
-
-
-def warn_if_badly_scaled(sample: Block) -> None:
-    """A feature with a range in the hundreds drowns the others, and makes the optimum slow to reach."""
-    if is_sparse(sample):
-        columns = np.unique(sample.indices, return_inverse=True)[1]
-        sample = sparse.csr_array((sample.data, columns, sample.indptr), (sample.shape[0], columns.max(initial=0) + 1))
-    statistics = ColumnStatistics.of(sample)
-    ranges = (statistics.high - statistics.low)[statistics.high > statistics.low]
-    if len(ranges) and ranges.max() > 100 and ranges.max() > 20 * ranges.min():
-        warnings.warn(
-            f"the features are badly scaled: their ranges run from {ranges.min():.3g} to {ranges.max():.3g}. "
-            'Scaling them, with scale="minmax" or "standard" (--scale on the command line), usually gives a '
-            "better model sooner",
-            ScalingWarning,
-            stacklevel=5,
-        )

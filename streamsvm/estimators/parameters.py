@@ -60,6 +60,7 @@ RULES = {
     "max_iter": whole(-1),
     "cache_size": POSITIVE,
     "shrinking": FLAG,
+    "probability": FLAG,
     "class_weight": NONE | one_of("balanced") | instance(dict, "a dict"),
     "decision_function_shape": one_of("ovr", "ovo"),
     "break_ties": FLAG,
@@ -80,7 +81,7 @@ RULES = {
 # These say where and how fast a model is made, not which one.
 INCIDENTAL = {
     "memory", "scratch", "n_jobs", "client", "checkpoint", "checkpoint_interval", "max_time",
-    "verbose", "cache_size", "shrinking", "warm_start", "decision_function_shape", "break_ties",
+    "verbose", "cache_size", "shrinking", "warm_start", "decision_function_shape", "break_ties", "probability",
 }  # fmt: skip
 
 

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class Problem(ABC):
         """What turns β, and the mean of the levels, into the model's coefficients and intercept."""
         return 1.0
 
+    def lenient(self) -> Self:
+        """This problem for a part of the rows, which must have a solution whichever rows those are."""
+        return self
+
     def _includes(self, labels: Labels) -> np.ndarray | bool:
         return True
 
@@ -83,18 +87,22 @@ class Classification(Separation):
 class NuClassification(Separation):
     n_sums = 2
     nu: float
+    capped: bool = False  # an infeasible ν stands for the largest feasible one
+
+    def lenient(self) -> Self:
+        return replace(self, capped=True)
 
     def dual(self, labels: Labels) -> Dual:
         bound = self.split.signed_weights(labels)
         return Dual(np.zeros_like(bound), np.minimum(bound, 0), np.maximum(bound, 0), 2)
 
     def totals(self, room: np.ndarray) -> np.ndarray:
-        if self.nu * room.sum() / 2 > room.min():
+        if self.nu * room.sum() / 2 > room.min() and not self.capped:
             raise ValueError(
                 f"specified nu is infeasible: nu={self.nu:g}, but these classes' sizes allow "
                 f"at most {2 * room.min() / room.sum():.4g}"
             )
-        return np.full(2, self.nu * room.sum() / 2)
+        return np.full(2, min(self.nu * room.sum() / 2, room.min()))
 
     def scale(self, levels: np.ndarray) -> float:
         margin = (levels[1] - levels[0]) / 2

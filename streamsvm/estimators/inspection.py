@@ -1,0 +1,55 @@
+"""What a sample of the rows shows to be wrong, before any time is spent on training."""
+
+import warnings
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.estimators.inputs import Given
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.supplied import mercer_violation
+from streamsvm.rows.block import Block, is_sparse
+from streamsvm.rows.scaling import ColumnStatistics
+from streamsvm.training.options import Method
+from streamsvm.training.survey import Recipe
+
+
+class ScalingWarning(UserWarning):
+    """The features' ranges suit neither each other nor the kernel."""
+
+
+def inspect_sample(given: Given, sample: Block, recipe: Recipe, method: Method) -> None:
+    """Refuse what cannot work, and warn of what works badly."""
+    source, names = given.source, {leaf.name for leaf in recipe.kernel.leaves()}
+    if sample.ndim == 1 and (recipe.scale or method.strategy == "hierarchical" or method.finish == "route"):
+        raise ValueError('scale and strategy="hierarchical" need rows of numbers, not other objects')
+    if names == {"precomputed"} and not given.is_from_text and source.n_features != source.n_rows + 1:
+        raise ValueError(f"a precomputed kernel must be a square matrix; X is {source.n_rows}x{source.n_features - 1}")
+    if recipe.scale is None and "function" in names:
+        _warn_if_indefinite(recipe.kernel, sample[:: 1 + sample.shape[0] // 100])
+    elif recipe.scale is None and names != {"precomputed"} and not isinstance(recipe.gamma, tuple):
+        warn_if_badly_scaled(sample)
+
+
+def _warn_if_indefinite(kernel: Kernel, sample: Block) -> None:
+    for leaf in kernel.leaves():
+        if leaf.name == "function" and (fault := mercer_violation(leaf, sample)):
+            message = f"the kernel function fails Mercer's condition: on a sample, its Gram matrix {fault}"
+            warnings.warn(f"{message}. The optimum found may not be the only one", stacklevel=5)
+
+
+def warn_if_badly_scaled(sample: Block) -> None:
+    """A feature with a range in the hundreds drowns the others, and makes the optimum slow to reach."""
+    if is_sparse(sample):
+        columns = np.unique(sample.indices, return_inverse=True)[1]
+        sample = sparse.csr_array((sample.data, columns, sample.indptr), (sample.shape[0], columns.max(initial=0) + 1))
+    statistics = ColumnStatistics.of(sample)
+    ranges = (statistics.high - statistics.low)[statistics.high > statistics.low]
+    if len(ranges) and ranges.max() > 100 and ranges.max() > 20 * ranges.min():
+        warnings.warn(
+            f"the features are badly scaled: their ranges run from {ranges.min():.3g} to {ranges.max():.3g}. "
+            'Scaling them, with scale="minmax" or "standard" (--scale on the command line), usually gives a '
+            "better model sooner",
+            ScalingWarning,
+            stacklevel=5,
+        )

@@ -1,0 +1,44 @@
+"""From decision values to probabilities."""
+
+import numpy as np
+from scipy.special import expit, log_expit, softmax
+
+from streamsvm.model.model import Model
+
+_LEAST = 1e-7  # LIBSVM keeps a pair's probability this far from 0 and 1
+
+
+def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
+    """[row, class] or [row, label]; for novelty detection, [row, (inlier, outlier)]."""
+    if model.density_marks is not None:
+        inlier = _graded(model.density_marks, outputs[:, 0])
+        return np.column_stack([inlier, 1 - inlier])
+    if model.sigmoids is None or model.classes is None:
+        raise ValueError("this model has no probabilities; train it with probability=True (-b 1)")
+    log_odds = -(model.sigmoids[:, 0] * outputs + model.sigmoids[:, 1])
+    if model.scheme == "ovr":
+        return softmax(log_expit(log_odds), axis=1)
+    positive = expit(log_odds).clip(_LEAST, 1 - _LEAST)
+    if model.scheme == "binary":
+        return np.hstack([1 - positive, positive])
+    return positive if model.scheme == "multilabel" else coupled(positive, len(model.classes))
+
+
+def coupled(pairwise: np.ndarray, n_classes: int) -> np.ndarray:
+    """The second method of Wu, Lin and Weng (2004), from r_ij = P(i | i or j) for each pair i < j.
+
+    p minimises pᵀQp = ½ Σ (r_ji p_i - r_ij p_j)² subject to Σp = 1, so Qp is constant. Adding 1 to every entry
+    of Q keeps that true, and makes the matrix positive definite.
+    """
+    first, second = np.triu_indices(n_classes, 1)
+    wins = np.zeros((len(pairwise), n_classes, n_classes))
+    wins[:, first, second], wins[:, second, first] = pairwise, 1 - pairwise
+    system, diagonal = 1 - wins * wins.transpose(0, 2, 1), np.arange(n_classes)
+    system[:, diagonal, diagonal] += np.einsum("rji,rji->ri", wins, wins)
+    shares = np.linalg.solve(system, np.ones((n_classes, 1)))[:, :, 0].clip(min=np.finfo(float).tiny)
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _graded(marks: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Que and Lin's binning: a tenth for each mark that the value has reached."""
+    return (np.searchsorted(marks, values, side="right") / len(marks)).clip(0.001, 0.999)

@@ -1,0 +1,86 @@
+"""Each row's decision values from models that were trained without it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.model.expansion import Expansion, Routing
+from streamsvm.rows.source import spans
+from streamsvm.rows.view import View
+from streamsvm.storage.column import Column
+from streamsvm.training.checkpoint import Checkpoint
+from streamsvm.training.data import LABEL_STEP, Data, Labels
+from streamsvm.training.options import Method
+from streamsvm.training.prediction import outputs
+from streamsvm.training.problems import Problem
+from streamsvm.training.result import Trained
+from streamsvm.training.session import Session
+from streamsvm.training.strata import Strata, ranks_within
+from streamsvm.training.train import Continuity, train
+from streamsvm.training.warm_start import Earlier
+
+N_FOLDS = 5
+Evaluated = Iterator[tuple[Labels, np.ndarray]]  # rows, and their [row, output] decision values
+
+
+@dataclass(frozen=True)
+class _Outside:
+    folds: Column
+    fold: int
+
+    def __call__(self, labels: Labels) -> np.ndarray:
+        return self.folds.take(labels.rows) != self.fold
+
+
+def held_out(
+    session: Session,
+    data: Data,
+    problems: Sequence[Problem],
+    full: Trained,
+    method: Method,
+    checkpoint: Checkpoint | None,
+) -> Evaluated:
+    """Fold by fold. All folds are trained in one run, from the full model. Raises Stopped if time runs out."""
+    session.executor.team.check()
+    folds = deal(session, data, method.seed)
+    narrowed = [replace(one.lenient(), only=_Outside(folds, fold)) for fold in range(N_FOLDS) for one in problems]
+    repeated = replace(full.expansion, coefficients=sparse.hstack([full.expansion.coefficients] * N_FOLDS, "csr"))
+    repeated = replace(repeated, intercepts=np.tile(repeated.intercepts, N_FOLDS))
+    earlier = Earlier(repeated, full.support, np.tile(1 / full.scales, N_FOLDS))
+    models = train(session, data, repeated.kernel, narrowed, method, Continuity(checkpoint, earlier)).expansion
+    session.executor.team.check()
+    for fold in range(N_FOLDS):
+        own = _some_outputs(models, slice(fold * len(problems), (fold + 1) * len(problems)))
+        for start, stop in spans(data.source.n_rows, 8 * LABEL_STEP):
+            yield from evaluated(session, data, own, start + np.flatnonzero(folds.read(start, stop) == fold))
+
+
+def evaluated(session: Session, data: Data, expansion: Expansion, rows: np.ndarray) -> Evaluated:
+    done = 0
+    for values in outputs(session, expansion, View(data.source, rows)):
+        yield data.labels(rows[done : done + len(values)]), values
+        done += len(values)
+
+
+def deal(session: Session, data: Data, seed: int) -> Column:
+    """Each row's fold. Every class is dealt round the folds, from where the class before it ends."""
+    strata, random = Strata(data), np.random.default_rng(seed)
+    folds, dealt = session.column("folds", data.source.n_rows, np.int8), np.cumsum(strata.counts) - strata.counts
+    for (start, stop), (rows, own) in zip(spans(len(folds), LABEL_STEP), strata.blocks(), strict=True):
+        block = np.zeros(stop - start, np.int8)
+        block[rows - start] = (dealt[own] + ranks_within(own, random.random(len(own)))) % N_FOLDS
+        folds.write(start, block)
+        dealt += np.bincount(own, minlength=len(dealt))
+    return folds
+
+
+def _some_outputs(expansion: Expansion, chosen: slice) -> Expansion:
+    """With only the vectors that those outputs use."""
+    coefficients, routing = expansion.coefficients[:, chosen], expansion.routing
+    used = np.flatnonzero(np.diff(coefficients.indptr))
+    if routing is not None:
+        routing = Routing(routing.tree, routing.vector_leaves[used], routing.intercepts[:, chosen])
+    vectors = View(expansion.vectors, used)
+    return Expansion(expansion.kernel, vectors, coefficients[used], expansion.intercepts[chosen], routing)
