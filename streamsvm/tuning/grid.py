@@ -1,0 +1,167 @@
+"""Grid search."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.parameters import INCIDENTAL, NONE, PATH, described, whole
+from streamsvm.training.options import Progress
+from streamsvm.training.session import Session
+from streamsvm.tuning.folds import Fold, make_folds
+from streamsvm.tuning.jobs import Job, Runner
+from streamsvm.tuning.metrics import Metric, metric_of
+from streamsvm.tuning.result import Cell, SearchResult
+from streamsvm.tuning.resume import data_fingerprint, resumed
+from streamsvm.tuning.validation import divisible, trial_copy
+
+_GROWTH = 3  # each round has this many times the rows of the one before, and this many times fewer cells
+_FINALISTS = 3
+
+
+def grid_search(
+    estimator: Estimator,
+    X: Any,
+    y: Any = None,
+    *,
+    grid: Mapping[str, Any] | None = None,
+    folds: Any = 5,
+    metric: str | Callable[..., float] | None = None,
+    start_rows: int | None = None,
+    checkpoint: str | os.PathLike | None = None,
+    refit: bool = True,
+) -> SearchResult:
+    """Cross-validate every combination of the values in `grid`, and train on all rows with the best.
+
+    The estimator's `n_jobs`, `memory` and `client` serve the whole search. With `start_rows`, it begins on a
+    sample of at least that size, and drops the worse cells as the sample grows. docs/tuning.md has the details.
+    """
+    for name, value, rule in (("start_rows", start_rows, NONE | whole(10)), ("checkpoint", checkpoint, NONE | PATH)):
+        if not rule.accepts(value):
+            raise ValueError(f"{name} must be {rule.description}; got {value!r}")
+    given = divisible(estimator, X, y)
+    if given.labels is None:
+        raise ValueError("a search needs y, or a dataset with labels, to score its predictions")
+    axes = _checked(estimator, default_grid(estimator) if grid is None else grid)
+    strides = _strides(given.source.n_rows, start_rows)
+    search = _Search(estimator, axes, metric_of(estimator, metric), make_folds(estimator, given, folds), strides)
+    with Session(estimator._resources()) as session:
+        saving: Any = nullcontext(lambda: None)
+        if checkpoint is not None:
+            saving = resumed(
+                checkpoint, search.fingerprint() | data_fingerprint(session, given, search.folds), search.scores
+            )
+        with saving as changed:
+            best = search.run(Runner(session, estimator, given), changed)
+    table = list(search.table(given.source.n_rows))
+    fitted = clone(estimator).set_params(**table[best].params).fit(X, y) if refit else None
+    return SearchResult(search.metric.name, table[best].params, table[best].score, fitted, table)
+
+
+def default_grid(estimator: Estimator) -> dict[str, list[float]]:
+    """LIBSVM's values of C and of gamma, for those of the two that change this estimator's model."""
+    grid = {}
+    if hasattr(estimator, "C"):
+        grid["C"] = [2.0**power for power in range(-5, 16, 2)]
+    if any(getattr(leaf, "gamma", 0) is None for leaf in estimator._kernel().leaves()):
+        grid["gamma"] = [2.0**power for power in range(-15, 4, 2)]
+    return grid
+
+
+def _checked(estimator: Estimator, grid: Any) -> dict[str, list[Any]]:
+    if not isinstance(grid, Mapping) or not grid:
+        raise ValueError(f'grid must give some parameters their values, as in {{"nu": [0.1, 0.3]}}; got {grid!r}')
+    for name, values in grid.items():
+        if name not in estimator.get_params(deep=False):
+            raise ValueError(f"grid has {name!r}, which is not a parameter of {type(estimator).__name__}")
+        if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
+            raise ValueError(f"grid[{name!r}] must be a list of at least one value; got {values!r}")
+    axes = {name: values.tolist() if isinstance(values, np.ndarray) else list(values) for name, values in grid.items()}
+    for values in product(*axes.values()):
+        type(estimator)(**estimator.get_params(deep=False) | dict(zip(axes, values, strict=True)))._check_parameters()
+    return axes
+
+
+def _strides(n_rows: int, start_rows: int | None) -> list[int]:
+    """For each round, the number of rows from which its sample takes one."""
+    strides = [1]
+    while start_rows is not None and n_rows >= start_rows * strides[0] * _GROWTH:
+        strides.insert(0, strides[0] * _GROWTH)
+    return strides
+
+
+@dataclass
+class _Search:
+    estimator: Estimator
+    axes: dict[str, list[Any]]
+    metric: Metric
+    folds: list[Fold]
+    strides: list[int]
+
+    def __post_init__(self) -> None:
+        self.cells = [dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())]
+        self.scores = np.full((len(self.strides), len(self.cells), len(self.folds)), np.nan)
+
+    def fingerprint(self) -> dict[str, str]:
+        parameters, ignored = self.estimator.get_params(deep=False), INCIDENTAL | set(self.axes)
+        return {name: described(value) for name, value in parameters.items() if name not in ignored} | {
+            "the estimator": type(self.estimator).__name__,
+            "the grid": ", ".join(f"{name}={described(values)}" for name, values in self.axes.items()),
+            "the metric": self.metric.name,
+            "the number of rounds": str(len(self.strides)),
+        }
+
+    def run(self, runner: Runner, changed: Callable[[], None]) -> int:
+        """Score the cells that are left in each round. Returns the best of the last."""
+        alive, listener = list(range(len(self.cells))), runner.session.on_progress
+        for number, (stride, scores) in enumerate(zip(self.strides, self.scores, strict=True)):
+            wanted = product(self._paths(alive), range(len(self.folds)))
+            missing = [(path, fold) for path, fold in wanted if np.isnan(scores[path, fold]).any()]
+            results = runner.scores(self._job(path, fold, stride) for path, fold in missing)
+            for done, ((path, fold), result) in enumerate(zip(missing, results, strict=True), 1):
+                scores[path, fold] = result
+                changed()
+                if listener:
+                    listener(Progress("searching", number + 1, done, len(missing), 0, None))
+            alive = self._ranked(alive, scores)[: max(math.ceil(len(alive) / _GROWTH), _FINALISTS)]
+        return alive[0]
+
+    def table(self, n_rows: int) -> Iterator[Cell]:
+        """Each cell as it was last scored."""
+        for params, rounds in zip(self.cells, self.scores.transpose(1, 0, 2), strict=True):
+            last = max(np.flatnonzero(~np.isnan(rounds).all(axis=1)), default=0)
+            yield Cell(params, _mean(rounds[last]), tuple(rounds[last].tolist()), n_rows // self.strides[last])
+
+    def _cost(self, cell: int) -> float | None:
+        cost = self.cells[cell].get("C", getattr(self.estimator, "C", None))
+        return None if cost is None else float(cost)
+
+    def _paths(self, cells: list[int]) -> list[list[int]]:
+        """The cells in groups that differ in C alone, each by increasing C."""
+        paths = defaultdict(list)
+        for cell in sorted(cells, key=lambda cell: (self._cost(cell) or 0, cell)):
+            paths[tuple(id(value) for name, value in self.cells[cell].items() if name != "C")].append(cell)
+        return list(paths.values())
+
+    def _job(self, path: list[int], fold: int, stride: int) -> Job:
+        estimator = trial_copy(self.estimator, **self.cells[path[0]])
+        return Job(estimator, list(map(self._cost, path)), self.folds[fold], stride, self.metric)
+
+    def _ranked(self, cells: list[int], scores: np.ndarray) -> list[int]:
+        """Best first. Of equals, the smaller C, whose model is the smoother."""
+        means = {cell: mean for cell in cells if not math.isnan(mean := _mean(scores[cell]))}
+        if not means:
+            raise ValueError(f"the metric {self.metric.name} is undefined on every fold; try fewer folds")
+        return sorted(means, key=lambda cell: (-round(means[cell], 12), self._cost(cell) or 0, cell))
+
+
+def _mean(scores: np.ndarray) -> float:
+    return math.nan if np.isnan(scores).all() else float(np.nanmean(scores))

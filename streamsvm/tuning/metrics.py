@@ -1,0 +1,72 @@
+"""How held-out predictions are scored. A greater score is always better."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.base import is_regressor
+
+from streamsvm.estimators.parameters import described
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    function: Callable[[np.ndarray, np.ndarray], Any]
+    on_decisions: bool = False  # it takes decision values rather than predictions
+
+    def __call__(self, truth: np.ndarray, answers: np.ndarray) -> float:
+        return float(self.function(truth[:, 0] if truth.shape[1:] == (1,) else truth, answers))
+
+
+def _accuracy(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """scikit-learn's checks its input for longer than a small problem takes to solve."""
+    return (truth == predicted).reshape(len(truth), -1).all(axis=1).mean()
+
+
+def _f1(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """Of the later of two classes, whatever they are called."""
+    classes = np.union1d(truth, predicted)
+    if len(classes) > 2 or truth.ndim > 1:
+        raise ValueError('metric="f1" needs two classes; for more, use "f1_macro"')
+    return metrics.f1_score(truth, predicted, pos_label=classes[-1]) if len(classes) == 2 else np.nan
+
+
+def _roc_auc(truth: np.ndarray, decisions: np.ndarray) -> float:
+    if truth.ndim == 1 and decisions.size > len(truth):
+        raise ValueError('metric="roc_auc" needs two classes, or multi-label data')
+    return metrics.roc_auc_score(truth, decisions.reshape(truth.shape))
+
+
+def _negated(loss: Callable[..., float], truth: np.ndarray, predicted: np.ndarray) -> float:
+    return -loss(truth, predicted)
+
+
+_FOR_LABELS = (
+    Metric("accuracy", _accuracy),
+    Metric("balanced_accuracy", metrics.balanced_accuracy_score),
+    Metric("f1", _f1),
+    Metric("f1_macro", partial(metrics.f1_score, average="macro")),
+    Metric("matthews_corrcoef", metrics.matthews_corrcoef),
+    Metric("roc_auc", _roc_auc, on_decisions=True),
+)
+_FOR_VALUES = (
+    Metric("r2", metrics.r2_score),
+    Metric("neg_mean_squared_error", partial(_negated, metrics.mean_squared_error)),
+    Metric("neg_mean_absolute_error", partial(_negated, metrics.mean_absolute_error)),
+)
+
+
+def metric_of(estimator: Any, metric: Any) -> Metric:
+    """For a name, a function of (true, predicted), or None, which stands for accuracy or R²."""
+    if callable(metric):
+        return Metric(described(metric), metric)
+    choices = _FOR_VALUES if is_regressor(estimator) else _FOR_LABELS
+    for choice in choices:
+        if metric in (None, choice.name):
+            return choice
+    names = ", ".join(f'"{choice.name}"' for choice in choices)
+    raise ValueError(f"metric for {type(estimator).__name__} must be {names} or a function; got {metric!r}")

@@ -1,0 +1,136 @@
+"""Pictures. Each function returns a matplotlib Figure that pyplot knows nothing of; `savefig` writes it."""
+
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamsvm.estimators.base import Estimator
+from streamsvm.model.report import Report
+from streamsvm.rows.block import dense
+from streamsvm.tuning.result import SearchResult
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BLUE, _ORANGE = "#1f6fb2", "#e8590c"
+_BEST: dict[str, Any] = {"marker": "*", "markersize": 16, "color": _ORANGE, "markeredgecolor": "white", "ls": ""}
+_MESH, _MOST_POINTS = 300, 3000
+
+
+def plot_search(result: SearchResult) -> "Figure":
+    """The score's contours over log C and log gamma, or its curve if only one of the two varies.
+
+    Where other parameters vary too, a point shows the best of them.
+    """
+    names = [name for name in ("C", "gamma") if _is_axis([cell.params.get(name) for cell in result.table])]
+    if not names:
+        raise ValueError("the picture needs a grid with at least two values of C or of gamma, all above 0")
+    unit, label = (100, f"{result.metric} (%)") if result.metric.endswith("accuracy") else (1, result.metric)
+    points = np.log2([[cell.params[name] for name in names] for cell in result.table])
+    ticks, places = zip(*(np.unique(column, return_inverse=True) for column in points.T), strict=True)
+    scores = np.full(list(map(len, ticks)), np.nan)
+    np.fmax.at(scores, places, [unit * cell.score for cell in result.table])
+    best = ", ".join(f"{name} = {result.best_params_[name]:g}" for name in names)
+    figure, axes = _canvas(f"Cross-validated {label}: best {unit * result.best_score_:.4g} at {best}")
+    at = np.log2([result.best_params_[name] for name in names])
+    if len(names) == 1:
+        axes.plot(ticks[0], scores, "o-", color=_BLUE)
+        axes.plot(at[0], unit * result.best_score_, **_BEST)
+        axes.set(xlabel=f"log₂ {names[0]}", ylabel=label)
+        axes.grid(alpha=0.3)
+    else:
+        figure.colorbar(_contours(axes, ticks, scores), label=label, format="%.4g")
+        axes.plot(*at, **_BEST, clip_on=False, zorder=5)
+        axes.set(xlabel="log₂ C", ylabel="log₂ gamma")
+    for axis, values in zip((axes.xaxis, axes.yaxis), ticks, strict=False):
+        if len(values) <= 16 and (values == values.round()).all():
+            axis.set_ticks(values)
+    return figure
+
+
+def plot_convergence(report: Report) -> "Figure":
+    """The gap and the number of support vectors as training went on. With no history, only where it ended."""
+    steps = [(step.seconds, step.gap, step.support_vectors) for step in report.history]
+    seconds, gaps, vectors = np.array(steps or [(report.seconds, report.kkt_gap, report.support_vectors)], float).T
+    state = "Converged" if report.converged else "Not certified"
+    figure, axes = _canvas(f"{state} after {report.seconds:.3g} s, with {report.support_vectors:,} support vectors")
+    if (gaps > 0).any():
+        axes.semilogy(seconds, np.where(gaps > 0, gaps, np.nan), "o-", color=_BLUE, markersize=4)
+    else:
+        axes.set_yticks([])
+        note = "the gap is 0" if (gaps == 0).any() else "no gap was measured"
+        axes.text(0.5, 0.75, note, transform=axes.transAxes, ha="center", color=_BLUE)
+    axes.set_ylabel("optimality gap", color=_BLUE)
+    axes.set(xlabel="seconds", xlim=(0, 1.05 * seconds.max() or 1))
+    axes.grid(alpha=0.3)
+    counts = axes.twinx()
+    counts.plot(seconds, vectors, "s--", color=_ORANGE, markersize=3, linewidth=1)
+    counts.set_ylim(0, 1.1 * vectors.max() or 1)
+    counts.set_ylabel("support vectors", color=_ORANGE)
+    return figure
+
+
+def plot_boundary(estimator: Estimator, X: Any, y: Any = None) -> "Figure":
+    """A fitted classifier's regions on two features, with some of the rows. Two classes get their margins too."""
+    given, model = estimator._given(X, y), estimator._fitted()
+    if given.source.n_features != 2 or model.scheme in ("regression", "multilabel"):
+        raise ValueError("the picture needs a model that gives each row one class, from exactly two features")
+    n_rows = given.source.n_rows
+    shown = np.unique(np.linspace(0, n_rows - 1, _MOST_POINTS, dtype=np.int64))
+    rows, classes = dense(given.source.take(shown)), np.array([-1, 1]) if model.classes is None else model.classes
+    across, up = _mesh(rows)
+    outputs = np.concatenate(list(estimator._outputs(estimator._given(np.column_stack([across.flat, up.flat])))))
+    regions = model.predictions(outputs).reshape(across.shape)
+    labels = estimator.predict(given)[shown] if given.labels is None else given.labels(0, n_rows).reshape(-1)[shown]
+    figure, axes = _canvas(f"{type(estimator).__name__}, {model.report.support_vectors:,} support vectors")
+    for number, name in enumerate(classes):
+        axes.contourf(across, up, regions == name, [0.5, 1.5], colors=f"C{number}", alpha=0.15)
+        axes.scatter(*rows[labels == name].T, s=14, color=f"C{number}", linewidths=0, label=_literal(f" {name}"))
+    if outputs.shape[1] == 1:
+        levels, styles = ([-1, 0, 1], ["--", "-", "--"]) if model.scheme == "binary" else ([0], ["-"])
+        axes.contour(across, up, outputs.reshape(across.shape), levels, colors="0.2", linestyles=styles, linewidths=1)
+    names = ("first feature", "second feature") if model.feature_names is None else model.feature_names
+    axes.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]))
+    figure.legend(loc="outside right center", title="class", frameon=False, ncols=1 + len(classes) // 20)
+    return figure
+
+
+def _canvas(title: str) -> tuple["Figure", Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.8), dpi=110, layout="constrained")
+    axes = figure.add_subplot()
+    axes.set_title(title, fontsize=11, pad=10)
+    return figure, axes
+
+
+def _is_axis(values: list[Any]) -> bool:
+    return all(isinstance(value, Real) and float(value) > 0 for value in values) and len(set(values)) > 1
+
+
+def _contours(axes: Any, ticks: Any, scores: np.ndarray) -> Any:
+    """The levels crowd towards the best score, since that is where the choice is made."""
+    from matplotlib.colors import BoundaryNorm
+
+    best = np.nanmax(scores)
+    span = best - np.nanmin(scores) or 1.0
+    step = 10 ** np.floor(np.log10(span / 100))
+    inner = np.round((best - span * 2.0 ** -np.arange(1, 8)) / step) * step
+    levels = np.unique([np.floor((best - span) / step) * step, *inner, np.ceil(best / step) * step])
+    filled = axes.contourf(*ticks, scores.T, levels, cmap="viridis", norm=BoundaryNorm(levels, 256))
+    axes.contour(filled, levels=levels[1:-1], colors="white", linewidths=0.5, linestyles="solid")
+    axes.plot(*np.meshgrid(*ticks), ".", color="white", markersize=2, alpha=0.6)
+    return filled
+
+
+def _mesh(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each feature of points that cover the rows, with a border."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    border = np.where(high > low, 0.08 * (high - low), 1.0)
+    return np.meshgrid(*np.linspace(low - border, high + border, _MESH).T)
+
+
+def _literal(text: str) -> str:
+    """matplotlib reads what lies between dollar signs as a formula."""
+    return text.replace("$", r"\$")

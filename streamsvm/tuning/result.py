@@ -1,0 +1,47 @@
+"""What a search found."""
+
+import csv
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamsvm.estimators.parameters import described
+from streamsvm.storage.atomic import replacing
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One combination of parameters. `rows` is less than all of them if it was dropped on a sample."""
+
+    params: dict[str, Any]
+    score: float  # the mean over the folds on which the metric is defined
+    fold_scores: tuple[float, ...]
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    """`table` has the cells in the grid's order, with its last parameter changing fastest."""
+
+    metric: str
+    best_params_: dict[str, Any]
+    best_score_: float
+    best_estimator_: Any = field(repr=False)
+    table: list[Cell] = field(repr=False)
+
+    def write_csv(self, path: str | os.PathLike) -> None:
+        """A line for each cell: its parameters, score, rows, and score on each fold."""
+        first = self.table[0]
+        folds = [f"fold_{number + 1}" for number in range(len(first.fold_scores))]
+        with replacing(path) as temporary, open(temporary, "w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow([*first.params, _as_text(self.metric), "rows", *folds])
+            for cell in self.table:
+                writer.writerow([*map(_as_text, cell.params.values()), cell.score, cell.rows, *cell.fold_scores])
+
+
+def _as_text(value: Any) -> str:
+    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return described(value)
+    return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -1,0 +1,61 @@
+"""Save a search's scores as they come, and take it up again."""
+
+import math
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from streamsvm.estimators.inputs import Given
+from streamsvm.rows.source import spans
+from streamsvm.storage.atomic import require_writable
+from streamsvm.storage.search_file import read_search, write_search
+from streamsvm.training.checkpoint import require_same
+from streamsvm.training.session import Session
+from streamsvm.training.survey import digest
+from streamsvm.tuning.folds import Fold
+
+_SAVE_SECONDS = 1.0
+
+
+@contextmanager
+def resumed(path: str | os.PathLike, fingerprint: dict[str, str], scores: np.ndarray) -> Iterator[Callable[[], None]]:
+    """Fill `scores` from the file, if it is there. Yields what to call whenever they change."""
+    require_writable(path)
+    if os.path.exists(path):
+        saved_fingerprint, saved = read_search(path)
+        require_same(path, saved_fingerprint, fingerprint)
+        scores[:] = saved
+    saved_at = -math.inf
+
+    def changed() -> None:
+        nonlocal saved_at
+        if time.monotonic() - saved_at >= _SAVE_SECONDS:
+            write_search(path, fingerprint, scores)
+            saved_at = time.monotonic()
+
+    try:
+        yield changed
+    finally:
+        if not np.isnan(scores).all():  # a search that never began must not block its corrected self
+            write_search(path, fingerprint, scores)
+
+
+def data_fingerprint(session: Session, given: Given, folds: list[Fold]) -> dict[str, str]:
+    pieces = list(spans(given.source.n_rows, 1 << 14))
+    digests = {"rows": digest(session, given.source)}
+    for name, read in (("labels", given.labels), ("weights", given.weights)):
+        digests[name] = _checksum(repr(read(*piece).tolist()).encode() for piece in pieces) if read else 0
+    digests["folds"] = _checksum(rows.bits.tobytes() for fold in folds for rows in fold)
+    counts = {"the number of rows": str(given.source.n_rows), "the number of folds": str(len(folds))}
+    return counts | {f"the digest of the {name}": f"{value:x}" for name, value in digests.items()}
+
+
+def _checksum(pieces: Iterable[bytes]) -> int:
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
