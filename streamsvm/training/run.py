@@ -3,11 +3,9 @@
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,22 +19,12 @@ from streamsvm.training.ledger import Ledger
 from streamsvm.training.options import Method, Progress
 from streamsvm.training.plan import Plan
 from streamsvm.training.session import Session
-from streamsvm.training.tasks import Aim, Outcome, Part, solve_part, solve_parts
+from streamsvm.training.slices import Pool, in_slices
+from streamsvm.training.tasks import Outcome, Part, solve_block, solve_parts
 from streamsvm.training.track import Coefficients, Track, union
 
 _PROGRESS_SECONDS = 0.2
-
-
-class Pool(NamedTuple):
-    """Rows of one problem to solve together, all others staying as they are."""
-
-    track: Track
-    rows: np.ndarray
-    tol: float
-    aim: Aim = "search"
-    fit: np.ndarray | None = None  # NaN, or None for all, where it is to come from the pool's own β
-    error: np.ndarray | None = None
-    outside: np.ndarray | None = None  # what rows outside the pool add, if `fit` leaves that out
+_SLICE_SECONDS = 0.1, 60.0  # the least and the most that a worker solves between two words to the driver
 
 
 @dataclass
@@ -68,10 +56,10 @@ class Run:
         self.doing, self.rows_done = "solving", 0
         self._saved = self._reported = time.monotonic()
 
-    def tick(self) -> None:
-        """Save and report, if it is time to. Called wherever the state is consistent."""
+    def tick(self, ahead: float = 0.0) -> None:
+        """Save and report, if it is time to or will be in `ahead` seconds. Called wherever the state is consistent."""
         with self.lock:
-            if time.monotonic() - self._saved >= self.save_every:
+            if time.monotonic() + ahead - self._saved >= self.save_every:
                 self.save()
                 self._saved = time.monotonic()
             listener = self.session.on_progress
@@ -90,31 +78,26 @@ class Run:
     def solve_together(self, name: str, rows: np.ndarray, pools: Iterable[Pool]) -> Iterator[tuple[Pool, Outcome]]:
         """Solve pools that all lie within `rows`, which are read and prepared once."""
         shared = self.executor.share(f"{name}-rows", Prepared, self.kernel, self.executor.rows(self.data.source, rows))
-        waiting: deque[Pool] = deque()
 
-        def calls() -> Iterator[tuple]:
-            for pool in pools:
-                waiting.append(pool)
-                yield shared, self._part(pool, rows)
+        def solve(work: Iterator[list[Pool]]) -> Iterator[list[Outcome]]:
+            calls = ((shared, [self._part(pool, rows) for pool in group]) for group in work)
+            return self.executor.map(name, solve_parts, calls, self.plan.solvers)
 
-        for outcome in self.executor.map(name, solve_part, calls(), self.plan.solvers):
-            yield self._commit(waiting.popleft(), outcome)
+        for solved in in_slices(([pool] for pool in pools), solve, self._commit):
+            yield from solved
 
     def solve_apart(
         self, name: str, groups: Iterable[Sequence[Pool]], at_once: int
     ) -> Iterator[list[tuple[Pool, Outcome]]]:
         """Solve each group of pools as a task that reads its own rows."""
-        waiting: deque[Sequence[Pool]] = deque()
 
-        def calls() -> Iterator[tuple]:
-            for group in groups:
-                waiting.append(group)
-                rows = union([pool.rows for pool in group])
-                parts = [self._part(pool, rows) for pool in group]
-                yield self.kernel, self.executor.rows(self.data.source, rows), parts
+        def call(group: list[Pool]) -> tuple:
+            rows = union([pool.rows for pool in group])
+            return self.kernel, self.executor.rows(self.data.source, rows), [self._part(pool, rows) for pool in group]
 
-        for outcomes in self.executor.map(name, solve_parts, calls(), at_once):
-            yield [self._commit(*pair) for pair in zip(waiting.popleft(), outcomes, strict=True)]
+        return in_slices(
+            groups, lambda work: self.executor.map(name, solve_block, map(call, work), at_once), self._commit
+        )
 
     def steps_left(self, track: Track) -> float:
         return (self.method.max_iter or track.most_steps) - track.steps
@@ -135,7 +118,12 @@ class Run:
         start = Iterate(track.beta.at(pool.rows), fit, np.zeros(size) if pool.error is None else pool.error)
         listener = None if self.executor.is_remote else partial(self._listen, pool, [time.monotonic()])
         index = np.searchsorted(rows, pool.rows)
-        return Part(index, dual, start, pool.tol, pool.aim, self.plan.working_set, self.steps_left(track), listener)
+        limits = self.plan.working_set, self.steps_left(track), self._slice_seconds()
+        return Part(index, dual, start, pool.tol, pool.aim, *limits, listener)
+
+    def _slice_seconds(self) -> float:
+        """Half an interval, so that saving after every other slice loses no more than a whole one."""
+        return float(np.clip(self.save_every / 2, *_SLICE_SECONDS)) if self.executor.is_remote else math.inf
 
     def _listen(self, pool: Pool, heard: list[float], so_far: Callable[[], Outcome]) -> None:
         """Take over a running solve's β now and then, ever less often, for the history and the checkpoint."""
@@ -152,14 +140,13 @@ class Run:
             if outcome.steps or outcome.finished:
                 track.levels = outcome.levels
             self.record(track, outcome.gap)
-            self.tick()
+            self.tick(self._slice_seconds() if outcome.paused else 0.0)
 
-    def _commit(self, pool: Pool, outcome: Outcome) -> tuple[Pool, Outcome]:
+    def _commit(self, pool: Pool, outcome: Outcome) -> None:
         with self.lock:
             pool.track.steps += outcome.steps
             pool.track.evaluations += outcome.evaluations
             pool.track.certificate = outcome.certificate
             self._adopt(pool, outcome)
-        if not outcome.finished:
+        if not (outcome.finished or self.executor.is_remote):  # local solves have been heard from already
             self.executor.team.check()
-        return pool, outcome

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.kernels.points import FLOAT64, Sums
-from streamsvm.kernels.prepared import Prepared, Request
+from streamsvm.kernels.prepared import Prepared
 from streamsvm.rows.source import spans
 from streamsvm.solver.exact import EXACT_SLACK, SEARCH_SLACK
 from streamsvm.training.ledger import Ledger, Page
@@ -65,9 +65,9 @@ def recompute(run: Run, ledger: Ledger, numbers: Sequence[int], wanted: Callable
 def contribution(run: Run, coefficients: Coefficients, rows: np.ndarray) -> np.ndarray:
     """What the coefficients add to the fit of some rows."""
     total = np.zeros(len(rows))
-    for vectors, requests in _batches(run, {0: coefficients}):
+    for batch in _batches(run, {0: coefficients}):
         pieces = [rows[start:stop] for start, stop in spans(len(rows), run.plan.block_rows)]
-        calls = (_call(run, vectors, piece, [(requests[0], piece)], FLOAT64) for piece in pieces)
+        calls = (_call(run, batch, piece, [(0, piece)], FLOAT64) for piece in pieces)
         answers = run.executor.map("scan", scan_block, calls, run.executor.threads)
         total += np.concatenate([answer[0].values for answer in answers])
     return total
@@ -105,7 +105,7 @@ def _sweep(
         yield from totals
 
 
-def _batches(run: Run, coefficients: dict[int, Coefficients]) -> Iterator[tuple[Any, dict[int, tuple]]]:
+def _batches(run: Run, coefficients: dict[int, Coefficients]) -> Iterator[tuple[Any, Any]]:
     """Shared vectors, and per problem its (positions among them, coefficients)."""
     everything = union([one.rows for one in coefficients.values()])
     for start, stop in spans(len(everything), run.plan.vector_rows):
@@ -114,21 +114,18 @@ def _batches(run: Run, coefficients: dict[int, Coefficients]) -> Iterator[tuple[
         requests = {number: (np.searchsorted(rows, one.rows), one.values[:, 0]) for number, one in parts.items()}
         yield (
             run.executor.share("vectors", Prepared, run.kernel, run.executor.rows(run.data.source, rows)),
-            requests,
+            run.executor.share("coefficients", dict, requests),
         )
 
 
-def _answers(
-    run: Run, batch: tuple[Any, dict[int, tuple]], work: Iterator[tuple], dtype: np.dtype
-) -> Iterator[tuple[int, Answers]]:
-    vectors, requests = batch
+def _answers(run: Run, batch: tuple[Any, Any], work: Iterator[tuple], dtype: np.dtype) -> Iterator[tuple[int, Answers]]:
     waiting: deque[tuple] = deque()
 
     def calls() -> Iterator[tuple]:
         for stop, picks in work:
             waiting.append((stop, picks))
-            asks = [(requests[page.number], page.labels.rows[chosen]) for page, chosen in picks]
-            yield _call(run, vectors, union([rows for _, rows in asks]), asks, dtype)
+            asks = [(page.number, page.labels.rows[chosen]) for page, chosen in picks]
+            yield _call(run, batch, union([rows for _, rows in asks]), asks, dtype)
 
     for sums in run.executor.map("scan", scan_block, calls(), run.executor.threads):
         run.rows_done, picks = waiting.popleft()
@@ -137,10 +134,12 @@ def _answers(
         yield run.rows_done, [(*pick, one) for pick, one in zip(picks, sums, strict=True)]
 
 
-def _call(run: Run, vectors: Any, rows: np.ndarray, asks: list[tuple], dtype: np.dtype) -> tuple:
-    requests = [Request(places, weights, np.searchsorted(rows, own)) for (places, weights), own in asks]
+def _call(run: Run, batch: tuple[Any, Any], rows: np.ndarray, asks: list[tuple], dtype: np.dtype) -> tuple:
+    places = [
+        (number, np.arange(len(own)) if len(own) == len(rows) else rows.searchsorted(own)) for number, own in asks
+    ]
     slack = run.method.tol * (EXACT_SLACK if dtype == FLOAT64 else SEARCH_SLACK)
-    return vectors, run.executor.rows(run.data.source, rows), requests, dtype, slack
+    return *batch, run.executor.rows(run.data.source, rows), places, dtype, slack
 
 
 def _grouped(work: Iterator[tuple], n_rows: int) -> Iterator[list[tuple]]:

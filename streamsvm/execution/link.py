@@ -1,0 +1,92 @@
+"""The connection to a Dask scheduler. Nothing here blocks for long, so that the driver can always stop."""
+
+import asyncio
+import json
+import os
+import random
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from typing import Any
+
+from distributed import Client
+
+_CONNECT_SECONDS = 5
+_ROLL_CALL_SECONDS = 0.5
+_FAREWELL_SECONDS = 0.5
+
+
+class Link:
+    """`workers` follows the cluster: each worker's threads, by address."""
+
+    def __init__(self, client: Any) -> None:
+        self._is_ours = not isinstance(client, Client)
+        self.client: Client = _connected(client) if self._is_ours else client
+        if self.client.status != "running" or self.client.asynchronous:
+            raise ValueError(f"client must be a running Client without asynchronous=True; it is {self.client.status}")
+        self.address = self.client.scheduler.address
+        self.workers: dict[str, int] = {}
+        self._salt = random.SystemRandom().random()
+        self.note(self.client.nthreads())
+        self._watch = self.later(self._call_the_roll)
+
+    def note(self, workers: dict[str, int]) -> None:
+        """In an order of our own, so that jobs that share the cluster do not all favour one worker."""
+        self.workers = dict(sorted(workers.items(), key=lambda worker: hash((self._salt, worker[0]))))
+
+    def later(self, begin: Callable[[], Awaitable]) -> Future:
+        """Call the client on its own event loop, where its methods return awaitables."""
+
+        async def outcome() -> Any:
+            return await begin()
+
+        self.require_alive()
+        return asyncio.run_coroutine_threadsafe(outcome(), self.client.loop.asyncio_loop)
+
+    def everywhere(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Results by worker, however busy they are. A worker that dies meanwhile is left out."""
+        return self.later(lambda: self.client.run(function, *arguments, on_error="ignore"))
+
+    def require_alive(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError(
+                f"lost the Dask scheduler at {self.address}; with checkpoint=, the same call resumes on a new one"
+            )
+
+    def close(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Make a last call on every worker."""
+        if self.client.status == "running":
+            self._watch.cancel()
+            wait([self.everywhere(function, *arguments)], _FAREWELL_SECONDS)
+        if self._is_ours:
+            self.client.close()
+
+    async def _call_the_roll(self) -> None:
+        while True:
+            await asyncio.sleep(_ROLL_CALL_SECONDS)
+            self.note(await self.client.nthreads())
+
+
+def _connected(where: Any) -> Client:
+    is_file = isinstance(where, os.PathLike) or (isinstance(where, str) and (":" not in where or os.path.isfile(where)))
+    address = _address_in(where) if is_file else getattr(where, "scheduler_address", where)
+    if not isinstance(address, str):
+        raise ValueError(f"client must be a distributed.Client, a scheduler's address or its file; got {where!r}")
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
+        raise ConnectionError(
+            f"no Dask scheduler answered at {address} within {_CONNECT_SECONDS} s; "
+            "check the address, or start one with `dask scheduler`"
+        ) from error
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{address!r} is not a scheduler's address, such as tcp://host:8786 ({error})") from error
+
+
+def _address_in(path: str | os.PathLike) -> str:
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"{str(path)!r} is neither a scheduler file nor an address, such as tcp://host:8786")
+    try:
+        with open(path, "rb") as file:
+            return json.load(file)["address"]
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is not a scheduler file, as `dask scheduler --scheduler-file` writes") from None
