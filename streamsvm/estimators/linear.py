@@ -1,0 +1,98 @@
+"""Linear support vector classification."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.estimators.classifying import Classifier
+from streamsvm.estimators.inputs import Given
+from streamsvm.estimators.parameters import FLAG, POSITIVE, RULES, Rule, one_of, seed_of
+from streamsvm.estimators.targets import class_data
+from streamsvm.kernels.standard import Kernel, Linear
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.model import Model
+from streamsvm.rows.block import dense
+from streamsvm.rows.source import MemoryRows
+from streamsvm.training.linear import Features, Solution, row_capacity, train_linear
+from streamsvm.training.linear_job import Course, Job
+from streamsvm.training.options import Method
+from streamsvm.training.session import Session
+from streamsvm.training.survey import column_statistics
+
+_POWERS = {"hinge": 1, "squared_hinge": 2}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LinearSVC(Classifier):
+    """LIBLINEAR's classifier, for any number of rows. docs/linear.md describes the parameters."""
+
+    penalty: str = "l2"
+    loss: str = "squared_hinge"
+    dual: str | bool = "auto"
+    tol: float = 1e-4
+    C: float = 1.0
+    multi_class: str = "ovr"
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    max_iter: int = 1000
+    max_time: float | None = None
+    warm_start: bool = False
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {
+        "penalty": one_of("l2"),
+        "loss": one_of(*_POWERS),
+        "dual": one_of("auto") | FLAG,
+        "multi_class": one_of("ovr"),
+        "fit_intercept": FLAG,
+        "intercept_scaling": POSITIVE,
+    }
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """[output, feature], for the features as given: any scaling is folded in."""
+        vectors = self._fitted().expansion.vectors
+        return dense(vectors.read(0, vectors.n_rows))
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted().expansion.intercepts
+
+    @property
+    def n_iter_(self) -> int:
+        return max(1, *(report.iterations for report in self.report_.problems or [self.report_]))
+
+    def _kernel(self) -> Kernel:
+        return Linear()
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.loss == "hinge" and not self.dual:
+            raise ValueError('loss="hinge" cannot be combined with dual=False; use dual="auto"')
+
+    def _train(self, session: Session, given: Given) -> Model:
+        data, classes = class_data(session, given)
+        scheme, splits = self._splits(data, classes, "ovr")
+        most = None if self.max_iter < 0 else max(self.max_iter, 1)
+        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=most)
+        job = Job(session, data, method, float(self.C), _POWERS[self.loss], list(map(Course, splits)))
+        capacity = row_capacity(job)  # before anything is made for each feature
+        scaling = None if self.scale is None else column_statistics(session, data.source).scaling(self.scale)
+        features = Features(scaling, float(self.intercept_scaling) if self.fit_intercept else 0.0)
+        dual = None if self.dual == "auto" else bool(self.dual)
+        start = self._start((len(splits), data.source.n_features + 1))
+        solution, report = train_linear(job, features, capacity, dual, start)
+        self._solution = solution if self.warm_start else None
+        weights, intercepts = features.folded(solution.weights)
+        expansion = Expansion(Linear(), MemoryRows(weights), sparse.eye_array(len(splits), format="csr"), intercepts)
+        return Model(scheme, expansion, report, data.source.n_features, classes=classes.names)
+
+    def _start(self, shape: tuple[int, int]) -> Solution | None:
+        earlier = getattr(self, "_solution", None)
+        return earlier if self.warm_start and earlier is not None and earlier.weights.shape == shape else None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

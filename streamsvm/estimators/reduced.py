@@ -1,0 +1,89 @@
+"""Kernel classification with a chosen number of vectors."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streamsvm.estimators.classifying import Classifier
+from streamsvm.estimators.inputs import Given
+from streamsvm.estimators.parameters import RULES, Rule, kernel_of, one_of, seed_of, whole
+from streamsvm.estimators.targets import class_data
+from streamsvm.kernels.standard import Kernel
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.model import Model
+from streamsvm.rows.block import Block
+from streamsvm.training.linear_job import Course, Job
+from streamsvm.training.options import Method
+from streamsvm.training.reduced import CANDIDATES, Wanted, train_reduced
+from streamsvm.training.session import Session
+from streamsvm.training.survey import Recipe
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReducedSVC(Classifier):
+    """An approximate kernel SVM on `n_basis` rows, in time linear in all rows. docs/linear.md has the parameters."""
+
+    n_basis: int = 200
+    basis: str = "greedy"
+    C: float = 1.0
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: Any = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    max_iter: int = 100
+    max_time: float | None = None
+    warm_start: bool = False
+
+    _rules: ClassVar[dict[str, Rule]] = RULES | {
+        "n_basis": whole(1),
+        "basis": one_of(*CANDIDATES),
+        "kernel": one_of("linear", "poly", "rbf", "sigmoid") | Rule(callable, "a kernel or function"),
+    }
+
+    @property
+    def basis_vectors_(self) -> Block:
+        vectors = self._fitted().expansion.vectors
+        return vectors.read(0, vectors.n_rows)
+
+    @property
+    def dual_coef_(self) -> np.ndarray:
+        """[output, basis vector]"""
+        return self._fitted().expansion.coefficients.toarray().T
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted().expansion.intercepts
+
+    @property
+    def n_iter_(self) -> int:
+        """Passes over the rows."""
+        return self.report_.passes
+
+    def _kernel(self) -> Kernel:
+        return kernel_of(self.kernel, self.degree, self.coef0)
+
+    def _train(self, session: Session, given: Given) -> Model:
+        data, classes = class_data(session, given)
+        scheme, splits = self._splits(data, classes, "ovr")
+        gamma = self.gamma if isinstance(self.gamma, str) or np.ndim(self.gamma) == 0 else tuple(self.gamma)
+        kernel = Recipe(self._kernel(), gamma, self.scale).fitted(session, data.source)
+        most = None if self.max_iter < 0 else max(self.max_iter, 1)
+        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=most)
+        job = Job(session, data, method, float(self.C), 2, list(map(Course, splits)))
+        wanted = Wanted(int(self.n_basis), self.basis, None if classes.is_multilabel else classes.counts)
+        expansion, report = train_reduced(job, kernel, wanted, self._start(job))
+        return Model(scheme, expansion, report, data.source.n_features, classes=classes.names)
+
+    def _start(self, job: Job) -> Expansion | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        earlier, source = self._model.expansion, job.data.source
+        shape = (min(self.n_basis, source.n_rows), len(job.courses))
+        return earlier if earlier.coefficients.shape == shape and self._model.n_features == source.n_features else None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

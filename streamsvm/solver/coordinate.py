@@ -1,0 +1,150 @@
+"""Dual coordinate descent with shrinking for the linear problem (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008).
+
+With w = Σ α_i y_i z_i, the dual maximises Σ α_i - ½‖w‖² over 0 ≤ α_i ≤ c_i for the hinge loss, and
+Σ (α_i - α_i² / 4c_i) - ½‖w‖² over α_i ≥ 0 for its square.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.jit import compiled
+from streamsvm.kernels.team import Team
+from streamsvm.rows.block import is_sparse
+from streamsvm.solver.design import Design, Measure, shortfalls, total_loss
+
+EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
+_REDUCTION = 0.03  # of the largest violation, after which the rows that were set aside deserve another look
+
+
+@dataclass(eq=False)
+class Ascent:
+    """Improves `alpha` and `weights` in place. Rows that are not in the design may have a part in the weights."""
+
+    design: Design
+    cost: np.ndarray
+    power: int
+    alpha: np.ndarray
+    weights: np.ndarray
+    epochs: float = 0.0  # rows visited, over the number of rows
+
+    def gain(self) -> float:
+        return dual_gain(self.alpha, self.cost, self.power)
+
+    def rounds(self, team: Team, random: np.random.Generator, most_epochs: float) -> Iterator[Measure]:
+        """These rows' share of the duality gap, at the start and after each round of descent."""
+        while True:
+            shortfall = shortfalls(self.design.times(self.weights), self.cost)
+            loss = total_loss(shortfall, self.cost, self.power)
+            gap = loss - self.gain() + self.alpha @ (1 - shortfall)
+            yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), np.count_nonzero(self.alpha))
+            team.check()
+            epochs = min(EPOCHS_PER_ROUND, most_epochs - self.epochs)
+            if epochs <= 0 or not self._round(shortfall, int(random.integers(1, 2**62)), epochs):
+                return
+
+    def _round(self, shortfall: np.ndarray, seed: int, epochs: float) -> bool:
+        """Whether any row could move."""
+        alpha, bound, n_rows = self.alpha, np.abs(self.cost), len(self.alpha)
+        slope = shortfall if self.power == 1 else shortfall - _ratio(alpha, 2 * bound)
+        held = np.where(slope > 0, (alpha >= bound) & (self.power == 1), alpha <= 0)
+        violation = np.abs(slope).max(where=~held, initial=0)
+        if violation == 0:
+            return False
+        order = np.flatnonzero((bound > 0) & (~held | (np.abs(slope) < violation)))
+        rows = (*_parts(self.design), self.design.offset, self.design.pulls, self.design.norms)
+        limits = (_REDUCTION * violation, float(epochs * n_rows))
+        visits = _descend(rows, self.cost, self.power == 2, alpha, self.weights, order, limits, seed)
+        self.epochs += max(visits / n_rows, 1)
+        return True
+
+
+def dual_gain(alpha: np.ndarray, cost: np.ndarray, power: int) -> float:
+    """The dual objective without its -½‖w‖²."""
+    return float(alpha.sum() - (0 if power == 1 else alpha @ _ratio(alpha, 4 * np.abs(cost))))
+
+
+def feasible(alpha: np.ndarray, cost: np.ndarray, power: int) -> np.ndarray:
+    return np.minimum(alpha, np.abs(cost)) if power == 1 else alpha * (cost != 0)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
+
+
+def _parts(design: Design) -> list[np.ndarray]:
+    """CSR parts, the last two empty for dense rows. Always of the same types, so that the loop compiles once."""
+    block, nothing = design.values, np.zeros(0, np.int32)
+    values, indices, indptr = (
+        (block.data, block.indices, block.indptr) if is_sparse(block) else (block, nothing, nothing)
+    )
+    parts = [
+        values.ravel().view(),
+        *(np.ascontiguousarray(part, np.int32).view(np.uint32) for part in (indices, indptr)),
+    ]
+    for part in parts:
+        part.flags.writeable = False
+    return parts
+
+
+@compiled(_nrt=False, fastmath={"reassoc", "contract"})
+def _descend(
+    rows: tuple[np.ndarray, ...],
+    cost: np.ndarray,
+    squared: bool,
+    alpha: np.ndarray,
+    w: np.ndarray,
+    order: np.ndarray,
+    limits: tuple[float, float],
+    seed: int,
+) -> int:
+    """Sweep the rows of `order` until no violation is over limits[0], or for limits[1] visits. Returns the visits.
+
+    Meanwhile the weights are w + moved × offset, and w·offset is `along`, so a step costs only the row's nonzeros.
+    """
+    values, indices, indptr, offset, pulls, norms = rows
+    width, is_dense = np.uint64(len(w) - 1), len(indptr) == 0
+    moved = along = offset_norm = 0.0
+    for j in range(len(w)):
+        along += w[j] * offset[j]
+        offset_norm += offset[j] * offset[j]
+    size, visits, violation, state = len(order), 0, np.inf, np.uint64(seed)
+    while size > 0 and violation > limits[0] and visits < limits[1]:
+        for at in range(size - 1, 0, -1):
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            other = (state >> np.uint64(32)) * np.uint64(at + 1) >> np.uint64(32)
+            order[at], order[other] = order[other], order[at]
+        reach, violation, kept = violation, 0.0, 0
+        for at in range(size):
+            i = order[at]
+            output, first = along + moved * pulls[i], np.uint64(i) * width
+            if is_dense:
+                for j in range(width):
+                    output += w[j] * values[first + j]
+            else:
+                for j in range(indptr[i], indptr[i + 1]):
+                    output += w[indices[j]] * values[j]
+            sign = 1.0 if cost[i] > 0 else -1.0
+            ridge, bound = (0.5 / abs(cost[i]), np.inf) if squared else (0.0, abs(cost[i]))
+            slope = 1 - sign * output - ridge * alpha[i]
+            held = alpha[i] >= bound if slope > 0 else alpha[i] <= 0
+            order[kept] = i
+            kept += not held or abs(slope) < reach
+            if held or slope == 0:
+                continue
+            violation = max(violation, abs(slope))
+            new = min(max(alpha[i] + slope / (norms[i] + ridge), 0.0), bound)
+            step, alpha[i] = sign * (new - alpha[i]), new
+            moved += step
+            along += step * (pulls[i] - offset_norm)
+            if is_dense:
+                for j in range(width):
+                    w[j] += step * values[first + j]
+            else:
+                for j in range(indptr[i], indptr[i + 1]):
+                    w[indices[j]] += step * values[j]
+        visits, size = visits + size, kept
+    for j in range(len(w)):
+        w[j] += moved * offset[j]
+    return visits

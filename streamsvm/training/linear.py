@@ -1,0 +1,167 @@
+"""Linear training: which solver suits the rows and the budget, and the solves in memory."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.budget import require
+from streamsvm.kernels.team import Team
+from streamsvm.model.report import Report
+from streamsvm.rows.block import Block
+from streamsvm.rows.scaling import Scaling
+from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.solver.coordinate import Ascent, feasible
+from streamsvm.solver.design import Design
+from streamsvm.solver.primal import Newton, Penalty, newton_cg
+from streamsvm.storage.column import Column, MemoryColumn
+from streamsvm.training.block_descent import BlockDescent
+from streamsvm.training.data import LABEL_STEP, Labels
+from streamsvm.training.linear_job import Course, Job, miniature, solving
+from streamsvm.training.newton_passes import MATRIX_SHARE, Passes, matrix_bytes
+from streamsvm.training.survey import sample_of
+
+_USABLE = 0.7  # of the budget; the rest is for columns, and what the allocator keeps
+_FIXED_BYTES = 4e6  # thread stacks and file buffers
+_LEAST_ROWS = 128
+_NARROW = 256  # features for which a written-out Hessian beats conjugate gradients
+_NARROW_STREAMED = 2048  # and for which it beats more passes
+_SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What the weights multiply: the scaled row, then the constant `bias`."""
+
+    scaling: Scaling | None
+    bias: float
+
+    def __call__(self, block: Block) -> Design:
+        return Design.of(block, self.scaling, self.bias)
+
+    def folded(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[problem, feature] weights and the intercepts that give the same outputs from unscaled rows."""
+        own, intercepts = weights[:, :-1], self.bias * weights[:, -1]
+        if self.scaling is None:
+            return own.copy(), intercepts
+        return own * self.scaling.factor, intercepts + own @ self.scaling.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Any solution of the same shape is a valid start, whatever rows and C it came from."""
+
+    weights: np.ndarray  # [problem, feature]
+    alpha: Column | None  # [row, problem], if a dual solver ran
+    C: float
+
+
+def row_capacity(job: Job) -> int:
+    """How many rows the budget lets a solver hold."""
+    source, n_problems = job.data.source, len(job.courses)
+    threads, sample = min(job.session.executor.threads, n_problems), sample_of(job.session, source)
+    # Rows are read, joined, widened to float64 and squared; Newton's method copies those inside the margin.
+    wide = source.row_bytes * 8 / sample.dtype.itemsize
+    row = 2 * source.row_bytes + (1 + threads) * wide + 100 * (1 + threads) + 24 * n_problems
+    fixed = _FIXED_BYTES + 8 * source.n_features * (4 * n_problems + 10 * threads)
+    least = fixed + min(source.n_rows, _LEAST_ROWS) * row
+    require(job.session.budget, least / _USABLE, f"{n_problems} weight vector(s) of {source.n_features:,} features")
+    return max(int((_USABLE * job.session.budget - fixed) / row), _LEAST_ROWS)
+
+
+def train_linear(
+    job: Job, features: Features, capacity: int, dual: bool | None, start: Solution | None
+) -> tuple[Solution, Report]:
+    """`dual` says which form to solve where both would do; None leaves it to the shape of the data."""
+    n_rows, width = job.data.source.n_rows, job.data.source.n_features + 1
+    fits, alpha = n_rows <= capacity, None
+    is_narrow = width <= (_NARROW if fits else _NARROW_STREAMED)
+    is_narrow &= matrix_bytes(job, width) <= MATRIX_SHARE * job.session.budget
+    may_be_primal = job.power == 2 and not dual
+    for number, course in enumerate(job.courses):
+        course.weights = np.zeros(width) if start is None else start.weights[number].copy()
+    if fits:
+        job.load()
+    with solving():
+        if may_be_primal and is_narrow:
+            if start is None and n_rows > 4 * (size := min(_SAMPLE_ROWS, capacity // 4)):
+                _start_from_sample(job, features, size)
+            _newton_by_passes(job, features)
+        elif may_be_primal and fits and (dual is not None or n_rows >= width):
+            _in_memory(job, features, None)
+        else:
+            alpha = _starting_alpha(job, start, fits)
+            if fits:
+                _in_memory(job, features, alpha)
+            else:
+                _by_blocks(job, BlockDescent(job, features, alpha, capacity), start)
+    weights = np.array([course.weights for course in job.courses])
+    return Solution(weights, alpha, job.C), job.report("batch" if fits else "incremental")
+
+
+def _newton_by_passes(job: Job, features: Features) -> None:
+    penalty = Penalty(np.eye(len(job.courses[0].weights)))
+    Passes(job, lambda _, block: features(block)).minimise([Newton(penalty, course.weights) for course in job.courses])
+
+
+def _start_from_sample(job: Job, features: Features, size: int) -> None:
+    """Saves passes, and leaves a usable model if time runs out in the first."""
+    small = miniature(job, size)
+    with solving():
+        _newton_by_passes(small, features)
+    for course, solved in zip(job.courses, small.courses, strict=True):
+        course.weights = solved.weights
+
+
+def _starting_alpha(job: Job, start: Solution | None, fits: bool) -> Column:
+    """Scaling α with C keeps on their bound the rows that were there."""
+    n_rows, dtype = job.data.source.n_rows, (np.float64, (len(job.courses),))
+    alpha = MemoryColumn(np.zeros(n_rows, dtype)) if fits else job.session.column("alpha", n_rows, dtype)
+    if start is not None and start.alpha is not None:
+        for span in spans(min(n_rows, len(start.alpha)), 1 + LABEL_STEP // len(job.courses)):
+            alpha.write(span[0], start.alpha.read(*span) * (job.C / start.C))
+    return alpha
+
+
+def _by_blocks(job: Job, descent: BlockDescent, start: Solution | None) -> None:
+    if start is not None:
+        descent.resume()
+    descent.run()
+
+
+def _in_memory(job: Job, features: Features, alpha: Column | None) -> None:
+    """Each problem on a thread: by coordinate descent from `alpha`, or without one by Newton's method."""
+    source, executor = job.data.source, job.session.executor
+    assert isinstance(source, MemoryRows)
+    design, labels = features(source.block), job.data.labels(slice(0, source.n_rows))
+    job.passes = 1
+    if isinstance(alpha, MemoryColumn):
+        calls = [(job, course, design, labels, own) for course, own in zip(job.courses, alpha.array.T, strict=True)]
+        solves = executor.map("descend", _descend, calls, executor.threads)
+    else:
+        solves = executor.map("newton", _newton, [(job, one, design, labels) for one in job.courses], executor.threads)
+    list(solves)
+
+
+def _descend(team: Team, job: Job, course: Course, design: Design, labels: Labels, alpha: np.ndarray) -> None:
+    cost = job.cost(course, labels)
+    start = feasible(alpha, cost, job.power)
+    course.weights = design.summed(start * np.sign(cost))
+    ascent = Ascent(design, cost, job.power, start, course.weights)
+    with solving():
+        for measure in ascent.rounds(team, np.random.default_rng(job.method.seed), job.most_iterations):
+            course.iterations = math.ceil(min(ascent.epochs, job.most_iterations))
+            job.record(course, measure)
+            if course.is_over:
+                break
+        course.is_over = True
+    alpha[:] = ascent.alpha
+
+
+def _newton(team: Team, job: Job, course: Course, design: Design, labels: Labels) -> None:
+    with solving():
+        for course.iterations, measure in enumerate(newton_cg(team, design, job.cost(course, labels), course.weights)):
+            job.record(course, measure)
+            if course.is_over:
+                break
+        course.is_over = True
