@@ -44,7 +44,7 @@ def complain(kind: str, message: str) -> None:
 
 
 @contextmanager
-def progress_bar(arguments: Namespace) -> Iterator[None]:
+def progress_bar(arguments: Namespace, unit: str = "rows") -> Iterator[None]:
     """Follow the training or prediction inside the block, if standard error is a terminal."""
     if arguments.quiet or not sys.stderr.isatty():
         yield
@@ -53,7 +53,7 @@ def progress_bar(arguments: Namespace) -> Iterator[None]:
 
     from streamsvm.training.session import reporting
 
-    layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} rows{postfix} [{elapsed}]"
+    layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,} " + unit + "{postfix} [{elapsed}]"
     with tqdm(desc="starting", total=1, leave=False, bar_format=layout, miniters=0, dynamic_ncols=True) as bar:
 
         def follow(progress: "Progress") -> None:
@@ -61,7 +61,7 @@ def progress_bar(arguments: Namespace) -> Iterator[None]:
             gap = "" if progress.gap is None else f", gap {progress.gap:.2g}"
             bar.total, bar.n = max(progress.rows, 1), min(progress.rows_done, progress.rows)
             bar.set_description_str(stage, refresh=False)
-            bar.set_postfix_str(f"{progress.support_vectors:,} SVs{gap}", refresh=False)
+            bar.set_postfix_str(f"{progress.support_vectors:,} SVs{gap}" if unit == "rows" else "", refresh=False)
             bar.update(0)
 
         with reporting(follow):

@@ -48,7 +48,10 @@ def run(arguments: Namespace) -> None:
         if path is None:
             _cross_validate(arguments, estimator, data)
         else:
-            _train(arguments, estimator, data, classes, path)
+            require_model_file(estimator, data, classes, path)
+            estimator = estimator if arguments.init is None else _continued(arguments, estimator)
+            report = fit_and_save(arguments, estimator, data, classes, path)
+            show(arguments, report.to_dict() | {"model": path}, [*summary(report), f"saved {path}"])
 
 
 def _model_path(arguments: Namespace) -> str | None:
@@ -62,7 +65,7 @@ def _model_path(arguments: Namespace) -> str | None:
     return arguments.model or f"{os.path.basename(arguments.data)}.model"
 
 
-def _train(arguments: Namespace, estimator: Any, data: "Dataset", classes: list, path: str) -> None:
+def require_model_file(estimator: Any, data: "Dataset", classes: list, path: str) -> None:
     import numpy as np
 
     from streamsvm.estimators.saving import require_savable
@@ -72,8 +75,12 @@ def _train(arguments: Namespace, estimator: Any, data: "Dataset", classes: list,
     if format_of(path) == FORMAT:
         raise ValueError(f"{path} is a dataset, and the model would replace it; name another file")
     require_savable(estimator, path, np.array(classes) if classes else None, data.label_names is not None)
-    if arguments.init is not None:
-        estimator = _continued(arguments, estimator)
+
+
+def fit_and_save(arguments: Namespace, estimator: Any, data: "Dataset", classes: list, path: str) -> Any:
+    """Returns the report."""
+    import numpy as np
+
     with progress_bar(arguments):
         estimator.fit(data)
     if estimator._model.scheme in ("binary", "ovo"):
@@ -81,7 +88,7 @@ def _train(arguments: Namespace, estimator: Any, data: "Dataset", classes: list,
         order = np.searchsorted(estimator.classes_, [1, -1] if classes == [-1, 1] else classes)
         estimator._adopt(replace(estimator._model, class_order=order))
     estimator.save(path)
-    show(arguments, estimator.report_.to_dict() | {"model": path}, [*summary(estimator.report_), f"saved {path}"])
+    return estimator.report_
 
 
 def _continued(arguments: Namespace, estimator: Any) -> Any:
@@ -89,11 +96,13 @@ def _continued(arguments: Namespace, estimator: Any) -> Any:
     from streamsvm.estimators.parameters import described
 
     earlier = streamsvm.load(arguments.init, memory=arguments.memory)
-    if type(earlier) is not type(estimator) or not hasattr(earlier, "warm_start"):
+    if arguments.estimator == "LinearSVC" or earlier.report_.strategy == "libsvm":
+        raise ValueError("--init needs a kernel model in our format (.h5); other files lack the solver's state")
+    if type(earlier) is not type(estimator):
         kinds = type(earlier).__name__, type(estimator).__name__
         raise ValueError(f"--init {arguments.init}: a model of {kinds[0]} cannot start the training of {kinds[1]}")
     old, new = earlier.get_params(deep=False), estimator.get_params(deep=False)
-    for name in ("C", "nu", "epsilon", "kernel", "gamma", "degree", "coef0", "scale", "loss"):
+    for name in ("C", "nu", "epsilon", "kernel", "gamma", "degree", "coef0", "scale"):
         if name in new and name not in given_options(arguments) and described(old[name]) != described(new[name]):
             message = f"{arguments.init} has {name}={old[name]!r}, but this run has the default, {new[name]!r}"
             warnings.warn(f"{message}; --init does not carry options over", stacklevel=1)
@@ -118,9 +127,7 @@ def _cross_validate(arguments: Namespace, estimator: Any, data: "Dataset") -> No
 
 
 def summary(report: Any) -> list[str]:
-    figures = {"objective": report.objective, "gap": report.kkt_gap, "duality gap": report.duality_gap}
-    measured = [
-        f"{name} = {value:.{10 if name == 'objective' else 3}g}" for name, value in figures.items() if value is not None
-    ]
+    figures = (("objective", report.objective, 10), ("gap", report.kkt_gap, 3), ("duality gap", report.duality_gap, 3))
+    measured = [f"{name} = {value:.{digits}g}" for name, value, digits in figures if value is not None]
     size = f"Total nSV = {report.support_vectors} of {report.rows} rows, in {report.seconds:.2f} s"
     return [line for line in (report.message, ", ".join(measured), size) if line]

@@ -79,14 +79,15 @@ def default_grid(estimator: Estimator) -> dict[str, list[float]]:
 def _checked(estimator: Estimator, grid: Any) -> dict[str, list[Any]]:
     if not isinstance(grid, Mapping) or not grid:
         raise ValueError(f'grid must give some parameters their values, as in {{"nu": [0.1, 0.3]}}; got {grid!r}')
+    parameters = estimator.get_params(deep=False)
     for name, values in grid.items():
-        if name not in estimator.get_params(deep=False):
+        if name not in parameters:
             raise ValueError(f"grid has {name!r}, which is not a parameter of {type(estimator).__name__}")
         if not isinstance(values, list | tuple | range | np.ndarray) or not len(values):
             raise ValueError(f"grid[{name!r}] must be a list of at least one value; got {values!r}")
     axes = {name: values.tolist() if isinstance(values, np.ndarray) else list(values) for name, values in grid.items()}
     for values in product(*axes.values()):
-        type(estimator)(**estimator.get_params(deep=False) | dict(zip(axes, values, strict=True)))._check_parameters()
+        type(estimator)(**parameters | dict(zip(axes, values, strict=True)))._check_parameters()
     return axes
 
 

@@ -23,8 +23,7 @@ def plot_search(result: SearchResult) -> "Figure":
 
     Where other parameters vary too, a point shows the best of them.
     """
-    names = [name for name in ("C", "gamma") if _is_axis([cell.params.get(name) for cell in result.table])]
-    if not names:
+    if not (names := plotted_parameters(result)):
         raise ValueError("the picture needs a grid with at least two values of C or of gamma, all above 0")
     unit, label = (100, f"{result.metric} (%)") if result.metric.endswith("accuracy") else (1, result.metric)
     points = np.log2([[cell.params[name] for name in names] for cell in result.table])
@@ -47,6 +46,11 @@ def plot_search(result: SearchResult) -> "Figure":
         if len(values) <= 16 and (values == values.round()).all():
             axis.set_ticks(values)
     return figure
+
+
+def plotted_parameters(result: SearchResult) -> list[str]:
+    """Those of C and gamma that vary, and have logarithms."""
+    return [name for name in ("C", "gamma") if _is_axis([cell.params.get(name) for cell in result.table])]
 
 
 def plot_convergence(report: Report) -> "Figure":

@@ -1,0 +1,127 @@
+"""Scale, cross-validate a grid of parameters, and train on all rows with the best. -c or -g fixes that parameter."""
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.files import add_data_options, add_worker_options, check_outputs, opened_data
+from streamsvm.cli.parameters import add_libsvm_options, add_method_options, estimator_of, given_options, suit_to_data
+from streamsvm.cli.train import fit_and_save, require_model_file, summary
+
+if TYPE_CHECKING:
+    from streamsvm.tuning.result import SearchResult
+
+_PICTURES = (".png", ".svg", ".pdf")
+_MOST_VALUES = 1000
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] DATA MODEL"
+    add_data_options(parser)
+    parser.add_argument("model", metavar="MODEL", help="ends in .h5 or .hdf5; with --scale none, LIBSVM's format works")
+    add_libsvm_options(parser)
+    add_method_options(parser)
+    add = parser.add_argument_group("the search").add_argument
+    add("--scale", choices=("minmax", "standard", "none"), help="how to scale the features (minmax)")
+    add("--log2c", type=powers, metavar="FROM,TO,STEP", help="the powers of 2 to try for C (-5,15,2)")
+    add("--log2g", type=powers, metavar="FROM,TO,STEP", help="and for gamma (-15,3,2)")
+    add("--grid", type=axis, action="append", default=[], metavar="NAME=A,B", help="any parameter's values")
+    add("-v", "--folds", type=int, default=5, metavar="N", help="the number of folds (5)")
+    add("--metric", metavar="NAME", help="such as balanced_accuracy, f1 or roc_auc (accuracy; r2 for regression)")
+    add("--start-rows", type=int, metavar="N", help="begin on a sample, and drop poor cells as it grows")
+    add("--checkpoint", dest="scores", metavar="FILE", help="save the scores as they come; the same command resumes")
+    add("--table", metavar="FILE", help="every cell's scores, as CSV (beside MODEL, ending in .grid.csv)")
+    add("--picture", metavar="FILE", help="the contours, as PNG, SVG or PDF (beside MODEL, ending in .grid.png)")
+    add_worker_options(parser)
+    add_console_options(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from sklearn.base import is_classifier
+
+    from streamsvm.cli.labels import class_counts
+    from streamsvm.tuning.grid import grid_search
+
+    table, picture = _outputs(arguments)
+    scale = arguments.scale or ("none" if arguments.kernel == "precomputed" else "minmax")
+    arguments.scale = None if scale == "none" else scale
+    estimator = estimator_of(arguments)
+    options = {name: getattr(arguments, name) for name in ("folds", "metric", "start_rows")}
+    options |= {"grid": _grid(arguments, estimator), "checkpoint": arguments.scores}
+    with opened_data(arguments) as data:
+        classes = list(class_counts(data) or {}) if is_classifier(estimator) else []
+        suit_to_data(estimator, arguments, data, classes)
+        require_model_file(estimator, data, classes, arguments.model)
+        with progress_bar(arguments, "jobs"):
+            result = grid_search(estimator, data, refit=False, **options)
+        result.write_csv(table)
+        report = fit_and_save(arguments, estimator.set_params(**result.best_params_), data, classes, arguments.model)
+    files = {"model": arguments.model, "table": table, "picture": _drawn(result, picture)}
+    found = {"best_params": result.best_params_, "best_score": result.best_score_, "metric": result.metric}
+    saved = f"saved {', '.join(filter(None, files.values()))}"
+    show(arguments, found | files | {"report": report.to_dict()}, [_verdict(result), *summary(report), saved])
+
+
+def powers(word: str) -> list[float]:
+    """LIBSVM's grid.py also counts down, with a negative step."""
+    first, last, step = map(float, word.split(","))
+    if not (step and max(abs(first), abs(last)) < 1000 and 0 <= (last - first) / step < _MOST_VALUES):
+        raise ArgumentTypeError(f"{word.strip()} is no range of up to {_MOST_VALUES:,} powers of 2, as -5,15,2 is")
+    return sorted(2 ** (first + count * step) for count in range(math.floor((last - first) / step + 1e-9) + 1))
+
+
+def axis(word: str) -> tuple[str, list[Any]]:
+    name, values = word.split("=")
+    return name.replace("-", "_"), list(map(_value, values.split(",")))
+
+
+def _value(word: str) -> Any:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(word)
+    return {"none": None, "true": True, "false": False}.get(word.lower(), word)
+
+
+def _outputs(arguments: Namespace) -> tuple[str, str]:
+    """The table's and the picture's paths."""
+    if "-" in (arguments.model, arguments.table, arguments.scores):
+        raise ValueError('tune writes files; name one in place of "-"')
+    check_outputs([arguments.data], [arguments.model])
+    stem = str(Path(arguments.model).with_suffix(""))
+    table, picture = arguments.table or f"{stem}.grid.csv", arguments.picture or f"{stem}.grid.png"
+    if not picture.lower().endswith(_PICTURES):
+        raise ValueError(f"--picture must end in {', '.join(_PICTURES)}; got {picture}")
+    check_outputs([arguments.data], [arguments.model, table, picture, arguments.scores])
+    return table, picture
+
+
+def _grid(arguments: Namespace, estimator: Any) -> dict[str, list[Any]]:
+    from streamsvm.tuning.grid import default_grid
+
+    fixed = given_options(arguments)
+    grid = {name: [fixed[name]] if name in fixed else values for name, values in default_grid(estimator).items()}
+    ranges = {"C": arguments.log2c, "gamma": arguments.log2g}
+    return grid | {name: values for name, values in ranges.items() if values} | dict(arguments.grid)
+
+
+def _drawn(result: "SearchResult", path: str) -> str | None:
+    """The path, if there is anything to draw."""
+    from streamsvm.storage.atomic import replacing
+    from streamsvm.tuning.plots import plot_search, plotted_parameters
+
+    if not plotted_parameters(result):
+        return None
+    with replacing(path) as temporary:
+        plot_search(result).savefig(temporary, format=path[-3:].lower())
+    return path
+
+
+def _verdict(result: "SearchResult") -> str:
+    from streamsvm.estimators.parameters import described
+
+    best = ", ".join(f"{name} = {described(value)}" for name, value in result.best_params_.items())
+    score = f"{100 * result.best_score_:g}%" if result.metric.endswith("accuracy") else f"{result.best_score_:g}"
+    return f"Best of {len(result.table):,} cells: {best}, with cross-validated {result.metric} {score}"
