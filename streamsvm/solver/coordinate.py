@@ -12,9 +12,11 @@ import numpy as np
 from streamsvm.jit import compiled
 from streamsvm.kernels.team import Team
 from streamsvm.rows.block import is_sparse
-from streamsvm.solver.design import Design, Measure, shortfalls, total_loss
+from streamsvm.solver.design import Design, Measure, conjugate_gradients, shortfalls, total_loss
 
 EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
+_SLOW_EPOCHS = 12
+_MOST_CG_STEPS = 40
 _REDUCTION = 0.03  # of the largest violation, after which the rows that were set aside deserve another look
 
 
@@ -57,7 +59,30 @@ class Ascent:
         limits = (_REDUCTION * violation, float(epochs * n_rows))
         visits = _descend(rows, self.cost, self.power == 2, alpha, self.weights, order, limits, seed)
         self.epochs += max(visits / n_rows, 1)
+        if visits >= limits[1] and self.epochs > _SLOW_EPOCHS:
+            self._cross_face()
         return True
+
+    def _cross_face(self) -> None:
+        """Move all free α at once. Rows that are nearly alike make valleys, along which single α only crawl."""
+        free = np.flatnonzero((self.alpha > 0) & ((self.alpha < np.abs(self.cost)) | (self.power == 2)))
+        face, cost, alpha = self.design.subset(free), self.cost[free], self.alpha[free]
+        sign, ridge = np.sign(cost), (self.power - 1) * 0.5 / np.abs(cost)
+
+        def curve(change: np.ndarray) -> np.ndarray:
+            return sign * face.times(face.summed(sign * change)) + ridge * change
+
+        slope = shortfalls(face.times(self.weights), cost) - ridge * alpha
+        steps = min(_MOST_CG_STEPS, len(free))
+        direction = conjugate_gradients(curve, slope, self.design.norms[free] + ridge, 0.01, steps)
+        for length in 0.5 ** np.arange(8):
+            moved = feasible(np.maximum(alpha + length * direction, 0), cost, self.power)
+            change = moved - alpha
+            shift = face.summed(sign * change)
+            if slope @ change > (shift @ shift + ridge @ change**2) / 2:
+                self.alpha[free] = moved
+                self.weights += shift
+                return
 
 
 def dual_gain(alpha: np.ndarray, cost: np.ndarray, power: int) -> float:

@@ -4,12 +4,14 @@ The problem is LIBLINEAR's: minimise ½‖w‖² + Σ c_i × max(0, 1 - y_i w·z
 and 2 for its square. The intercept is the weight of a constant last feature. A `cost` array holds y_i c_i.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
 from streamsvm.rows.block import Block, as_block, csr, dense, is_sparse
 from streamsvm.rows.scaling import Scaling
@@ -88,6 +90,17 @@ def shortfalls(outputs: np.ndarray, cost: np.ndarray) -> np.ndarray:
     """1 - y_i w·z_i, which is positive inside the margin; 0 for a row that has no weight."""
     sign = np.sign(cost)
     return sign * (sign - outputs)
+
+
+def conjugate_gradients(
+    curve: Callable[[np.ndarray], np.ndarray], slope: np.ndarray, diagonal: np.ndarray, reduction: float, steps: int
+) -> np.ndarray:
+    """Roughly solve curve(x) = slope, preconditioned by a diagonal. A singular system may give x = 0."""
+    shape = (len(slope), len(slope))
+    matrix, inverse = (LinearOperator(shape, apply, dtype=np.float64) for apply in (curve, lambda v: v / diagonal))
+    with np.errstate(all="ignore"):
+        x = cg(matrix, slope, rtol=reduction, maxiter=steps, M=inverse)[0]
+        return x if np.isfinite(x @ x) else np.zeros(len(x))
 
 
 def total_loss(shortfall: np.ndarray, cost: np.ndarray, power: int) -> float:

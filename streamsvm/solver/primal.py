@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
 
 from streamsvm.kernels.team import Team
-from streamsvm.solver.design import Design, Measure, shortfalls, total_loss
+from streamsvm.solver.design import Design, Measure, conjugate_gradients, shortfalls, total_loss
 
 _STEPS = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.05, 1e-2, 1e-3, 1e-5, 1e-7])
 _ROUNDING = 1e-13  # of the objective
@@ -134,9 +133,7 @@ def _direction(team: Team, inside: Design, amounts: np.ndarray, gradient: np.nda
         return vector + inside.summed(amounts * inside.times(vector))
 
     # The plain diagonal can do worse than no preconditioner; a blend does not (Hsia, Chiang and Lin, 2018).
-    diagonal, shape = 1 + 0.01 * inside.scatter_diagonal(amounts), (len(gradient),) * 2
-    hessian, blend = (LinearOperator(shape, apply, dtype=np.float64) for apply in (curve, lambda v: v / diagonal))
-    return cg(hessian, -gradient, rtol=0.1, maxiter=_MOST_CG_STEPS, M=blend)[0]
+    return conjugate_gradients(curve, -gradient, 1 + 0.01 * inside.scatter_diagonal(amounts), 0.1, _MOST_CG_STEPS)
 
 
 def _step_length(

@@ -1,12 +1,13 @@
 """Linear training: which solver suits the rows and the budget, and the solves in memory."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamsvm.budget import require
-from streamsvm.kernels.team import Team
+from streamsvm.kernels.team import Stopped, Team
 from streamsvm.model.report import Report
 from streamsvm.rows.block import Block
 from streamsvm.rows.scaling import Scaling
@@ -148,7 +149,7 @@ def _descend(team: Team, job: Job, course: Course, design: Design, labels: Label
     start = feasible(alpha, cost, job.power)
     course.weights = design.summed(start * np.sign(cost))
     ascent = Ascent(design, cost, job.power, start, course.weights)
-    with solving():
+    with suppress(Stopped):
         for measure in ascent.rounds(team, np.random.default_rng(job.method.seed), job.most_iterations):
             course.iterations = math.ceil(min(ascent.epochs, job.most_iterations))
             job.record(course, measure)
@@ -159,7 +160,7 @@ def _descend(team: Team, job: Job, course: Course, design: Design, labels: Label
 
 
 def _newton(team: Team, job: Job, course: Course, design: Design, labels: Labels) -> None:
-    with solving():
+    with suppress(Stopped):
         for course.iterations, measure in enumerate(newton_cg(team, design, job.cost(course, labels), course.weights)):
             job.record(course, measure)
             if course.is_over:

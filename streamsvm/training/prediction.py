@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsvm.kernels.points import FLOAT32, FLOAT64, Sums
 from streamsvm.kernels.prepared import Prepared, Request
-from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.standard import Kernel, Linear
 from streamsvm.kernels.team import Team
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import Scheme, leeway
@@ -46,6 +46,17 @@ class _Batch:
             values[request.rows] += sums.values.reshape(len(request.rows), values.shape[1])
             error[request.rows] = sums.error
         return Sums(values, error, 0)
+
+
+class _Weights(_Batch):
+    """A linear model's weight vectors. They are dense, so tiles would lay out wide sparse rows densely too."""
+
+    def sums(self, team: Team, block: Block, dtype: np.dtype) -> Sums:
+        weights, n_rows = self.vectors.block.astype(np.float64, copy=False), block.shape[0]
+        if block.shape[1] != weights.shape[1]:
+            block, weights = block[:, : weights.shape[1]], weights[:, : block.shape[1]]
+        products = np.column_stack([block @ vector for vector in weights])
+        return Sums((products @ self.coefficients).reshape(n_rows, -1), np.zeros(n_rows), 0)
 
 
 def outputs(
@@ -128,7 +139,9 @@ def _shared_batch(session: Session, expansion: Expansion, span: tuple[int, int])
 
 def _batch(kernel: Kernel, vectors: Block, coefficients: Any, routing: Routing | None) -> _Batch:
     single = coefficients.shape[1] == 1
-    return _Batch(Prepared(kernel, vectors), coefficients.toarray()[:, 0] if single else coefficients, routing)
+    are_weights = kernel == Linear() and routing is None and isinstance(vectors, np.ndarray)
+    kind = _Weights if are_weights and len(vectors) <= coefficients.shape[1] else _Batch
+    return kind(Prepared(kernel, vectors), coefficients.toarray()[:, 0] if single else coefficients, routing)
 
 
 def _evaluate(team: Team, batch: _Batch, block: Block, intercepts: np.ndarray, labels_of: Scheme | None) -> np.ndarray:
