@@ -97,9 +97,8 @@ def estimator_of(arguments: Namespace) -> Any:
     estimator = getattr(streamsvm, getattr(arguments, "estimator", "SVC"))()
     known, options = estimator.get_params(deep=False), {"gamma": "auto"} | given_options(arguments)
     parameters = {name: options[name] for name in _LIBSVM_PARAMETERS if name in options and name in known}
-    for name, value in (
-        {n: options[n] for n in _OUR_PARAMETERS if n in options} | resource_parameters(arguments)
-    ).items():
+    ours = {name: options[name] for name in _OUR_PARAMETERS if name in options} | resource_parameters(arguments)
+    for name, value in ours.items():
         if name in known:
             parameters[name] = value
         elif (name, value) not in (("probability", False), ("kernel", "linear")):

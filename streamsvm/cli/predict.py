@@ -81,24 +81,15 @@ def _heading(model: "Model") -> str:
 
 def _blocks(estimator: Any, given: "Given", with_probabilities: bool) -> _Blocks:
     """With probabilities, a classifier predicts the likeliest class, as in LIBSVM."""
+    from streamsvm.model.probability import probabilities
+
     model = estimator._model
     if not with_probabilities or model.scheme == "regression":
         return ((predicted, None) for predicted in estimator._predictions(given))
-    return _with_probabilities(estimator, given)
-
-
-def _with_probabilities(estimator: Any, given: "Given") -> _Blocks:
-    import numpy as np
-
-    model = estimator._model
-    for probabilities in estimator._probabilities(given):
-        if model.scheme == "novelty":
-            yield np.where(probabilities[:, 0] > 0.5, 1, -1), probabilities
-        elif model.scheme == "multilabel":
-            yield (probabilities > 0.5).astype(np.int64), probabilities
-        else:
-            ordered = probabilities[:, model.label_order]
-            yield model.classes[model.label_order][ordered.argmax(axis=1)], ordered
+    if model.scheme in ("novelty", "multilabel"):
+        return ((model.predictions(outputs), probabilities(model, outputs)) for outputs in estimator._outputs(given))
+    ordered = (block[:, model.label_order] for block in estimator._probabilities(given))
+    return ((model.classes[model.label_order][block.argmax(axis=1)], block) for block in ordered)
 
 
 def _text(model: "Model", predicted: "np.ndarray", probabilities: "np.ndarray | None") -> str:
