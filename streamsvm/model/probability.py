@@ -21,22 +21,31 @@ def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
     positive = expit(log_odds).clip(_LEAST, 1 - _LEAST)
     if model.scheme == "binary":
         return np.hstack([1 - positive, positive])
-    return positive if model.scheme == "multilabel" else coupled(positive, len(model.classes))
+    return positive if model.scheme == "multilabel" else coupled(positive, len(model.classes), model.class_order)
 
 
-def coupled(pairwise: np.ndarray, n_classes: int) -> np.ndarray:
+def coupled(pairwise: np.ndarray, n_classes: int, order: np.ndarray | None = None) -> np.ndarray:
     """The second method of Wu, Lin and Weng (2004), from r_ij = P(i | i or j) for each pair i < j.
 
-    p minimises pᵀQp = ½ Σ (r_ji p_i - r_ij p_j)² subject to Σp = 1, so Qp is constant. Adding 1 to every entry
-    of Q keeps that true, and makes the matrix positive definite.
+    p minimises pᵀQp = ½ Σ (r_ji p_i - r_ij p_j)² subject to Σp = 1, so Qp is constant. Their sweeps take the
+    classes in `order` and stop by LIBSVM's rule, so that a model gives the same digits here as there.
     """
     first, second = np.triu_indices(n_classes, 1)
     wins = np.zeros((len(pairwise), n_classes, n_classes))
     wins[:, first, second], wins[:, second, first] = pairwise, 1 - pairwise
-    system, diagonal = 1 - wins * wins.transpose(0, 2, 1), np.arange(n_classes)
-    system[:, diagonal, diagonal] += np.einsum("rji,rji->ri", wins, wins)
-    shares = np.linalg.solve(system, np.ones((n_classes, 1)))[:, :, 0].clip(min=np.finfo(float).tiny)
-    return shares / shares.sum(axis=1, keepdims=True)
+    Q, diagonal = -wins * wins.transpose(0, 2, 1), np.arange(n_classes)
+    Q[:, diagonal, diagonal] = np.einsum("rji,rji->ri", wins, wins)
+    p = np.full((len(pairwise), n_classes), 1 / n_classes)
+    for _ in range(max(100, n_classes)):
+        Qp = np.einsum("rij,rj->ri", Q, p)
+        unsettled = np.abs(Qp - np.einsum("ri,ri->r", p, Qp)[:, None]).max(axis=1) >= 0.005 / n_classes
+        if not unsettled.any():
+            break
+        for t in diagonal if order is None else order:
+            step = (unsettled * (np.einsum("ri,ri->r", p, Qp) - Qp[:, t]) / Q[:, t, t])[:, None]
+            p[:, t] += step[:, 0]
+            p, Qp = p / (1 + step), (Qp + step * Q[:, t]) / (1 + step)
+    return p
 
 
 def _graded(marks: np.ndarray, values: np.ndarray) -> np.ndarray:
