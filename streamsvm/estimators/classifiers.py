@@ -11,9 +11,22 @@ from sklearn.utils.metaestimators import available_if
 from streamsvm.estimators.classifying import Classifier
 from streamsvm.estimators.inputs import Given
 from streamsvm.estimators.kernel_machine import KernelMachine, Task
-from streamsvm.estimators.targets import class_data
+from streamsvm.estimators.stream_classes import recoded
+from streamsvm.estimators.streaming import StreamingMachine
+from streamsvm.estimators.targets import Classes, class_data
+from streamsvm.model.model import Model
+from streamsvm.model.report import Report
+from streamsvm.training.data import Data
+from streamsvm.training.joint import Joint
 from streamsvm.training.problems import Classification, NuClassification, Problem, Split
 from streamsvm.training.session import Session
+
+_JOINT_SETTINGS: dict[str, tuple] = {
+    "strategy": ("auto", "batch"),
+    "finish": ("exact",),
+    **dict.fromkeys(("chunk_size", "n_partitions", "subsample", "client", "checkpoint"), (None,)),
+    **dict.fromkeys(("probability", "warm_start"), (False,)),
+}
 
 
 def _has_probabilities(estimator: KernelMachine) -> bool:
@@ -23,7 +36,7 @@ def _has_probabilities(estimator: KernelMachine) -> bool:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _KernelClassifier(Classifier, KernelMachine):
+class _KernelClassifier(Classifier, StreamingMachine):
     multi_class: str = "ovo"
     decision_function_shape: str = "ovr"
     break_ties: bool = False
@@ -54,7 +67,21 @@ class _KernelClassifier(Classifier, KernelMachine):
         return np.empty((0, 2)) if sigmoids is None else sigmoids
 
     def _task(self, session: Session, given: Given) -> Task:
-        data, classes = class_data(session, given)
+        return self._task_for(*class_data(session, given))
+
+    def _chunk_task(self, session: Session, given: Given, classes: Any) -> Task:
+        if self.class_weight == "balanced":
+            raise ValueError('partial_fit cannot know class_weight="balanced" for the whole stream; give a dict')
+        data, found = class_data(session, given)
+        names = found.names if classes is None else np.unique(classes)
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(names, self.classes_):
+                raise ValueError(f"classes={names.tolist()} differs from the model's, {self.classes_.tolist()}")
+            names = self.classes_
+        data, known = recoded(session, data, found, names)
+        return replace(self._task_for(replace(data, weight=None), known), data=data)  # a chunk may lack any class
+
+    def _task_for(self, data: Data, classes: Classes) -> Task:
         scheme, splits = self._splits(data, classes, "ovo" if self.multi_class == "ovo" else "ovr")
         return Task(data, list(map(self._problem, splits)), scheme, classes)
 
@@ -85,12 +112,41 @@ class SVC(_KernelClassifier):
     def _problem(self, split: Split) -> Problem:
         return Classification(split, float(self.C))
 
+    def verify(self, X: Any, y: Any = None, sample_weight: Any = None) -> Report:
+        if self.multi_class == "weston_watkins" and self._fitted().scheme != "binary":
+            raise ValueError('verify checks two-class problems, and so no model of multi_class="weston_watkins"')
+        return super().verify(X, y, sample_weight)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        for name, allowed in _JOINT_SETTINGS.items() if self.multi_class == "weston_watkins" else ():
+            if (value := getattr(self, name)) not in allowed:
+                raise ValueError(
+                    f'multi_class="weston_watkins" is one solve in memory, and cannot be combined with '
+                    f'{name}={value!r}; use "ovo" or "ovr"'
+                )
+
+    def _solve(self, session: Session, task: Task) -> Model:
+        """With two classes, Weston and Watkins' problem is the usual one."""
+        if self.multi_class != "weston_watkins" or task.scheme == "binary":
+            return super()._solve(session, task)
+        if task.classes is None or task.classes.is_multilabel:
+            raise ValueError('multi_class="weston_watkins" needs one class a row, not multi-label data; use "ovr"')
+        joint = Joint(self.C * task.classes.weights(self.class_weight))
+        trained, self._fits = joint.train(session, task.data, self._recipe(), self._method()), None
+        return self._model_of(task, trained, task.data.labels(trained.support))
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NuSVC(_KernelClassifier):
     """ν-support vector classification: `nu` bounds the share of margin errors and of support vectors."""
 
     nu: float = 0.5
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.multi_class == "weston_watkins":
+            raise ValueError('multi_class="weston_watkins" has no ν form; use SVC, or "ovo" or "ovr"')
 
     def _problem(self, split: Split) -> Problem:
         """Class weights count as sample weights do. Uneven ones can put any ν out of reach, so they cap it."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from streamsvm.estimators.attributes import KernelAttributes
 from streamsvm.estimators.inputs import Given
@@ -19,12 +20,13 @@ from streamsvm.model.probability import probabilities
 from streamsvm.model.report import Report
 from streamsvm.training.calibration import Calibration
 from streamsvm.training.checkpoint import Checkpoint
-from streamsvm.training.data import Data
+from streamsvm.training.data import Data, Labels
 from streamsvm.training.held_out import held_out
 from streamsvm.training.options import Method
 from streamsvm.training.problems import Problem
 from streamsvm.training.result import Trained
 from streamsvm.training.session import Session
+from streamsvm.training.subsample import Sampling, subset
 from streamsvm.training.survey import Recipe, sample_of
 from streamsvm.training.train import Continuity, train
 from streamsvm.training.verification import verify
@@ -56,6 +58,8 @@ class KernelMachine(KernelAttributes):
     finish: str = "exact"
     chunk_size: int | None = None
     n_partitions: int | None = None
+    subsample: float | None = None
+    selection: str = "random"
     client: Any = None
     checkpoint: str | os.PathLike | None = None
     checkpoint_interval: float = 60
@@ -83,17 +87,57 @@ class KernelMachine(KernelAttributes):
             raise ValueError('scale cannot be combined with kernel="precomputed": its columns are not features')
         if self.kernel == "precomputed" and self.finish == "route":
             raise ValueError('finish="route" cannot be combined with kernel="precomputed": new rows have no cluster')
+        if self.subsample is not None and self.finish == "route":
+            raise ValueError('subsample cannot be combined with finish="route"; use "none" or "exact"')
+        if self.selection != "random" and self.subsample is None:
+            raise ValueError(f'selection="{self.selection}" needs subsample, the number or share of rows to select')
+        if self.selection != "random" and not is_classifier(self):
+            raise ValueError(f'selection="{self.selection}" needs classes; {type(self).__name__} takes only "random"')
 
     def _train(self, session: Session, given: Given) -> Model:
         task = self._task(session, given)
         inspect_sample(given, sample_of(session, given.source), self._recipe(), self._method())
-        continuity = Continuity(self._checkpoint(), self._earlier(task), keep_fits=bool(self.warm_start))
-        trained = train(session, task.data, self._recipe(), task.problems, self._method(), continuity)
-        self._fits, self._fitted_c = trained.fits, getattr(self, "C", 1.0)
-        return self._calibrated(session, task, trained, self._method())
+        model = self._solve(session, task)
+        assert model.support is not None
+        self._vector_labels, self._fitted_c = task.data.labels(model.support), getattr(self, "C", 1.0)
+        return model
+
+    def _solve(self, session: Session, task: Task) -> Model:
+        if self.subsample is not None and self.finish == "none":
+            return self._solve_sample(session, task)
+        method, earlier, rough = self._method(), self._earlier(task), None
+        resumes = self.checkpoint is not None and os.path.exists(self.checkpoint)
+        if self.subsample is not None and earlier is None and not resumes:
+            rows, _, rough = self._train_sample(session, task, None)
+            rough = replace(rough, support=rows[rough.support])
+            earlier = Earlier(rough.expansion, rough.support, 1 / rough.scales)
+        kernel = self._recipe() if rough is None else rough.expansion.kernel
+        continuity = Continuity(self._checkpoint(), earlier, keep_fits=bool(self.warm_start))
+        trained = train(session, task.data, kernel, task.problems, method, continuity)
+        if rough is not None and trained.report.kkt_gap is None:  # time ran out before the finish measured anything
+            trained = replace(rough, report=replace(trained.report, support_vectors=len(rough.support)))
+        self._fits = trained.fits
+        return self._calibrated(session, task, trained, method)
+
+    def _solve_sample(self, session: Session, task: Task) -> Model:
+        rows, sample, trained = self._train_sample(session, task, self._checkpoint())
+        model = self._calibrated(session, sample, trained, replace(self._method(), finish="exact"))
+        name = f"a subsample of {len(rows):,} rows ({self.selection})"
+        self._fits, report = None, model.report.as_approximation(name, task.data.source.n_rows)
+        return replace(model, support=rows[trained.support], report=report)
+
+    def _train_sample(
+        self, session: Session, task: Task, checkpoint: Checkpoint | None
+    ) -> tuple[np.ndarray, Task, Trained]:
+        """The sample's rows, and its own task and optimum. Gamma and the scaling come from all the rows."""
+        assert self.subsample is not None
+        kernel, method = self._recipe().fitted(session, task.data.source), replace(self._method(), finish="exact")
+        rows = Sampling(self.subsample, self.selection, method.seed).rows(session, task.data, kernel)
+        sample = replace(task, data=subset(task.data, rows), problems=[one.lenient() for one in task.problems])
+        return rows, sample, train(session, sample.data, kernel, sample.problems, method, Continuity(checkpoint))
 
     def _calibrated(self, session: Session, task: Task, trained: Trained, method: Method) -> Model:
-        model, checkpoint = self._model_of(task, trained), self._checkpoint()
+        model, checkpoint = self._model_of(task, trained, task.data.labels(trained.support)), self._checkpoint()
         if not self.probability:
             return model
         checkpoint = checkpoint and replace(checkpoint, path=f"{os.fspath(checkpoint.path)}.folds")
@@ -105,7 +149,7 @@ class KernelMachine(KernelAttributes):
         """A block at a time: [row, class] or [row, label], or for novelty detection [row, (inlier, outlier)]."""
         return (probabilities(self._model, block) for block in self._outputs(given))
 
-    def _model_of(self, task: Task, trained: Trained) -> Model:
+    def _model_of(self, task: Task, trained: Trained, vectors: Labels) -> Model:
         one_label_each = task.classes is not None and not task.classes.is_multilabel
         return Model(
             task.scheme,
@@ -114,7 +158,7 @@ class KernelMachine(KernelAttributes):
             task.data.source.n_features,
             support=trained.support,
             classes=None if task.classes is None else task.classes.names,
-            vector_classes=task.data.labels(trained.support).y if one_label_each else None,
+            vector_classes=vectors.y if one_label_each else None,
             scales=trained.scales,
         )
 
@@ -152,4 +196,5 @@ class KernelMachine(KernelAttributes):
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)
         self.__dict__.setdefault("_fits", None)
+        self.__dict__.setdefault("_vector_labels", None)
         self.__dict__.setdefault("_fitted_c", getattr(self, "C", 1.0))

@@ -7,14 +7,15 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from streamsvm.estimators.inputs import Given
-from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.estimators.kernel_machine import Task
+from streamsvm.estimators.streaming import StreamingMachine
 from streamsvm.estimators.targets import unlabelled_data
 from streamsvm.training.problems import Novelty
 from streamsvm.training.session import Session
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class OneClassSVM(OutlierMixin, KernelMachine):
+class OneClassSVM(OutlierMixin, StreamingMachine):
     """Predicts +1 inside a region that holds all but about a share `nu` of the training rows, and -1 outside."""
 
     nu: float = 0.5

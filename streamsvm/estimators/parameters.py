@@ -13,6 +13,7 @@ from streamsvm.kernels import RBF, Function, Linear, Polynomial, Sigmoid
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.supplied import Precomputed
 from streamsvm.training.options import FINISHES, STRATEGIES
+from streamsvm.training.subsample import SELECTIONS
 
 
 class Rule(NamedTuple):
@@ -64,7 +65,9 @@ RULES = {
     "class_weight": NONE | one_of("balanced") | instance(dict, "a dict"),
     "decision_function_shape": one_of("ovr", "ovo"),
     "break_ties": FLAG,
-    "multi_class": one_of("ovo", "ovr"),
+    "multi_class": one_of("ovo", "ovr", "weston_watkins"),
+    "subsample": NONE | whole(1) | number(lambda value: 0 < value <= 1, "a fraction in (0, 1]"),
+    "selection": one_of(*SELECTIONS),
     "strategy": one_of(*STRATEGIES),
     "finish": one_of(*FINISHES),
     "chunk_size": NONE | whole(1),

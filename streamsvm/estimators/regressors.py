@@ -8,14 +8,15 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from streamsvm.estimators.inputs import Given
-from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.estimators.kernel_machine import Task
+from streamsvm.estimators.streaming import StreamingMachine
 from streamsvm.estimators.targets import value_data
 from streamsvm.training.problems import NuRegression, Problem, Regression
 from streamsvm.training.session import Session
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _KernelRegressor(RegressorMixin, KernelMachine):
+class _KernelRegressor(RegressorMixin, StreamingMachine):
     C: float = 1.0
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """What training measured."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 
@@ -50,6 +50,22 @@ class Report:
     levels: tuple[Level, ...] = ()
     history: tuple[Step, ...] = ()
     problems: tuple["Report", ...] = ()
+
+    def as_approximation(self, name: str, rows: int) -> "Report":
+        """This report, of a part of the rows, as one of all `rows`, for which its certificate does not hold."""
+        stopped = self.message.startswith("stopped")
+        return replace(
+            self,
+            converged=False,
+            kkt_gap=None,
+            objective=None,
+            duality_gap=None,
+            rows=rows,
+            global_optimum=False,
+            approximation=name,
+            message=self.message if stopped else "approximate: the gap over all rows was not checked",
+            problems=tuple(problem.as_approximation(name, problem.rows) for problem in self.problems),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

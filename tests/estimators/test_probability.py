@@ -5,11 +5,19 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
+from threadpoolctl import threadpool_limits
 
 from streamsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from streamsvm.model.probability import coupled
 from streamsvm.solver.sigmoid import fit_sigmoid
 from tests.oracle import blobs, wave
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_libsvm_thread():
+    """Its OpenMP threads spin, which is very slow on a busy machine."""
+    with threadpool_limits(1, "openmp"):
+        yield
 
 
 def libsvm_probabilities(X, y, new, options):

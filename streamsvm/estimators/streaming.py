@@ -1,0 +1,83 @@
+"""`partial_fit`, for the kernel estimators."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from sklearn.utils.metaestimators import available_if
+
+from streamsvm.estimators.inputs import Given, read_given
+from streamsvm.estimators.inspection import inspect_sample
+from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.model.model import Model
+from streamsvm.training.retention import Retained, Stream
+from streamsvm.training.session import Session
+from streamsvm.training.survey import sample_of
+
+
+def _can_stream(estimator: KernelMachine) -> bool:
+    obstacles = {
+        "probability=True": estimator.probability,
+        'kernel="precomputed"': estimator.kernel == "precomputed",
+        'finish="route"': estimator.finish == "route",
+        'multi_class="weston_watkins"': getattr(estimator, "multi_class", None) == "weston_watkins",
+        "subsample": estimator.subsample is not None,
+        "checkpoint": estimator.checkpoint is not None,
+        "max_time": estimator.max_time is not None,
+    }
+    for name, applies in obstacles.items():
+        if applies:
+            raise AttributeError(f"partial_fit cannot be combined with {name}; leave that out, or use fit")
+    return True
+
+
+class StreamingMachine(KernelMachine):
+    _retained: Retained | None = None
+
+    @available_if(_can_stream)
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from the next rows of a stream. Approximate, since only the rows near the margin are retained.
+
+        The first call fixes gamma, the scaling and the classes: `classes` if given, and otherwise those in y.
+        """
+        self._check_parameters()
+        old = self._model if self.__sklearn_is_fitted__() else None
+        given = self._given(X, y, sample_weight) if old else read_given(self, self._kernel(), X, y, sample_weight)
+        if not given.source.n_rows:
+            raise ValueError("X has no rows")
+        with Session(self._resources()) as session:
+            task = self._chunk_task(session, given, classes)
+            stream, retained = self._stream(session, given, task, old), self._retained
+            if old and retained is None:
+                retained = stream.resume(old, self._vector_labels, task.data)
+            trained, retained, vectors = stream.absorb(retained, task.data)
+        model = replace(
+            self._model_of(task, trained, vectors),
+            report=trained.report.as_approximation("the rows that partial_fit retained", retained.seen),
+            n_features=trained.expansion.vectors.n_features,
+            first_index=(old or given).first_index,
+            feature_names=(old or given).feature_names,
+        )
+        self._adopt(model)
+        self._retained, self._vector_labels, self._fits, self._fitted_c = (
+            retained,
+            vectors,
+            None,
+            getattr(self, "C", 1.0),
+        )
+        return self
+
+    def _chunk_task(self, session: Session, given: Given, classes: Any) -> Task:
+        return self._task(session, given)
+
+    def _stream(self, session: Session, given: Given, task: Task, old: Model | None) -> Stream:
+        method = replace(self._method(), finish="exact")
+        if old is None:
+            inspect_sample(given, sample_of(session, given.source), self._recipe(), method)
+            return Stream(session, self._recipe().fitted(session, given.source), task.problems, method)
+        if old.scheme != task.scheme or old.expansion.routing is not None:
+            raise ValueError("partial_fit cannot continue a model with another multi_class, finish or kind of labels")
+        return Stream(session, old.expansion.kernel, task.problems, method)
+
+    def _adopt(self, model: Model) -> None:
+        super()._adopt(model)
+        self._retained = None

@@ -1,0 +1,117 @@
+"""Weston and Watkins' (1999) single problem for all classes, on a Gram matrix in memory.
+
+    minimise   ½ Σ_m ‖w_m‖² + Σ_i C_i Σ_{m ≠ y_i} max(0, 2 - f_{y_i}(x_i) + f_m(x_i)),   f_m = w_m·φ(x) + b_m
+
+The dual has 0 ≤ α_im ≤ C_i for each row and each other class. Row i's coefficient is -α_im in f_m and Σ_m α_im in
+its own class's function, and the biases ask that each function's coefficients sum to zero:
+
+    minimise   ½ Σ_m c_mᵀKc_m - 2 Σα   keeping   Σ_i c_im = 0 for every m.
+
+Two variables cannot in general move and keep all those sums, so SMO does not apply. Coordinate descent runs on
+the augmented Lagrangian instead, whose multipliers are the biases, and a projection makes the sums exact.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.jit import compiled
+
+MARGIN = 2.0
+_LEAST_SWEEP_COST = 100  # steps that a sweep counts for, so that a stalled solve meets the limit too
+
+
+class State(NamedTuple):
+    alpha: np.ndarray  # [row, class]
+    fit: np.ndarray  # [class, row]: Kc
+    biases: np.ndarray
+    sums: np.ndarray  # per class, Σ_i c_im
+
+
+class Solution(NamedTuple):
+    """The gap is the most by which a margin condition fails. The figures are None if the sums are not yet zero."""
+
+    coefficients: np.ndarray  # [row, class]
+    biases: np.ndarray
+    steps: int
+    gap: float | None
+    objective: float | None
+    duality_gap: float | None
+
+
+@compiled(_nrt=False)
+def _sweep(
+    gram: np.ndarray, y: np.ndarray, bound: np.ndarray, at: State, order: np.ndarray, penalty: float, least: float
+) -> tuple[int, float]:
+    """Minimise over each variable that violates by more than `least`. Returns the steps and the worst violation."""
+    steps, worst = 0, 0.0
+    for i in order:
+        own, curvature = y[i], 2 * (max(gram[i, i], 0.0) + penalty)
+        for other in range(len(at.biases)):
+            alpha = at.alpha[i, other]
+            shortfall = MARGIN - at.fit[own, i] - at.biases[own] + at.fit[other, i] + at.biases[other]
+            if other == own or abs(shortfall) <= least or (alpha >= bound[i] if shortfall > 0 else alpha <= 0):
+                continue
+            at.alpha[i, other] = min(max(alpha + shortfall / curvature, 0.0), bound[i])
+            step = at.alpha[i, other] - alpha
+            for number, change in ((own, step), (np.int64(other), -step)):
+                fit, line = at.fit[number], gram[i]
+                for j in range(len(line)):
+                    fit[j] += change * line[j]
+                at.sums[number] += change
+                at.biases[number] += penalty * change
+            steps, worst = steps + 1, max(worst, abs(shortfall))
+    return steps, worst
+
+
+class WestonWatkins:
+    """Takes the Gram matrix over and centres it, which zero sums allow and which conditions it far better."""
+
+    def __init__(self, gram: np.ndarray, y: np.ndarray, bound: np.ndarray, n_classes: int) -> None:
+        self.gram, self.y, self.bound, self.steps = gram, y.astype(np.int64), bound, 0
+        self.means = gram.mean(axis=0)
+        gram -= self.means
+        gram -= (self.means - self.means.mean())[:, None]
+        self.own = self.y[:, None] == np.arange(n_classes)
+        self.at = State(np.zeros(self.own.shape), np.zeros(self.own.shape[::-1]), *np.zeros((2, n_classes)))
+        # Comparable to the kernel, yet large enough to move the biases when a small C keeps the sums small.
+        self.penalty = float(max(0.3 * gram.diagonal().mean(), 0.1 / bound.mean()))
+
+    def solve(self, tol: float, most_steps: float, seed: int, check: Callable[[], None]) -> None:
+        """Until the gap is within `tol`, the steps are spent, or `check` raises."""
+        random, goal, spent = np.random.default_rng(seed), tol, 0
+        while spent < most_steps:
+            check()
+            order = random.permutation(len(self.y))
+            steps, worst = _sweep(self.gram, self.y, self.bound, self.at, order, self.penalty, goal / 10)
+            self.steps, spent = self.steps + steps, spent + max(steps, _LEAST_SWEEP_COST)
+            self.at.biases[:] += self.penalty * self.at.sums
+            if max(worst, self.penalty * np.abs(self.at.sums).max()) <= goal:
+                if (gap := self.solution().gap) is not None and gap <= tol:
+                    return
+                goal = max(goal / 2, 1e-14)
+
+    def solution(self) -> Solution:
+        """The present point with its sums projected to zero, measured afresh."""
+        alpha = self._balanced()
+        coefficients = self.own * alpha.sum(axis=1, keepdims=True) - alpha
+        fit, biases = self.gram @ coefficients, self.at.biases - self.means @ coefficients
+        if np.abs(coefficients.sum(axis=0)).max() > 1e-12 * alpha.sum():
+            return Solution(coefficients, biases, self.steps, None, None, None)
+        values, bound = fit + self.at.biases, self.bound[:, None]
+        shortfall = np.where(self.own, 0.0, MARGIN - values[self.own][:, None] + values)
+        gap = max(shortfall[alpha < bound].max(initial=0), -shortfall[alpha > 0].min(initial=0))
+        objective = 0.5 * np.vdot(coefficients, fit) - MARGIN * alpha.sum()
+        slack = np.vdot(bound * (shortfall > 0) - alpha, shortfall)
+        return Solution(coefficients, biases, self.steps, float(gap), float(objective), float(slack))
+
+    def _balanced(self) -> np.ndarray:
+        """α is a flow between classes, and the sums are its excesses. The free variables drain them as resistors do."""
+        alpha, bound = self.at.alpha, self.bound[:, None]
+        flows, room = self.own.T @ alpha, np.minimum(alpha, bound - alpha)
+        links = self.own.T @ room
+        links += links.T
+        laplacian = np.diag(links.sum(axis=1)) - links
+        potential = np.linalg.lstsq(laplacian, flows.sum(axis=0) - flows.sum(axis=1))[0]
+        return np.clip(alpha + room * (potential[self.y, None] - potential), 0, bound)

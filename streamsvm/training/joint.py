@@ -1,0 +1,89 @@
+"""All classes as Weston and Watkins' single problem, in memory."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.budget import require
+from streamsvm.kernels.points import FLOAT64
+from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.team import Stopped, Team
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.report import Report
+from streamsvm.rows.block import Block
+from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.solver.weston_watkins import Solution, WestonWatkins
+from streamsvm.training.data import Data
+from streamsvm.training.options import Method
+from streamsvm.training.plan import Plan
+from streamsvm.training.result import Trained
+from streamsvm.training.session import Session
+from streamsvm.training.survey import Recipe, sample_of
+
+_STRIP = 256
+_MOST_STEPS = 20_000_000
+_VARIABLE_BYTES = 96
+
+
+@dataclass(frozen=True)
+class Joint:
+    """The problem, given each class's C."""
+
+    costs: np.ndarray
+
+    def train(self, session: Session, data: Data, recipe: Recipe, method: Method) -> Trained:
+        self._require_room(session, data, recipe.kernel)
+        labels, team = data.labels(slice(0, data.source.n_rows)), session.executor.team
+        bound = labels.weight * self.costs[labels.y]
+        rows = np.flatnonzero(bound)
+        kernel, block = recipe.fitted(session, data.source), data.source.take(rows)
+        solver = WestonWatkins(_gram(kernel, block, Team(team.size)), labels.y[rows], bound[rows], len(self.costs))
+        with suppress(Stopped):
+            solver.solve(method.tol, method.max_iter or _MOST_STEPS, method.seed, team.check)
+        solution = solver.solution()
+        used = np.flatnonzero(solution.coefficients.any(axis=1))
+        vectors, coefficients = MemoryRows(kernel.essentials(block[used])), solution.coefficients[used]
+        expansion = Expansion(kernel, vectors, sparse.csr_array(coefficients), solution.biases)
+        return Trained(expansion, rows[used], np.ones(len(self.costs)), _report(session, solution, kernel, method.tol))
+
+    def _require_room(self, session: Session, data: Data, kernel: Kernel) -> None:
+        source, n_rows = data.source, data.source.n_rows
+        plan = Plan.of(session.budget, source, sample_of(session, source), kernel, session.executor.threads)
+        least = plan.budget_for(n_rows) + n_rows * (8 * (n_rows + 3 * _STRIP) + _VARIABLE_BYTES * len(self.costs))
+        require(session.budget, least, f'multi_class="weston_watkins" on {n_rows:,} rows ("ovo" and "ovr" stream)')
+
+
+def _gram(kernel: Kernel, block: Block, team: Team) -> np.ndarray:
+    points = kernel.prepare(block, FLOAT64)
+    gram = np.empty((points.n_rows, points.n_rows))
+    for start, stop in spans(points.n_rows, _STRIP):
+        gram[start:stop] = points.gram(np.arange(start, stop), points.all(), team)
+    return gram
+
+
+def _report(session: Session, solution: Solution, kernel: Kernel, tol: float) -> Report:
+    converged, n_rows = solution.gap is not None and solution.gap <= tol, len(solution.coefficients)
+    if converged:
+        doubt = "" if kernel.is_psd else ", but the kernel may be indefinite, so other optima may exist"
+        message = f"the gap over every row is within tol{doubt}"
+    elif session.seconds > (session.resources.max_time or np.inf):
+        message = f"stopped at max_time={session.resources.max_time:g} s"
+    else:
+        message = f"stopped at {solution.steps:,} iterations; consider scaling the features, or a smaller C"
+    return Report(
+        converged,
+        solution.gap,
+        solution.objective,
+        solution.duality_gap,
+        passes=1,
+        kernel_evaluations=n_rows**2,
+        iterations=solution.steps,
+        support_vectors=int(solution.coefficients.any(axis=1).sum()),
+        rows=n_rows,
+        seconds=session.seconds,
+        strategy="batch",
+        global_optimum=converged and kernel.is_psd,
+        message=message,
+    )
