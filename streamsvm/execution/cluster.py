@@ -147,7 +147,7 @@ class Cluster:
         seconds_left = -math.inf if self.team.stop.is_set() else self.team.deadline - time.monotonic()
         message, needs = packed(Terms(self._job, key[0], max(at_once, 1), seconds_left), task, call)
         submit = partial(self._client.submit, workers=worker, allow_other_workers=worker is not None)
-        pieces = [message[start:stop] for start, stop in spans(len(message), _MESSAGE_BYTES)]
+        pieces: list[Any] = [message[start:stop] for start, stop in spans(len(message), _MESSAGE_BYTES)]
         if len(pieces) > 1:
             pieces = [submit(bytes, piece, key=f"svm-arguments-{uuid4().hex}") for piece in pieces]
         return submit(perform, pieces, *needs, key=key)

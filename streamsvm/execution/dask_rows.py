@@ -3,6 +3,7 @@
 import threading
 from itertools import pairwise
 from typing import Any
+from uuid import uuid4
 
 import dask
 import numpy as np
@@ -34,8 +35,9 @@ class DaskRows:
         firsts = np.unique(starts[:-1] * self.row_bytes // BLOCK_BYTES, return_index=True)[1]
         edges = [*firsts.tolist(), len(chunks)]
         self._starts = starts[edges]
+        name, join = f"svm-rows-{uuid4().hex}", dask.delayed(_block)
         self._blocks = [
-            dask.delayed(_block, name="svm-rows")(chunks[low:high].tolist(), self._nothing(), int(starts[low]))
+            join(chunks[low:high].tolist(), self._nothing(), int(starts[low]), dask_key_name=(name, low))
             for low, high in pairwise(edges)
         ]
         self._held: Held | None = None

@@ -20,7 +20,7 @@ class Link:
 
     def __init__(self, client: Any) -> None:
         self._is_ours = not isinstance(client, Client)
-        self.client: Client = _connected(client) if self._is_ours else client
+        self.client: Any = _connected(client) if self._is_ours else client
         if self.client.status != "running" or self.client.asynchronous:
             raise ValueError(f"client must be a running Client without asynchronous=True; it is {self.client.status}")
         self.address = self.client.scheduler.address

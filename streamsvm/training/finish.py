@@ -133,6 +133,7 @@ def _choose_pools(
     """For each problem the violators and free vectors, then the rows nearest the margin, as room allows."""
     room = run.plan.pool_rows // run.tracks[0].problem.sides
     size = min(room, max(4 * room // len(unsolved), 256))
+    workers = max(run.executor.slots // run.executor.threads, 1)  # all of them scan, but only one solves a pool
     shortlists = {number: _Shortlist(size) for number in unsolved}
     for number, dual, at, rows in _states(run, ledger, list(unsolved)):
         wish = urgency(dual, at, unsolved[number].levels)
@@ -141,7 +142,7 @@ def _choose_pools(
     pools = {}
     for number, shortlist in shortlists.items():
         track, gap = run.tracks[number], unsolved[number].gap
-        _, rows, fit = shortlist.cut(min(size, max(2 * shortlist.eager, track.n_members // 8, 2048)))
+        _, rows, fit = shortlist.cut(min(size, max(2 * shortlist.eager, track.n_members // (8 * workers), 2048)))
         # A pool that is cheap beside a scan, or that has a wide margin, is worth solving to the end.
         roomy = shortlist.bar < 0 and (4 * len(rows) < track.n_members or -shortlist.bar > 0.3 * gap)
         tol = run.method.tol * 0.9 ** standings[number].rechecks

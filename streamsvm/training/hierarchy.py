@@ -23,6 +23,7 @@ from streamsvm.training.run import Pool, Run
 from streamsvm.training.track import Track, union
 
 LEAF_ROWS = 4000
+MOST_LEAVES = 4096  # if memory allows: the driver copies all the vectors for each leaf that it takes in
 FAN_IN = 8
 
 
@@ -35,7 +36,8 @@ class Partition:
 
 def plant_tree(run: Run) -> PartitionTree:
     source, method = run.data.source, run.method
-    n_leaves = min(method.n_partitions or -(-source.n_rows // min(LEAF_ROWS, _leaf_room(run) // 2 or 1)), source.n_rows)
+    leaf_rows = min(max(LEAF_ROWS, source.n_rows // MOST_LEAVES), _leaf_room(run) // 2 or 1)
+    n_leaves = min(method.n_partitions or -(-source.n_rows // leaf_rows), source.n_rows)
     dense_rows = run.session.budget // (100 * min(source.n_features, MOST_COLUMNS))
     size = min(source.n_rows, run.plan.pool_rows, dense_rows, max(128 * n_leaves, 4096))
     sample = np.sort(np.random.default_rng(method.seed).choice(source.n_rows, size, replace=False))

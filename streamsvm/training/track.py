@@ -84,6 +84,8 @@ def matches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Where two increasing arrays hold the same values: positions in the first, and in the second."""
     if not len(second):
         return second[:0], second[:0]
+    if len(first) > 4 * len(second):  # a leaf's rows among all the vectors: look up the few
+        return matches(second, first)[::-1]
     start, stop = np.searchsorted(first, [second[0], second[-1] + 1])
     found = np.searchsorted(second, first[start:stop])
     same = np.flatnonzero(second[found] == first[start:stop])
