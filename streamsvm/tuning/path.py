@@ -19,7 +19,7 @@ from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.rows.source import MemoryRows
-from streamsvm.solver.dual import Iterate
+from streamsvm.solver.dual import Conditions, Dual, Iterate
 from streamsvm.training.plan import Plan
 from streamsvm.training.prediction import outputs
 from streamsvm.training.session import Session
@@ -61,7 +61,7 @@ class Path:
 
     def answers(self, team: Team, test: Given, on_decisions: bool) -> list[np.ndarray]:
         """For each C, the predictions for `test` or its decision values. Every C shares each kernel value."""
-        expansion, classes = self._solved(team), self.task.classes and self.task.classes.names
+        expansion, classes = self._solved(team), None if self.task.classes is None else self.task.classes.names
         model = Model(self.task.scheme, expansion, Report(True, None, None, None), 0, classes=classes)
         blocks = [
             [own if on_decisions else model.predictions(own) for own in np.hsplit(block, len(self.costs))]
@@ -93,19 +93,25 @@ class Path:
         labels = self.task.data.labels(slice(0, self.task.data.source.n_rows))
         labels = labels.subset(problem.members(labels))
         size, tol, working_set = len(labels.rows), self.estimator.tol, min(self.plan.working_set, _WORKING_SET)
-        at, dual = Iterate(track.beta.at(labels.rows), np.full(size, np.nan), np.zeros(size)), problem.dual(labels)
+        at = Iterate(track.beta.at(labels.rows), np.full(size, np.nan), np.zeros(size))
         for cost in self.costs:
-            shares, ratio = at.beta / (dual.upper - dual.lower), cost / problem.C  # a share of ±1 stays exact
-            problem = replace(problem, C=cost)
+            ratio, problem = cost / problem.C, replace(problem, C=cost)
             dual = problem.dual(labels)
-            start = Iterate(shares * (dual.upper - dual.lower), ratio * at.fit, ratio * at.error)
+            start = Iterate(_snapped(ratio * at.beta, dual), ratio * at.fit, ratio * at.error)
             part = Part(labels.rows, dual, start, tol, "certify", working_set, track.most_steps)
             outcome = solve_part(team, rows, part)
             team.check()
             if outcome.certificate is None or outcome.certificate.gap > tol:
                 warnings.warn(f"a fold did not converge at C={cost:g}", ConvergenceWarning, stacklevel=1)
-            at = outcome.at
-            yield Coefficients.of(labels.rows, at.beta).net(), float(outcome.levels.mean())
+            at = outcome.at._replace(beta=_snapped(outcome.at.beta, dual))
+            yield Coefficients.of(labels.rows, at.beta).net(), float(Conditions.of(dual, at).levels.mean())
+
+
+def _snapped(beta: np.ndarray, dual: Dual) -> np.ndarray:
+    """A value that rounding left beside 0 or its bound would count as free, and alone decide the intercept."""
+    width = dual.upper - dual.lower
+    nearest = np.rint(beta / width) * width
+    return np.where(np.abs(beta - nearest) <= 1e-12 * width, nearest, beta)
 
 
 def _as_columns(betas: Sequence[Coefficients], support: np.ndarray) -> sparse.csr_array:

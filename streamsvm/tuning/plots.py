@@ -55,7 +55,7 @@ def plotted_parameters(result: SearchResult) -> list[str]:
 
 def plot_convergence(report: Report) -> "Figure":
     """The gap and the number of support vectors as training went on. With no history, only where it ended."""
-    steps = [(step.seconds, step.gap, step.support_vectors) for step in report.history]
+    steps: list[tuple] = [(step.seconds, step.gap, step.support_vectors) for step in report.history]
     seconds, gaps, vectors = np.array(steps or [(report.seconds, report.kkt_gap, report.support_vectors)], float).T
     state = "Converged" if report.converged else "Not certified"
     figure, axes = _canvas(f"{state} after {report.seconds:.3g} s, with {report.support_vectors:,} support vectors")
