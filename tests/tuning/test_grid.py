@@ -46,7 +46,7 @@ def test_every_cell_is_grid_search_cvs(strategy, n_classes, layout):
 
 @pytest.mark.parametrize(("name", "metric"), [("SVR", None), ("NuSVR", "neg_mean_squared_error")])
 def test_regression_scores_are_grid_search_cvs(name, metric):
-    X, y = wave(120)
+    X, y = wave(123)  # ν × 82 rows / 2 is no whole number, so some vector is free and the intercept is unique
     result = grid_search(getattr(streamsvm, name)(tol=1e-6), X, y, grid=GRID, folds=KFold(3), metric=metric)
     expected = peer_scores(getattr(svm, name)(tol=1e-6), X, y, folds=KFold(3), scoring=metric)
     np.testing.assert_allclose(scores(result), expected, atol=1e-4)
@@ -90,10 +90,11 @@ def test_the_default_grid_has_gamma_only_where_it_matters_and_ties_go_to_the_lea
 
 
 def test_a_file_larger_than_the_budget_scores_as_in_memory(tmp_path):
-    X, y = blobs(2000, n_features=1200, spread=8)
+    X, y = blobs(6000, n_features=8, spread=0.7)
+    X = np.tile(X, 50)  # 19 MB
     with streamsvm.DatasetWriter(tmp_path / "data.h5") as writer:
         writer.write(X, y)
-    options = {"grid": {"C": [0.001, 1]}, "folds": 2, "refit": False}
+    options = {"grid": {"C": [1, 4]}, "folds": 2, "refit": False}
     with streamsvm.open_dataset(tmp_path / "data.h5") as data:
         streamed = grid_search(SVC(memory="18MB", n_jobs=1), data, **options)
     np.testing.assert_allclose(scores(streamed), scores(grid_search(SVC(), X, y, **options)), atol=1e-3)
