@@ -103,7 +103,7 @@ class Descent:
         self.is_kept[kept] = True
         eager = rank(self.flat_dual, self.flat, active, self.levels, self.is_kept, ranking, self.effort.steps)
         up, down = ranking.excess[0::2], ranking.excess[1::2]
-        for number in np.flatnonzero((up + down > 0) & (up * down < 0)):  # all slopes are to one side of it
+        for number in np.flatnonzero((up + down > 0) & (np.minimum(up, down) < 0)):  # all slopes are to one side of it
             self.levels[number] += (up[number] - down[number]) / 2
             eager = len(active)
         return ranking, eager, float((up + down).max())

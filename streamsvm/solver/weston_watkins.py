@@ -47,7 +47,7 @@ def _sweep(
     """Minimise over each variable that violates by more than `least`. Returns the steps and the worst violation."""
     steps, worst = 0, 0.0
     for i in order:
-        own, curvature = y[i], 2 * (max(gram[i, i], 0.0) + penalty)
+        own, curvature = y[i], 2 * (abs(gram[i, i]) + penalty)
         for other in range(len(at.biases)):
             alpha = at.alpha[i, other]
             shortfall = MARGIN - at.fit[own, i] - at.biases[own] + at.fit[other, i] + at.biases[other]

@@ -55,6 +55,13 @@ class Problem(ABC):
         """What turns β, and the mean of the levels, into the model's coefficients and intercept."""
         return 1.0
 
+    def intercept(self, levels: np.ndarray) -> float:
+        return self.scale(levels) * levels.mean()
+
+    def sized(self, room: np.ndarray) -> Self:
+        """This problem once the summed bounds of its rows are known."""
+        return self
+
     def lenient(self) -> Self:
         """This problem for a part of the rows, which must have a solution whichever rows those are."""
         return self
@@ -85,9 +92,23 @@ class Classification(Separation):
 
 @dataclass(frozen=True)
 class NuClassification(Separation):
+    """ν-SVC's optima are C-SVC's, with C falling as ν rises, until the lighter class is wholly on its bounds.
+
+    `capped` follows C-SVC on from there rather than refuse a larger ν: β stays, C falls as 1 / ν, and so the
+    decision function fades towards the heavier class's label. `lean` is how far, signed as that class.
+    """
+
     n_sums = 2
     nu: float
-    capped: bool = False  # an infeasible ν stands for the largest feasible one
+    capped: bool = False
+    lean: float = 0.0
+
+    def sized(self, room: np.ndarray) -> Self:
+        reach = min(2 * room.min() / (self.nu * room.sum()), 1.0) if room.any() else 1.0
+        return replace(self, lean=float(np.sign(room[0] - room[1]) * (1 - reach)))
+
+    def intercept(self, levels: np.ndarray) -> float:
+        return super().intercept(levels) + self.lean
 
     def lenient(self) -> Self:
         return replace(self, capped=True)
@@ -106,7 +127,7 @@ class NuClassification(Separation):
 
     def scale(self, levels: np.ndarray) -> float:
         margin = (levels[1] - levels[0]) / 2
-        return 1 / margin if margin > 0 else 1.0
+        return (1 - abs(self.lean)) / margin if margin > 0 and abs(self.lean) < 1 else 1.0
 
 
 @dataclass(frozen=True)

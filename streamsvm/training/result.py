@@ -45,7 +45,7 @@ def result_of(run: Run, partition: Partition | None) -> Trained:
     values = np.concatenate([net.values[:, 0] for net in nets])
     beta = sparse.csc_array((values, places, ends), shape=(len(support), len(nets)))
     scales = np.array([track.problem.scale(track.levels) for track in run.tracks])
-    intercepts, routing = scales * [track.levels.mean() for track in run.tracks], None
+    intercepts, routing = np.array([track.problem.intercept(track.levels) for track in run.tracks]), None
     if run.method.finish == "route" and partition is not None and run.position.levels:
         routing, intercepts = _routing(run, partition, support, beta), np.zeros(len(nets))
     else:
@@ -78,7 +78,7 @@ def _routing(run: Run, partition: Partition, support: np.ndarray, beta: sparse.c
         own = slice(*beta.indptr[number : number + 2])
         owners, levels = leaves[beta.indices[own]], run.position.leaf_levels[:, number]
         scales = np.array([track.problem.scale(level) for level in levels])
-        column = scales * levels.mean(axis=1)
+        column = np.array([track.problem.intercept(level) for level in levels])
         if isinstance(track.problem, Separation):  # a leaf with one class predicts that class
             positive, negative = (np.bincount(owners, sign * beta.data[own] > 0, n_leaves) > 0 for sign in (1, -1))
             lone = positive != negative

@@ -21,7 +21,7 @@ from streamsvm.training.held_out import evaluated
 from streamsvm.training.options import Method
 from streamsvm.training.plan import Plan
 from streamsvm.training.prediction import outputs
-from streamsvm.training.problems import NuRegression, Problem, Separation
+from streamsvm.training.problems import NuRegression, Problem
 from streamsvm.training.result import Trained
 from streamsvm.training.session import Session
 from streamsvm.training.survey import sample_of
@@ -101,17 +101,13 @@ class Stream:
         ]
         data = Data(MemoryRows(block), MemoryColumn(labels.y), MemoryColumn(labels.weight))
         lenient = [problem.lenient() for problem in problems]
-        trained = train(self.session, data, self.kernel, lenient, self.method, Continuity(earlier=earlier))
-        for number in _unused(trained):
-            if isinstance(problem := problems[number], Separation):  # with one class so far, predict that class
-                signs = np.unique(np.sign(problem.split.signed_weights(labels.subset(problem.members(labels)))))
-                trained.expansion.intercepts[number] = signs.sum()
-        return trained
+        return train(self.session, data, self.kernel, lenient, self.method, Continuity(earlier=earlier))
 
     def _worth_keeping(self, trained: Trained, block: Block, labels: Labels, room: int) -> Labels:
         """Rows of the block, with their new weights: the support vectors, then those nearest a margin."""
         n_vectors = len(trained.support)
-        size = room if len(_unused(trained)) else min(room, max(_ROWS_A_VECTOR * n_vectors, _LEAST_ROWS))
+        lacks_a_class = not trained.expansion.coefficients.count_nonzero(axis=0).all()  # any row may yet matter
+        size = room if lacks_a_class else min(room, max(_ROWS_A_VECTOR * n_vectors, _LEAST_ROWS))
         if n_vectors >= room:
             return self._thinned(labels, trained.support, room)
         rows = np.flatnonzero(labels.weight)
@@ -185,11 +181,6 @@ def _stacked(first: Block, second: Block) -> Block:
     if first.ndim == 1:
         return stack([first, second])
     return stack([widened(first, second.shape[1]), widened(second, first.shape[1])])
-
-
-def _unused(trained: Trained) -> np.ndarray:
-    """The problems without support vectors."""
-    return np.flatnonzero(trained.expansion.coefficients.count_nonzero(axis=0) == 0)
 
 
 def _ratio(total: np.ndarray, held: np.ndarray) -> np.ndarray:

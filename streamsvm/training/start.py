@@ -24,7 +24,7 @@ def cold_tracks(data: Data, problems: Sequence[Problem]) -> list[Track]:
     for problem, count, own in zip(problems, counts, room, strict=True):
         shares = np.divide(problem.totals(own), own, out=np.zeros(2), where=own > 0)
         beta = _spread(data, problem, shares) if shares.any() else Coefficients.zero(problem.sides)
-        tracks.append(Track(problem, int(count), beta, np.zeros(problem.n_sums)))
+        tracks.append(Track(problem.sized(own), int(count), beta, np.zeros(problem.n_sums)))
     return tracks
 
 
