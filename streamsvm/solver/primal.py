@@ -5,7 +5,7 @@ With the penalty ½ wᵀRw and the gradient g, the dual point α_i = 2 c_i ξ_i 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -18,32 +18,56 @@ _ROUNDING = 1e-13  # of the objective
 _MOST_CG_STEPS = 500
 
 
+@dataclass(frozen=True)
+class Loss:
+    """Of a shortfall: a parabola from 0 to `top`, then straight. By default, the squared hinge."""
+
+    curvature: float = 2.0
+    top: float = np.inf
+
+    @classmethod
+    def rounded_hinge(cls, width: float) -> "Loss":
+        """The hinge with its corner rounded off (Chapelle, 2007)."""
+        return cls(1 / width, width)
+
+    def __call__(self, shortfall: np.ndarray) -> np.ndarray:
+        bent = shortfall.clip(0, self.top)
+        return self.curvature * bent * (shortfall - bent / 2)
+
+    def slope(self, shortfall: np.ndarray) -> np.ndarray:
+        return self.curvature * shortfall.clip(0, self.top)
+
+    def is_curved(self, shortfall: np.ndarray) -> np.ndarray:
+        return (shortfall > 0) & (shortfall < self.top)
+
+
 @dataclass(eq=False)
 class Tally:
     """The loss and its derivatives at a trial point, summed over rows."""
 
+    loss: Loss
     losses: np.ndarray  # at each of _STEPS along the way from the previous point
     gradient: np.ndarray
     hessian: np.ndarray  # the change since the previous point
-    inside: int = 0
+    inside: int = 0  # rows on the curved part of the loss
 
     @classmethod
-    def empty(cls, width: int) -> "Tally":
-        return cls(np.zeros(len(_STEPS)), np.zeros(width), np.zeros((width, width)))
+    def empty(cls, loss: Loss, width: int) -> "Tally":
+        return cls(loss, np.zeros(len(_STEPS)), np.zeros(width), np.zeros((width, width)))
 
     def count(self, design: Design, cost: np.ndarray, outputs: np.ndarray, previous: np.ndarray | None) -> None:
         """Add rows, given their outputs at the trial point and at the previous one, if there was one."""
-        now = shortfalls(outputs, cost)
+        loss, now = self.loss, shortfalls(outputs, cost)
         before = np.zeros(len(now)) if previous is None else shortfalls(previous, cost)
         near = np.flatnonzero((now > 0) | (before > 0))
-        between = np.maximum(before[near] + _STEPS[:, None] * (now - before)[near], 0)
-        self.losses += between**2 @ np.abs(cost[near])
-        self.gradient -= design.summed(2 * cost * np.maximum(now, 0))
-        self.inside += np.count_nonzero(now > 0)
-        if len(entering := np.flatnonzero((now > 0) & (before <= 0))):
-            self.hessian += design.scatter(entering, 2 * np.abs(cost))
-        if len(leaving := np.flatnonzero((now <= 0) & (before > 0))):
-            self.hessian -= design.scatter(leaving, 2 * np.abs(cost))
+        self.losses += loss(before[near] + _STEPS[:, None] * (now - before)[near]) @ np.abs(cost[near])
+        self.gradient -= design.summed(cost * loss.slope(now))
+        is_curved, was_curved, amounts = loss.is_curved(now), loss.is_curved(before), loss.curvature * np.abs(cost)
+        self.inside += int(np.count_nonzero(is_curved))
+        if len(entering := np.flatnonzero(is_curved & ~was_curved)):
+            self.hessian += design.scatter(entering, amounts)
+        if len(leaving := np.flatnonzero(was_curved & ~is_curved)):
+            self.hessian -= design.scatter(leaving, amounts)
 
     def merge(self, other: "Tally") -> "Tally":
         self.losses += other.losses
@@ -54,7 +78,7 @@ class Tally:
 
     def restricted(self, index: np.ndarray) -> "Tally":
         """For some features, the others having had no weight."""
-        return Tally(self.losses, self.gradient[index], self.hessian[np.ix_(index, index)], self.inside)
+        return replace(self, gradient=self.gradient[index], hessian=self.hessian[np.ix_(index, index)])
 
 
 class Penalty:

@@ -6,6 +6,7 @@ A pass also measures the loss of the weights that it began with, and so certifie
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,19 @@ from streamsvm.kernels.team import Team
 from streamsvm.rows.block import Block, stack
 from streamsvm.solver.coordinate import Ascent, dual_gain, feasible
 from streamsvm.solver.design import Design, Measure, shortfalls, total_loss
+from streamsvm.solver.primal import Loss
 from streamsvm.storage.column import Column
 from streamsvm.training.data import Labels
-from streamsvm.training.linear_job import Course, Job, joined, stripes
+from streamsvm.training.linear_job import Job, joined, stripes
 
-_EPOCHS_PER_BLOCK = 24
-_REDUCTION = 1e-3  # of a block's gap; the other blocks would undo more precise work
+
+class _Effort(NamedTuple):
+    epochs: int
+    reduction: float  # of the rows' share of the gap
+
+
+_VISITING = _Effort(16, 0.01)  # the other blocks would undo more precise work
+_SETTLING = _Effort(400, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,27 +54,33 @@ class BlockDescent:
         self.gains = np.zeros(len(job.courses))
         self.kept: _Rows | None = None  # block by block, first those of the block that comes next
 
-    def resume(self) -> None:
-        """Make the α of an earlier fit feasible, and the weights theirs."""
-        job = self.job
+    def resume(self, loss: Loss | None = None) -> None:
+        """Start from the α in the column, or from the slopes of `loss` at the weights. The weights become theirs."""
+        job, kept = self.job, []
         weights = np.zeros((len(job.courses), len(job.courses[0].weights)))
         for block in range(self.n_blocks):
             job.session.executor.team.check()
             rows = self._read(block)
-            design = self.features(rows.block)
+            design, distances = self.features(rows.block), []
             for number, course in enumerate(job.courses):
                 cost = job.cost(course, rows.labels)
-                alpha = rows.alpha[:, number] = feasible(rows.alpha[:, number], cost, job.power)
+                shortfall = shortfalls(design.times(course.weights), cost)
+                alpha = rows.alpha[:, number] if loss is None else np.abs(cost) * loss.slope(shortfall)
+                alpha = rows.alpha[:, number] = feasible(alpha, cost, job.power)
                 weights[number] += design.summed(alpha * np.sign(cost))
                 self.gains[number] += dual_gain(alpha, cost, job.power)
+                distances.append(_distances(shortfall, cost))
             self._write(block, rows.alpha)
+            kept.append(rows.subset(self._nearest(distances)))
         job.passes += 1
+        self.kept = _Rows.of(kept)
         for course, own in zip(job.courses, weights, strict=True):
             course.weights = own
 
     def run(self) -> None:
         job = self.job
         while numbers := [number for number, course in enumerate(job.courses) if not course.is_over]:
+            self._settle(numbers)
             opening, gains = {number: job.courses[number].weights.copy() for number in numbers}, self.gains.copy()
             totals = np.sum([self._visit(block, opening) for block in range(self.n_blocks)], axis=0)
             job.passes += 1
@@ -78,19 +92,29 @@ class BlockDescent:
                 else:
                     course.measure, course.iterations = None, course.iterations + 1
 
+    def _settle(self, numbers: list[int]) -> None:
+        """Solve the kept rows alone, and closely: once they include all free rows, that is the optimum."""
+        if (rows := self.kept) is not None and len(rows.alpha):
+            design, executor = self.features(rows.block), self.job.session.executor
+            calls = [(design, rows, number, _SETTLING) for number in numbers]
+            list(executor.map("settle", self._improve, calls, executor.threads))
+
     def _visit(self, block: int, opening: dict[int, np.ndarray]) -> np.ndarray:
         """Improve the block. Returns its loss and its rows inside the margin, for each of the opening weights."""
-        rows, size = self._gather(block)
-        design, executor = self.features(rows.block), self.job.session.executor
-        calls = [(design, rows, size, number, weights) for number, weights in opening.items()]
-        totals, distance = [], np.full(size, np.inf)
-        for total, own in executor.map("descend", self._improve, calls, executor.threads):
-            totals.append(total)
-            np.minimum(distance, own, out=distance)
+        job, (rows, size) = self.job, self._gather(block)
+        design, executor, totals = self.features(rows.block), job.session.executor, []
+        for number, weights in opening.items():
+            cost = job.cost(job.courses[number], rows.labels)[:size]
+            shortfall = shortfalls(design.times(weights)[:size], cost)
+            totals.append((total_loss(shortfall, cost, job.power), np.count_nonzero(shortfall > 0)))
+        calls = [(design, rows, number, _VISITING) for number in opening]
+        distances = [own[:size] for own in executor.map("descend", self._improve, calls, executor.threads)]
         self._write(block, rows.alpha)
-        nearest = np.argsort(distance, kind="stable")[: self.quota]
-        self.kept = rows.subset(np.concatenate([np.arange(size, len(rows.alpha)), np.sort(nearest)]))
+        self.kept = rows.subset(np.concatenate([np.arange(size, len(rows.alpha)), self._nearest(distances)]))
         return np.array(totals)
+
+    def _nearest(self, distances: list[np.ndarray]) -> np.ndarray:
+        return np.sort(np.argsort(np.min(distances, axis=0), kind="stable")[: self.quota])
 
     def _gather(self, block: int) -> tuple[_Rows, int]:
         """The block's rows, then the others that are kept; and how many are the block's."""
@@ -102,28 +126,21 @@ class BlockDescent:
         kept = kept.subset(np.flatnonzero(~is_own))
         return _Rows.of([fresh, kept]), len(fresh.alpha)
 
-    def _improve(
-        self, team: Team, design: Design, rows: _Rows, size: int, number: int, opening: np.ndarray
-    ) -> tuple[tuple[float, int], np.ndarray]:
-        job = self.job
-        course = job.courses[number]
+    def _improve(self, team: Team, design: Design, rows: _Rows, number: int, effort: _Effort) -> np.ndarray:
+        """Returns the rows' distances from the margin."""
+        job, course = self.job, self.job.courses[number]
         cost = job.cost(course, rows.labels)
-        before = shortfalls(design.times(opening), cost)[:size]
         ascent = Ascent(design, cost, job.power, rows.alpha[:, number].copy(), course.weights)
-        gain = ascent.gain()
-        self._descend(team, course, ascent)
+        gain, enough = ascent.gain(), None
+        for measure in ascent.rounds(team, np.random.default_rng([job.method.seed, course.iterations]), effort.epochs):
+            if enough is None:
+                share = measure.objective - (1 - 1 / self.n_blocks) * (course.weights @ course.weights) / 2
+                enough = max(effort.reduction * measure.gap, job.target * share / 4)
+            if measure.gap <= enough:
+                break
         self.gains[number] += ascent.gain() - gain
         rows.alpha[:, number] = ascent.alpha
-        distance = np.where(cost == 0, np.inf, np.abs(shortfalls(design.times(course.weights), cost)))
-        return (total_loss(before, cost[:size], job.power), np.count_nonzero(before > 0)), distance[:size]
-
-    def _descend(self, team: Team, course: Course, ascent: Ascent) -> None:
-        random, enough = np.random.default_rng([self.job.method.seed, course.iterations]), None
-        for measure in ascent.rounds(team, random, _EPOCHS_PER_BLOCK):
-            if enough is None:
-                enough = max(_REDUCTION * measure.gap, self.job.target * measure.objective / (4 * self.n_blocks))
-            if measure.gap <= enough:
-                return
+        return _distances(shortfalls(design.times(course.weights), cost), cost)
 
     def _read(self, block: int) -> _Rows:
         data, pieces = self.job.data, []
@@ -136,3 +153,7 @@ class BlockDescent:
         for part in stripes(self.job.data.source.n_rows, self.n_blocks, block):
             own, alpha = np.split(alpha, [part.stop - part.start])
             self.alpha.write(part.start, own)
+
+
+def _distances(shortfall: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    return np.where(cost == 0, np.inf, np.abs(shortfall))

@@ -1,8 +1,10 @@
 """Linear training: which solver suits the rows and the budget, and the solves in memory."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +16,11 @@ from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.solver.coordinate import Ascent, feasible
 from streamsvm.solver.design import Design
-from streamsvm.solver.primal import Newton, Penalty, newton_cg
+from streamsvm.solver.primal import Loss, Newton, Penalty, newton_cg
 from streamsvm.storage.column import Column, MemoryColumn
 from streamsvm.training.block_descent import BlockDescent
 from streamsvm.training.data import LABEL_STEP, Labels
-from streamsvm.training.linear_job import Course, Job, miniature, solving
+from streamsvm.training.linear_job import Course, Job, miniature, solving, stopgap
 from streamsvm.training.newton_passes import MATRIX_SHARE, Passes, matrix_bytes
 from streamsvm.training.survey import sample_of
 
@@ -28,6 +30,8 @@ _LEAST_ROWS = 128
 _NARROW = 256  # features for which a written-out Hessian beats conjugate gradients
 _NARROW_STREAMED = 2048  # and for which it beats more passes
 _SAMPLE_ROWS = 20_000
+_BLUNTEST, _SHARPEST = 0.5, 0.003
+_ROUGH_PASSES, _FINE_PASSES = 3, 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,45 +77,79 @@ def row_capacity(job: Job) -> int:
 def train_linear(
     job: Job, features: Features, capacity: int, dual: bool | None, start: Solution | None
 ) -> tuple[Solution, Report]:
-    """`dual` says which form to solve where both would do; None leaves it to the shape of the data."""
+    """`dual` says which form to solve in memory where both would do; None leaves it to the shape of the data."""
     n_rows, width = job.data.source.n_rows, job.data.source.n_features + 1
     fits, alpha = n_rows <= capacity, None
     is_narrow = width <= (_NARROW if fits else _NARROW_STREAMED)
     is_narrow &= matrix_bytes(job, width) <= MATRIX_SHARE * job.session.budget
-    may_be_primal = job.power == 2 and not dual
+    may_be_primal = job.power == 2 and not (dual and fits)
     for number, course in enumerate(job.courses):
         course.weights = np.zeros(width) if start is None else start.weights[number].copy()
     if fits:
         job.load()
     with solving():
+        if is_narrow and (may_be_primal or not fits) and start is None:
+            _start_from_sample(job, features, min(_SAMPLE_ROWS, capacity // 2))
         if may_be_primal and is_narrow:
-            if start is None and n_rows > 4 * (size := min(_SAMPLE_ROWS, capacity // 4)):
-                _start_from_sample(job, features, size)
-            _newton_by_passes(job, features)
+            _newton_by_passes(job, features, Loss())(math.inf)
         elif may_be_primal and fits and (dual is not None or n_rows >= width):
             _in_memory(job, features, None)
+        elif fits:
+            _in_memory(job, features, alpha := _starting_alpha(job, start, fits))
         else:
-            alpha = _starting_alpha(job, start, fits)
-            if fits:
-                _in_memory(job, features, alpha)
-            else:
-                _by_blocks(job, BlockDescent(job, features, alpha, capacity), start)
+            descent = BlockDescent(job, features, alpha := _starting_alpha(job, start, fits), capacity)
+            if is_narrow:
+                descent.resume(_approach_hinge(job, features, capacity / 5))
+            elif start is not None:
+                descent.resume()
+            descent.run()
+    if late := job.untouched():
+        _fill_in(replace(job, courses=late), features)
     weights = np.array([course.weights for course in job.courses])
     return Solution(weights, alpha, job.C), job.report("batch" if fits else "incremental")
 
 
-def _newton_by_passes(job: Job, features: Features) -> None:
-    penalty = Penalty(np.eye(len(job.courses[0].weights)))
-    Passes(job, lambda _, block: features(block)).minimise([Newton(penalty, course.weights) for course in job.courses])
-
-
 def _start_from_sample(job: Job, features: Features, size: int) -> None:
-    """Saves passes, and leaves a usable model if time runs out in the first."""
-    small = miniature(job, size)
-    with solving():
-        _newton_by_passes(small, features)
-    for course, solved in zip(job.courses, small.courses, strict=True):
-        course.weights = solved.weights
+    """A sample's optimum saves passes."""
+    if job.data.source.n_rows > 2 * size:
+        small = miniature(job, size)
+        _newton_by_passes(small, features, Loss())(_FINE_PASSES)
+        job.adopt(small)
+
+
+def _fill_in(job: Job, features: Features) -> None:
+    small = stopgap(job)
+    _in_memory(small, features, _starting_alpha(small, None, fits=True))
+    job.adopt(small)
+
+
+def _newton_by_passes(job: Job, features: Features, loss: Loss) -> Callable[[float], None]:
+    """A function that goes on for at most some number of passes."""
+    penalty = Penalty(np.eye(len(job.courses[0].weights)))
+    solvers = [Newton(penalty, course.weights) for course in job.courses]
+    return partial(Passes(job, lambda _, block: features(block), loss).minimise, solvers)
+
+
+def _approach_hinge(job: Job, features: Features, few: float) -> Loss:
+    """Minimise ever sharper rounded hinges, until only a `few` rows are on the rounded part. Returns the last.
+
+    Block descent is slow when many more rows are near the margin than fit, which is just when the objective is
+    smooth. Rounding the corner over a width h leaves a duality gap of about h² of the objective.
+    """
+    width = _BLUNTEST
+    while True:
+        stage, loss = job.aside(), Loss.rounded_hinge(width)
+        minimise = _newton_by_passes(stage, features, loss)
+        try:
+            minimise(_ROUGH_PASSES)
+            rounded = sum(course.history[-1].support_vectors for course in stage.courses)
+            if rounded <= 1.5 * few or width <= _SHARPEST:
+                minimise(_FINE_PASSES)
+                return loss
+        finally:
+            job.adopt(stage)
+            job.passes += stage.passes
+        width = max(width * max(few / rounded, 0.2), _SHARPEST)
 
 
 def _starting_alpha(job: Job, start: Solution | None, fits: bool) -> Column:
@@ -122,12 +160,6 @@ def _starting_alpha(job: Job, start: Solution | None, fits: bool) -> Column:
         for span in spans(min(n_rows, len(start.alpha)), 1 + LABEL_STEP // len(job.courses)):
             alpha.write(span[0], start.alpha.read(*span) * (job.C / start.C))
     return alpha
-
-
-def _by_blocks(job: Job, descent: BlockDescent, start: Solution | None) -> None:
-    if start is not None:
-        descent.resume()
-    descent.run()
 
 
 def _in_memory(job: Job, features: Features, alpha: Column | None) -> None:
@@ -161,7 +193,8 @@ def _descend(team: Team, job: Job, course: Course, design: Design, labels: Label
 
 def _newton(team: Team, job: Job, course: Course, design: Design, labels: Labels) -> None:
     with suppress(Stopped):
-        for course.iterations, measure in enumerate(newton_cg(team, design, job.cost(course, labels), course.weights)):
+        for steps, measure in enumerate(newton_cg(team, design, job.cost(course, labels), course.weights)):
+            course.iterations = steps
             job.record(course, measure)
             if course.is_over:
                 break

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from streamsvm.kernels.team import Stopped
+from streamsvm.execution.threads import Threads
+from streamsvm.kernels.team import Stopped, Team
 from streamsvm.model.report import Report, Step
 from streamsvm.rows.block import stack
 from streamsvm.rows.source import MemoryRows
@@ -24,7 +25,9 @@ from streamsvm.training.result import combined
 from streamsvm.training.session import Session
 
 _AIM = 0.1  # of tol: the last digit is cheap, and the weights settle more slowly than the objective
-_STRIPES = 32
+_STRIPES = (8, 32)  # the least and most in a block
+_STRIPE_ROWS = 256  # that repay a read
+_STOPGAP_ROWS, _STOPGAP_ITERATIONS = 500, 20
 
 
 @dataclass(eq=False)
@@ -72,6 +75,18 @@ class Job:
             n_rows = self.data.source.n_rows
             listener(Progress("linear", self.passes, n_rows, n_rows, measure.support_vectors, gap))
 
+    def untouched(self) -> list[Course]:
+        return [course for course in self.courses if not (course.is_over or course.weights.any())]
+
+    def aside(self) -> "Job":
+        """A copy that goes on from the same weights, and whose measurements say nothing about this one."""
+        return replace(self, courses=[Course(course.split, course.weights) for course in self.courses], passes=0)
+
+    def adopt(self, other: "Job") -> None:
+        for course, theirs in zip(self.courses, other.courses, strict=True):
+            if theirs.weights is not course.weights:
+                course.weights, course.measure = theirs.weights, None
+
     def load(self) -> None:
         source = self.data.source
         self.data = replace(self.data, source=MemoryRows(source.read(0, source.n_rows)))
@@ -112,9 +127,9 @@ class Job:
 
 def stripes(n_rows: int, n_blocks: int, block: int) -> list[slice]:
     """One block's rows. They come from all through the data, so that sorted rows give blocks that are alike."""
-    per_block = max(min(_STRIPES, n_rows // n_blocks), 1)
+    per_block = int(np.clip(n_rows // n_blocks // _STRIPE_ROWS, *_STRIPES))
     edges = (np.arange(per_block)[:, None] * n_blocks + [block, block + 1]) * n_rows // (per_block * n_blocks)
-    return [slice(start, stop) for start, stop in edges.tolist()]
+    return [slice(start, stop) for start, stop in edges.tolist() if stop > start]
 
 
 def joined(pieces: list[Labels]) -> Labels:
@@ -128,7 +143,13 @@ def miniature(job: Job, size: int) -> Job:
     labels = joined([data.labels(part) for part in parts])
     rows = MemoryRows(stack([data.source.read(part.start, part.stop) for part in parts]))
     sample = Data(rows, MemoryColumn(labels.y), MemoryColumn(labels.weight * n_rows / rows.n_rows))
-    return replace(job, data=sample, courses=[Course(course.split, course.weights) for course in job.courses])
+    return replace(job.aside(), data=sample)
+
+
+def stopgap(job: Job) -> Job:
+    """Time was up before the first step. A miniature with no deadline gives a better model than none."""
+    job.session.executor = Threads(Team())
+    return replace(miniature(job, _STOPGAP_ROWS), method=replace(job.method, max_iter=_STOPGAP_ITERATIONS))
 
 
 _blas = cache(ThreadpoolController)

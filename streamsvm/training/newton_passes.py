@@ -1,7 +1,7 @@
 """Newton's method with one pass over the rows for each step, which all the problems share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 import numpy as np
@@ -10,10 +10,10 @@ from streamsvm.kernels.team import Team
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 from streamsvm.solver.design import Design
-from streamsvm.solver.primal import Newton, Tally
+from streamsvm.solver.primal import Loss, Newton, Tally
 from streamsvm.training.linear_job import Course, Job
 
-_MOST_BLOCK_BYTES = 24e6  # larger blocks only fall out of the cache
+_MOST_BLOCK_BYTES = 128e6
 _MOST_BLOCK_ROWS = 8192
 _BLOCK_SHARE = 0.25  # of the budget, for all threads
 MATRIX_SHARE = 0.4
@@ -37,6 +37,7 @@ def matrix_bytes(job: Job, width: int) -> float:
 class Passes:
     job: Job
     features: Callable[[Team, Block], Design]
+    loss: Loss = field(default_factory=Loss)
 
     def minimise(self, solvers: Sequence[Newton], most_passes: float = np.inf) -> None:
         """One solver for each of the job's courses."""
@@ -67,7 +68,7 @@ class Passes:
             course.is_over |= solver.is_stuck
 
     def _tally(self, team: Team, probes: Sequence[Probe], span: tuple[int, int], step: int) -> list[Tally]:
-        data, tallies = self.job.data, [Tally.empty(len(probe.trial)) for probe in probes]
+        data, tallies = self.job.data, [Tally.empty(self.loss, len(probe.trial)) for probe in probes]
         points = [probe.trial if probe.previous is None else probe.previous for probe in probes]
         weights = np.column_stack([*(probe.trial for probe in probes), *points])
         for start in range(*span, step):

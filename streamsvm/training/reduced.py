@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg, sparse
 
 from streamsvm.budget import require
-from streamsvm.execution.threads import Threads
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.team import Team
 from streamsvm.model.expansion import Expansion
@@ -20,7 +19,7 @@ from streamsvm.rows.block import Block, stack
 from streamsvm.rows.source import MemoryRows
 from streamsvm.solver.design import Design
 from streamsvm.solver.primal import Newton, Penalty, Tally, damped_cholesky
-from streamsvm.training.linear_job import Course, Job, miniature, solving
+from streamsvm.training.linear_job import Job, solving, stopgap
 from streamsvm.training.newton_passes import MATRIX_SHARE, Passes, Probe, matrix_bytes
 
 CANDIDATES = {"random": 1, "greedy": 10}  # drawn for each place in the basis
@@ -29,7 +28,7 @@ _FIRST_BATCH = 8
 _PASSES_PER_ROUND = 2
 _RIDGE = 1e-8  # of the Gram matrix's diagonal, since rows may be alike or equal
 _LOADED_SHARE = 0.15  # of the budget, for rows that are read only once
-_STOPGAP_ROWS, _STOPGAP_BASIS = 500, 32
+_STOPGAP_BASIS = 32
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class Growth:
         self.job, self.kernel, self.wanted = job, kernel, wanted
         self.rows, self.block = np.zeros(0, np.int64), job.data.source.read(0, 0)
         self.random, self.is_complete = np.random.default_rng(job.method.seed), False
+        for course in job.courses:
+            course.weights = np.zeros(1)
 
     def grow(self, widest: int) -> None:
         """Each round adds half as many rows again, so all rounds together cost a few times the last."""
@@ -130,17 +131,23 @@ def train_reduced(job: Job, kernel: Kernel, wanted: Wanted, start: Expansion | N
         job.load()
     growth = Growth(job, kernel, wanted)
     with solving():
-        growth.grow(widest) if start is None else growth.refit(start)
+        if start is None:
+            growth.grow(widest)
+        else:
+            growth.refit(start)
     if not growth.is_complete:  # time ran out, so what was measured is not the problem that was asked for
         for course in job.courses:
             course.measure, course.is_over = None, False
-    expansion = (growth if any(course.weights.any() for course in job.courses) else _stopgap(growth)).expansion()
+    expansion = (_stopgap(growth) if len(job.untouched()) == len(job.courses) else growth).expansion()
     report, size = job.report("batch" if fits else "incremental"), expansion.vectors.n_rows
-    marks = {"global_optimum": False, "approximation": f"a {wanted.choice} basis of {size:,} vectors"}
-    problems = tuple(replace(problem, **marks) for problem in report.problems)  # type: ignore[arg-type]
+    report = replace(_marked(report, f"a {wanted.choice} basis of {size:,} vectors"), kernel_evaluations=job.values)
+    return expansion, replace(report, support_vectors=size)
+
+
+def _marked(report: Report, approximation: str) -> Report:
     message = "approximate: optimal among the models on this basis" if report.converged else report.message
-    report = replace(report, **marks, message=message, problems=problems)  # type: ignore[arg-type]
-    return expansion, replace(report, support_vectors=size, kernel_evaluations=job.values)
+    problems = tuple(_marked(problem, approximation) for problem in report.problems)
+    return replace(report, global_optimum=False, approximation=approximation, message=message, problems=problems)
 
 
 def _widest(job: Job, wanted: Wanted) -> int:
@@ -157,14 +164,8 @@ def _widest(job: Job, wanted: Wanted) -> int:
 
 
 def _stopgap(growth: Growth) -> Growth:
-    """Time was up before the first step. A small sample's model is better than none."""
-    session = growth.job.session
-    if growth.job.courses[0].is_over:
-        return growth
-    session.executor = Threads(Team())
     wanted = replace(growth.wanted, size=min(growth.wanted.size, _STOPGAP_BASIS), choice="random")
-    job = replace(miniature(growth.job, _STOPGAP_ROWS), courses=[Course(one.split) for one in growth.job.courses])
-    small = Growth(job, growth.kernel, wanted)
+    small = Growth(stopgap(growth.job), growth.kernel, wanted)
     small.grow(wanted.size)
     return small
 

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import streamsvm
+from streamsvm import ReducedSVC
+from tests.oracle import blobs, gram
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def chequers(n_rows, seed=0):
+    X = np.random.default_rng(seed).uniform(0, 4, size=(n_rows, 2))
+    return X, np.floor(X).sum(axis=1).astype(int) % 2
+
+
+def optimum(model, X, signs, weight=1.0):
+    """The objective and decision values that a general optimiser finds on the model's basis."""
+    basis, parameters = model.basis_vectors_, model.get_params()
+    values, vectors = np.linalg.eigh(gram(basis, basis, **parameters))
+    kept = np.abs(values) > 1e-9
+    whitened = gram(X, basis, **parameters) @ vectors[:, kept] / np.sqrt(np.abs(values[kept]))
+    Z = np.column_stack([whitened, np.ones(len(signs))])
+
+    def objective(w):
+        slack = np.maximum(1 - signs * (Z @ w), 0)
+        return w @ w / 2 + model.C * np.sum(weight * slack**2), w - 2 * model.C * (weight * slack * signs) @ Z
+
+    found = optimize.minimize(objective, np.zeros(Z.shape[1]), jac=True, method="BFGS")
+    return found.fun, Z @ found.x
+
+
+@pytest.mark.parametrize("basis", ["greedy", "random"])
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "linear", "sigmoid"])
+def test_the_coefficients_are_optimal_on_the_basis(basis, kernel):
+    X, y = blobs()
+    weight = np.random.default_rng(0).integers(3, size=len(y))
+    model = ReducedSVC(n_basis=20, basis=basis, kernel=kernel, gamma=0.3, C=2, tol=1e-8).fit(X, y, weight)
+    best, decisions = optimum(model, X, 2 * y - 1, weight)
+    assert model.report_.objective == pytest.approx(best, rel=1e-4)
+    np.testing.assert_allclose(model.decision_function(X), decisions, atol=2e-3)
+    assert len(model.basis_vectors_) == 20 and set(map(tuple, model.basis_vectors_)) <= set(map(tuple, X[weight > 0]))
+
+
+def test_classes_share_one_basis_and_sparse_rows_stay_sparse():
+    X, y = blobs(n_classes=3)
+    model = ReducedSVC(n_basis=15, gamma=0.2, tol=1e-8).fit(sparse.csr_array(X), y)
+    assert sparse.issparse(model.basis_vectors_) and model.dual_coef_.shape == (3, 15)
+    expected = np.column_stack([optimum(model, X, np.where(y == label, 1, -1))[1] for label in range(3)])
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-3)
+
+
+def test_the_report_says_that_it_is_an_approximation():
+    report = ReducedSVC(n_basis=10).fit(*blobs()).report_
+    assert report.approximation == "a greedy basis of 10 vectors" and report.converged and not report.global_optimum
+
+
+def test_a_greedy_basis_beats_a_random_one_and_nears_the_exact_model():
+    train, test, options = chequers(3000), chequers(3000, seed=1), {"C": 10, "gamma": 3}
+    greedy, random = (ReducedSVC(n_basis=20, basis=basis, **options).fit(*train) for basis in ("greedy", "random"))
+    assert greedy.report_.objective < 0.8 * random.report_.objective and greedy.score(*test) > random.score(*test)
+    exact = svm.SVC(**options).fit(*train).score(*test)
+    assert ReducedSVC(n_basis=100, **options).fit(*train).score(*test) > exact - 0.005
+
+
+def test_streaming_a_file_gives_the_model_of_memory(tmp_path):
+    X, y = blobs(30_000, n_features=10)
+    with streamsvm.DatasetWriter(tmp_path / "data.h5") as writer:
+        writer.write(X, y)
+    streamed = ReducedSVC(n_basis=12, memory="14MB", n_jobs=2).fit(streamsvm.open_dataset(tmp_path / "data.h5"))
+    assert streamed.report_.strategy == "incremental"
+    np.testing.assert_allclose(streamed.dual_coef_, ReducedSVC(n_basis=12).fit(X, y).dual_coef_, rtol=1e-6)
+
+
+def test_work_grows_linearly_with_the_rows():
+    few, many = (ReducedSVC(n_basis=30, gamma=3).fit(*chequers(n)).report_.kernel_evaluations for n in (1000, 10_000))
+    assert many < 13 * few
+
+
+def test_a_rare_class_at_the_end_is_in_a_random_basis():
+    X, y = np.random.default_rng(0).normal(size=(5000, 2)), np.arange(5000) >= 4995
+    X[y] += 8
+    assert ReducedSVC(n_basis=10, basis="random").fit(X, y).predict(X[y]).all()
+
+
+def test_duplicate_rows_and_a_basis_larger_than_the_data_work():
+    X, y = np.repeat([[0.0], [1.0]], 6, axis=0), np.repeat(["a", "b"], 6)
+    model = ReducedSVC(n_basis=100).fit(X, y)
+    assert len(model.basis_vectors_) == 12 and model.score(X, y) == 1
+
+
+def test_a_warm_start_keeps_the_basis_and_needs_fewer_passes():
+    X, y = blobs()
+    model = ReducedSVC(n_basis=20, gamma=0.3, warm_start=True).fit(X, y)
+    basis, passes = model.basis_vectors_, model.report_.passes
+    model.set_params(C=2).fit(X, y)
+    np.testing.assert_array_equal(model.basis_vectors_, basis)
+    assert model.report_.passes < passes / 2
+    assert model.report_.objective == pytest.approx(optimum(model, X, 2 * y - 1)[0], rel=1e-3)
+
+
+def test_scaling_is_stored_in_the_saved_model(tmp_path):
+    X, y = blobs()
+    X, scaled = X * [1, 10, 100, 1000, 1], StandardScaler().fit_transform(X)
+    ReducedSVC(n_basis=10, scale="standard").fit(X, y).save(tmp_path / "model.h5")
+    expected = ReducedSVC(n_basis=10).fit(scaled, y).decision_function(scaled)
+    np.testing.assert_allclose(streamsvm.load(tmp_path / "model.h5").decision_function(X), expected, atol=1e-6)
+
+
+def test_running_out_of_time_leaves_a_usable_model():
+    X, y = blobs(3000, spread=0.3)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = ReducedSVC(max_time=1e-9).fit(X, y)
+    assert not model.report_.converged and model.report_.objective is None and model.score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("options", [{"n_basis": 0}, {"basis": "kmeans"}, {"kernel": "precomputed"}, {"memory": "5MB"}])
+def test_what_cannot_work_is_refused_by_name(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        ReducedSVC(**options).fit(*blobs())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks_pass():
+    reason = 'repeating a row changes gamma="scale" and the draw of the basis'
+    exempt = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    check_estimator(ReducedSVC(n_basis=20), expected_failed_checks=exempt)
