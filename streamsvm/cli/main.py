@@ -61,7 +61,8 @@ def dispatch(argv: Sequence[str]) -> int:
     # To LIBSVM, -h means shrinking, so a command may take it over.
     parser = _Parser(f"streamsvm {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve")
     command.configure(parser)
-    return command.run(parser.parse_intermixed_args([part for word in argv[1:] for part in _spelled(word)])) or 0
+    words = [part for word in argv[1:] for part in _spelled(word)]
+    return command.run(parser.parse_intermixed_args(["--help"] if words == ["-h"] else words)) or 0
 
 
 def _overview() -> argparse.ArgumentParser:

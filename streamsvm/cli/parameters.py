@@ -32,7 +32,7 @@ def add_libsvm_options(parser: ArgumentParser) -> None:
     kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed"
     add("-t", "--kernel", type=kernel_type, metavar="TYPE", help=kernels)
     add("-d", dest="degree", type=int, help="the polynomial's degree (3)")
-    add("-g", dest="gamma", type=gamma, help='a number, one per feature with commas, or "scale" (1 / features)')
+    add("-g", dest="gamma", type=gamma, help='a number (1 / features), "scale", or one per feature with commas')
     add("-r", dest="coef0", type=float, help="the constant in the polynomial and sigmoid kernels (0)")
     add("-c", dest="C", type=float, help="the cost of errors (1)")
     add("-n", dest="nu", type=float, help="for nu-SVC, one-class and nu-SVR (0.5)")
@@ -55,7 +55,7 @@ def add_method_options(parser: ArgumentParser) -> None:
     add("--chunk-size", type=int, metavar="ROWS", help="for the incremental strategy")
     add("--n-partitions", type=int, metavar="N", help="for the hierarchical strategy")
     add("--subsample", type=size, metavar="SIZE", help="start from this share, or number, of the rows")
-    add("--selection", metavar="METHOD", help="how --subsample picks its rows")
+    add("--selection", choices=("random", "stratified", "neighbors"), help="how --subsample picks its rows")
     add("--seed", dest="random_state", type=int, metavar="N")
     add("--max-iter", type=int, metavar="N", help="stop after this many solver steps")
     add("--max-time", type=float, metavar="SECONDS", help="stop with the model reached by then")

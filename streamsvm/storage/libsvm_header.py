@@ -84,6 +84,8 @@ def read_header(stream: IO[bytes], name: str) -> tuple[Header, int]:
     for line, (key, *words) in _lines(stream, name):
         if key == "SV":
             return fields.header(), line + 1
+        if key == "svm_type" and "kernel_type" in words:
+            raise ValueError(f"{name}, line {line}: the header's lines have run together; end them with LF or CRLF")
         if key not in _FIELDS:
             what = "a field of a LIBSVM model" if fields.found else "how a model starts (svm_type); is this a model?"
             raise ValueError(f"{name}, line {line}: {key[:40]!r} is not {what}")

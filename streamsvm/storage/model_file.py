@@ -159,7 +159,7 @@ def _is_consistent(model: Model) -> bool:
     """Compiled code trusts these sizes."""
     expansion, n_classes = model.expansion, 0 if model.classes is None else len(model.classes)
     n_outputs = {"ovo": len(class_pairs(n_classes)), "ovr": n_classes, "multilabel": n_classes}.get(model.scheme, 1)
-    per_vector = (model.support, model.vector_classes, expansion.routing and expansion.routing.vector_leaves)
+    per_vector = (model.support, model.vector_classes, getattr(expansion.routing, "vector_leaves", None))
     return (
         expansion.coefficients.shape == (expansion.vectors.n_rows, n_outputs)
         and expansion.intercepts.shape == (n_outputs,)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import termios
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -27,7 +28,7 @@ def test_help_and_version_import_nothing_heavy():
     script = f"""
 import contextlib, sys
 from streamsvm.cli.main import main
-for line in [["--help"], ["--version"], *([name, "--help"] for name in {list(COMMANDS)})]:
+for line in [["--help"], ["--version"], ["train", "-h"], *([name, "--help"] for name in {list(COMMANDS)})]:
     with contextlib.suppress(SystemExit):
         sys.exit(main(line) and print("failed", line))
 print(sorted({{"numpy", "h5py", "sklearn", "tqdm"}} & set(sys.modules)))
@@ -66,7 +67,11 @@ def test_info_describes_both_kinds_of_model_and_a_checkpoint(cli):
 
 @pytest.mark.parametrize(
     "options",
-    ["", "--strategy incremental --chunk-size 50", "--strategy hierarchical --n-partitions 3 --seed 1 --n-jobs 1"],
+    [
+        "--subsample 0.5 --selection neighbors --max-time 600",
+        "--strategy incremental --chunk-size 50",
+        "--strategy hierarchical --n-partitions 3 --seed 1 --n-jobs 1",
+    ],
 )
 def test_train_and_predict_agree_with_scikit_learn(cli, options):
     report = cli(f"train two.txt -c 2 -e 1e-6 --class-weight balanced model.h5 --json {options}").json
@@ -124,7 +129,15 @@ def test_multi_label_predictions_are_lists_of_labels(cli):
 
 
 @pytest.mark.parametrize(
-    "options", ["--scale minmax", "--multi-class ovr", "--finish route", "-g 1,2,3,4", "-s LinearSVC"]
+    "options",
+    [
+        "--scale minmax",
+        "--multi-class ovr",
+        "--multi-class weston_watkins",
+        "--finish route",
+        "-g 1,2,3,4",
+        "-s LinearSVC",
+    ],
 )
 def test_what_libsvms_format_would_lose_is_refused_before_training(cli, monkeypatch, options):
     monkeypatch.delattr("streamsvm.estimators.base.Estimator.fit")
@@ -174,12 +187,15 @@ def test_a_warning_is_one_line_beside_strict_json(cli):
 def test_a_terminal_gets_a_progress_bar_while_data_comes_from_standard_input(cli):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
-    line = [*COMMAND, "train", "--strategy", "incremental", "--chunk-size", "40", "-", "model.h5"]
-    with open("two.txt") as text:
-        subprocess.run(line, stdin=text, stderr=terminal, check=True, env=os.environ | {"TQDM_MININTERVAL": "0"})
-    shown = os.read(screen, 1 << 16).decode(errors="replace")
-    os.close(screen), os.close(terminal)
-    assert "/160 rows" in shown and "SVs" in shown
+    unthrottled = "import streamsvm.training.run as r; r._PROGRESS_SECONDS = 0; from streamsvm.cli.main import main"
+    line = [sys.executable, "-c", f"{unthrottled}; exit(main())", "train", "--strategy", "incremental", "-", "model.h5"]
+    environment, shown = os.environ | {"TQDM_MININTERVAL": "0"}, b""
+    with open("two.txt") as text, subprocess.Popen(line, stdin=text, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as reader, suppress(OSError):  # how Linux ends a terminal's output
+            while piece := reader.read(4096):
+                shown += piece
+    assert process.returncode == 0 and b"/160 rows" in shown and b"SVs" in shown
 
 
 def test_a_closed_pipe_is_quiet(cli):

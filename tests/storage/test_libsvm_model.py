@@ -123,6 +123,7 @@ def test_a_model_written_by_hand_gives_the_value_of_its_formula(text, tmp_path):
         ("nr_sv 1 1", "nr_sv 1 2", "add up to total_sv"),
         ("nr_sv 1 1", "nr_sv 1 1\nprobA 1", "no probB line"),
         ("SV\n", "", "line 9: '2' is not a field"),
+        ("\n", "\r", "end them with LF"),
         (MODEL, "", "no line `SV`"),
     ],
 )
