@@ -33,13 +33,14 @@ class Coefficients(NamedTuple):
 
     def replaced(self, rows: np.ndarray, new: "Coefficients") -> "Coefficients":
         """With β on increasing `rows` given by `new`."""
-        others = np.ones(len(self.rows), bool)
-        others[matches(self.rows, rows)[0]] = False
-        if not others.any():
+        gone = matches(self.rows, rows)[0]
+        if len(gone) == len(self.rows):
             return new
-        merged = np.concatenate([self.rows[others], new.rows])
-        order = np.argsort(merged, kind="stable")
-        return Coefficients(merged[order], np.concatenate([self.values[others], new.values])[order])
+        places = np.searchsorted(kept := np.delete(self.rows, gone), new.rows)
+        # Side by side, since numpy inserts into a line several times faster than into a table.
+        pairs = zip(self.values.T, new.values.T, strict=True)
+        sides = [np.insert(np.delete(ours, gone), places, theirs) for ours, theirs in pairs]
+        return Coefficients(np.insert(kept, places, new.rows), np.column_stack(sides))
 
     def net(self) -> "Coefficients":
         """One number a row, as the model has it."""
