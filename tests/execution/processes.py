@@ -1,0 +1,104 @@
+"""A real `dask scheduler` and `dask worker`s on the loopback interface, in a folder of their own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+
+from distributed import Client, WorkerPlugin
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def until(condition, seconds=120):
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def name_of(key):
+    """ "scan" for a task of a scan."""
+    return (key if isinstance(key, str) else key[0]).removeprefix("svm-").rpartition("-")[0]
+
+
+class Saboteur(WorkerPlugin):
+    """Kills the first worker to begin a task of that name, and leaves the task's key in `trace`."""
+
+    def __init__(self, task, trace):
+        self.task, self.trace = task, trace
+
+    def transition(self, key, start, finish, **_):
+        if finish == "executing" and name_of(key) == self.task:
+            try:
+                with open(self.trace, "x") as file:
+                    file.write(repr(key))
+            except FileExistsError:
+                return
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Census(WorkerPlugin):
+    """Counts by name the tasks that a worker begins."""
+
+    def setup(self, worker):
+        self.counts = worker.census = Counter()
+
+    def transition(self, key, start, finish, **_):
+        self.counts[name_of(key)] += finish == "executing"
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder, self.file, self.workers = folder, folder / "scheduler.json", []
+        self.scheduler = self._dask("scheduler", "--port", "0")
+        self.client = Client(scheduler_file=self.file, set_as_default=False)
+        self.address = self.client.scheduler.address
+
+    def hire(self, threads=1, memory="2GB", cwd=None):
+        worker = self._dask("worker", "--no-nanny", "--nthreads", str(threads), "--memory-limit", memory, cwd=cwd)
+        self.workers.append(worker)
+        return worker
+
+    def staff(self, count):
+        """Keep the oldest workers that live, and add or kill others until there are `count`."""
+        self.workers = [worker for worker in self.workers if worker.poll() is None]
+        while len(self.workers) > count:
+            worker = self.workers.pop()
+            worker.kill()
+            worker.wait()
+        while len(self.workers) < count:
+            self.hire()
+        until(lambda: len(self.client.nthreads()) == count)
+
+    @contextmanager
+    def watched_by(self, plugin):
+        self.client.register_plugin(plugin, name="watcher")
+        try:
+            yield
+        finally:
+            self.client.unregister_worker_plugin("watcher")
+
+    def census(self):
+        return list(self.client.run(lambda dask_worker: +dask_worker.census).values())
+
+    def _dask(self, *arguments, cwd=None):
+        local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *arguments, *local, "--scheduler-file", self.file]
+        with open(self.folder / "log", "ab") as log:
+            return subprocess.Popen(command, cwd=cwd or self.folder, env=ENVIRONMENT, stdout=log, stderr=log)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.client.close()
+        for process in [*self.workers, self.scheduler]:
+            process.kill()
+            process.wait()

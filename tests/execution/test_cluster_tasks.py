@@ -1,0 +1,107 @@
+"""The executor's own promises: order, threads, memory, and where rows travel."""
+
+import time
+from contextlib import closing
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+from streamsvm import SVC, open_dataset
+from streamsvm.execution.cluster import Cluster
+from streamsvm.execution.dask_rows import DaskRows
+from streamsvm.kernels.team import Team
+from streamsvm.rows.source import MemoryRows
+from streamsvm.rows.view import View
+from tests.execution.processes import Census, until
+
+
+@pytest.fixture
+def cluster(client):
+    with closing(Cluster(client, Team())) as cluster:
+        yield cluster
+
+
+def itself(team, value):
+    return value
+
+
+def test_results_come_in_order_and_calls_are_drawn_only_a_little_ahead(cluster):
+    drawn = []
+
+    def calls():
+        for number in range(40):
+            drawn.append(number)
+            yield number, 0.2 * (number == 0)
+
+    for number, result in enumerate(cluster.map("nap", lambda team, n, nap: time.sleep(nap) or n, calls(), 1)):
+        assert result == number and len(drawn) <= number + 8
+    assert len(drawn) == 40
+
+
+def test_nothing_stays_on_the_cluster_after_a_fit(client):
+    def keys():
+        return client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.tasks))
+
+    before = keys()
+    SVC(n_partitions=3, client=client).fit(np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2)
+    until(lambda: keys() <= before, 10)
+
+
+@pytest.mark.filterwarnings("error")
+def test_arguments_of_any_size_arrive_as_they_were(cluster):
+    values = [np.arange(5, 500), np.r_[0, 0, 2:100], np.random.default_rng(0).random(1_500_000)]
+    for sent, returned in zip(values, cluster.map("echo", itself, zip(values), 1), strict=True):
+        np.testing.assert_array_equal(returned, sent, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:Sending large graph")  # of from_array
+@pytest.mark.parametrize("form", [MemoryRows, lambda X: DaskRows(da.from_array(X, (9000, 50)))], ids=["memory", "dask"])
+def test_held_rows_go_to_the_workers_once_and_any_selection_of_them_is_right(site, cluster, form):
+    X = np.random.default_rng(0).random((50_000, 50))
+    view = View(form(X), np.arange(0, len(X), 2), lambda block, _: -block)
+    selections = [slice(0, 0), slice(4000, 6000), np.arange(0, 25_000, 97), np.array([24_999])] * 2
+    with site.watched_by(Census()):
+        blocks = list(cluster.map("echo", itself, [(cluster.rows(view, one),) for one in selections], 1))
+        census = site.census()
+    for selection, block in zip(selections, blocks, strict=True):
+        np.testing.assert_array_equal(block, -X[::2][selection])
+    assert sum(counts["rows"] for counts in census) == 5  # blocks of 4 MB
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="needs the kernel's count of bytes read")
+def test_the_driver_reads_few_of_a_files_rows(client, stored):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=40_000)
+    X = random.normal(size=(len(y), 100)) + y[:, None]
+    data, process = open_dataset(stored(X, y)), psutil.Process()
+
+    def bytes_read(**settings):
+        before = process.io_counters().read_chars
+        assert SVC(**settings).fit(data).score(data) > 0.999
+        return process.io_counters().read_chars - before
+
+    assert bytes_read() > X.nbytes
+    assert bytes_read(client=client) < X.nbytes / 4
+
+
+def test_the_automatic_budget_is_a_share_of_the_least_worker_limit(cluster):
+    assert cluster.auto_budget() == 0.4 * 2e9
+
+
+def busy(team):
+    started = time.monotonic()
+    time.sleep(0.05)
+    return team.size, started, time.monotonic()
+
+
+@pytest.mark.parametrize(("n_tasks", "at_once", "size"), [(1, 4, 4), (2, 4, 2), (8, 2, 2), (8, 1, 4), (8, 9, 1)])
+def test_a_workers_threads_are_split_among_no_more_tasks_than_may_run_at_once(n_tasks, at_once, size):
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    site = LocalCluster(n_workers=1, threads_per_worker=4, processes=False, **loopback)
+    with site, Client(site, set_as_default=False) as client, closing(Cluster(client, Team())) as cluster:
+        results = list(cluster.map("busy", busy, [()] * n_tasks, at_once))
+    assert {result[0] for result in results} == {size}
+    assert max(sum(other[1] <= one[1] < other[2] for other in results) for one in results) <= 4 // size
