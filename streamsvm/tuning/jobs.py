@@ -70,7 +70,8 @@ def _range(values: np.ndarray, start: int, stop: int) -> np.ndarray:
 
 
 def _scores(team: Team, given: Given, job: Job) -> list[float]:
-    estimator = trial_copy(job.estimator, n_jobs=team.size, warm_start=True, probability=False)
+    can_continue = getattr(job.estimator, "multi_class", None) != "weston_watkins"
+    estimator = trial_copy(job.estimator, n_jobs=team.size, warm_start=can_continue, probability=False)
     train, test = (thinned(estimator, subset(given, rows), job.stride) for rows in job.fold)
     with reporting(lambda _: None):  # the search reports its own progress
         if is_plain(estimator):

@@ -67,6 +67,13 @@ def test_other_classifiers_score_as_their_namesakes(name, grid):
     np.testing.assert_allclose(scores(result), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("options", [{"multi_class": "weston_watkins"}, {"multi_class": "ovr"}, {"finish": "none"}])
+def test_variants_score_as_their_own_cold_fits(options):
+    (X, y), estimator = blobs(90, n_classes=3), SVC(tol=1e-6, chunk_size=30 if "finish" in options else None, **options)
+    result = grid_search(estimator, X, y, grid={"C": [0.1, 10]}, folds=FOLDS)
+    np.testing.assert_allclose(scores(result), peer_scores(estimator, X, y, {"C": [0.1, 10]}))
+
+
 def test_a_reduced_model_is_searched_too():
     X, y = blobs(200, spread=0.5)
     result = grid_search(streamsvm.ReducedSVC(n_basis=10), X, y, grid={"C": [1, 10], "gamma": [1e3, 0.1]}, folds=2)
