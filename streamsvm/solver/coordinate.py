@@ -16,7 +16,7 @@ from streamsvm.solver.design import Design, Measure, conjugate_gradients, shortf
 
 EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
 _SLOW_EPOCHS = 12
-_MOST_CG_STEPS = 40
+_MOST_CG_STEPS = 300
 _REDUCTION = 0.03  # of the largest violation, after which the rows that were set aside deserve another look
 
 
@@ -40,7 +40,7 @@ class Ascent:
             shortfall = shortfalls(self.design.times(self.weights), self.cost)
             loss = total_loss(shortfall, self.cost, self.power)
             gap = loss - self.gain() + self.alpha @ (1 - shortfall)
-            yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), np.count_nonzero(self.alpha))
+            yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), int(np.count_nonzero(self.alpha)))
             team.check()
             epochs = min(EPOCHS_PER_ROUND, most_epochs - self.epochs)
             if epochs <= 0 or not self._round(shortfall, int(random.integers(1, 2**62)), epochs):
@@ -73,9 +73,12 @@ class Ascent:
             return sign * face.times(face.summed(sign * change)) + ridge * change
 
         slope = shortfalls(face.times(self.weights), cost) - ridge * alpha
-        steps = min(_MOST_CG_STEPS, len(free))
+        steps = min(_MOST_CG_STEPS, len(free), len(self.weights))
         direction = conjugate_gradients(curve, slope, self.design.norms[free] + ridge, 0.01, steps)
-        for length in 0.5 ** np.arange(8):
+        # On a singular face the direction is far too long, and then only the way to the first bound is safe.
+        room = np.where(direction < 0, alpha, np.abs(cost) - alpha if self.power == 1 else np.inf)
+        first_bound = 1 / max((np.abs(direction) / room).max(initial=0), 1)
+        for length in (1, *np.geomspace(max(0.5, first_bound), first_bound, 10)):
             moved = feasible(np.maximum(alpha + length * direction, 0), cost, self.power)
             change = moved - alpha
             shift = face.summed(sign * change)

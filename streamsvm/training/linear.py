@@ -119,7 +119,7 @@ def _start_from_sample(job: Job, features: Features, size: int) -> None:
 
 def _fill_in(job: Job, features: Features) -> None:
     small = stopgap(job)
-    _in_memory(small, features, _starting_alpha(small, None, fits=True))
+    _in_memory(small, features, None)  # the squared hinge, which is the quicker to a fair model
     job.adopt(small)
 
 

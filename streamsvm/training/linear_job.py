@@ -80,12 +80,11 @@ class Job:
 
     def aside(self) -> "Job":
         """A copy that goes on from the same weights, and whose measurements say nothing about this one."""
-        return replace(self, courses=[Course(course.split, course.weights) for course in self.courses], passes=0)
+        return replace(self, courses=[Course(one.split, one.weights.copy()) for one in self.courses], passes=0)
 
     def adopt(self, other: "Job") -> None:
         for course, theirs in zip(self.courses, other.courses, strict=True):
-            if theirs.weights is not course.weights:
-                course.weights, course.measure = theirs.weights, None
+            course.weights, course.measure = theirs.weights, None
 
     def load(self) -> None:
         source = self.data.source

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -145,10 +146,10 @@ def test_a_saved_wide_model_gives_the_same_decisions(tmp_path):
     np.testing.assert_allclose(decisions, X @ model.coef_.T + model.intercept_, atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
 def test_scikit_learns_checks_pass(loss):
-    check_estimator(LinearSVC(loss=loss, tol=1e-11))
+    with warnings.catch_warnings(action="ignore"):  # some of their data is too badly scaled to converge
+        check_estimator(LinearSVC(loss=loss, tol=1e-11))
 
 
 GROWTH = """
