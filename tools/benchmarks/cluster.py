@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,13 @@ def write_covtype(path: Path, n_rows: int) -> None:
 def workers(count: int) -> Iterator[Client]:
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=count, threads_per_worker=1, **loopback) as site, Client(site) as client:
+        client.run(_import_training)  # a warm-up fit would give the clustering to only one of them
         yield client
+
+
+def _import_training() -> None:
+    for name in ("sklearn.cluster", "streamsvm.training.train"):
+        import_module(name)
 
 
 def warm_up(data: Dataset, settings: dict, **where: object) -> None:
