@@ -35,7 +35,7 @@ def _objective(model: Any, X: Any, y: np.ndarray) -> float:
 
 
 def _beside_liblinear(name: str, model: Any, data: tuple, X: Any, y: np.ndarray) -> Row:
-    streamsvm.LinearSVC(loss=model.loss).fit(np.eye(2), [0, 1])  # compiles
+    streamsvm.LinearSVC(dual=True).fit(np.eye(2), [0, 1])  # compiles
     seconds, _ = timed(partial(model.fit, *data))
     peer_seconds, peer = timed(partial(svm.LinearSVC(loss=model.loss, random_state=0).fit, X, y))
     cells = {
