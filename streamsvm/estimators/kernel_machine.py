@@ -169,7 +169,7 @@ class KernelMachine(KernelAttributes):
     def _method(self) -> Method:
         most = None if self.max_iter < 0 else max(self.max_iter, 1)
         seed = seed_of(self.random_state)
-        return Method(self.tol, self.strategy, self.finish, self.chunk_size, self.n_partitions, seed, most)
+        return Method(self.tol, self.strategy, self.finish, self.chunk_size, self.n_partitions, seed, most, self.cache_size * 2**20)
 
     def _checkpoint(self) -> Checkpoint | None:
         if self.checkpoint is None:

@@ -34,7 +34,7 @@ class Points(ABC):
 
     n_rows: int
     dtype: np.dtype = FLOAT64
-    cost: float = 1000.0  # of one kernel value, in multiplications
+    is_costly = True  # whether keeping kernel values beats making them again
     roughness: float = 0.0  # a bound on the error of one kernel value
 
     @abstractmethod
@@ -69,7 +69,11 @@ class Points(ABC):
                 team.check()
                 tile = self.gram(index[first:last], Subset(rows.points, rows.index[start:stop]), team)
                 values[start:stop] += (weights @ tile).T
-        return Sums(values, np.zeros(len(values)), len(index) * len(values))
+        return Sums(values, self.rounding(rows, 0.0, 0.0), len(index) * len(values))
+
+    def rounding(self, rows: Subset, sizes: Any, mass: float) -> np.ndarray:
+        """Bound the error of the rows' sums, given Σ |coefficient × value| for each, and Σ |coefficient|."""
+        return np.zeros(len(rows.index))
 
     def is_local(self) -> bool:
         """Whether most pairs of rows are too far apart to matter, so that `order` and `slack` pay."""

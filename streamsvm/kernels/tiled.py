@@ -16,6 +16,7 @@ from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 
 _FEW_ROWS = 3
+_COSTLY_LENGTH = 80
 _WORK_PER_THREAD = 4e6  # multiplications that repay waking a thread
 _WORK_PER_CALL = 1e9  # and that are done between two looks at the stop signal
 _NO_INDEX, _NO_WEIGHTS, _INT32, _INT64 = np.zeros(0, np.int64), np.zeros(0), np.dtype("i4"), np.dtype("i8")
@@ -39,10 +40,17 @@ class TiledPoints(Points):
         self.largest_norm = float(self.norms.max(initial=0))
         self.longest = mean_length = frame.width
         if frame.layout == tiles.SPARSE:
-            self.longest = int(np.diff(self.packed.indptr).max(initial=0))
+            lengths = np.diff(self.packed.indptr)
+            self.longest, self.lengths = int(lengths.max(initial=0)), lengths.clip(max=255).astype(np.uint8)
             mean_length = 2 * len(self.packed.values) // max(self.n_rows, 1)
         self.cost = (mean_length + 16) * dtype.itemsize / 4
-        self.roughness = float(self._rounding(self.largest_norm, 1.0, 1.0))
+        self.is_costly = mean_length > _COSTLY_LENGTH
+        with np.errstate(over="ignore"):
+            self.roughness = float(self._rounding(self.largest_norm, 1.0, 1.0))
+        if dtype == FLOAT64 and not self.roughness < 1e250:
+            raise ValueError(
+                'kernel values overflow on these rows: scale the features (scale="standard"), or lower gamma or degree'
+            )
 
     def adopt(self, block: Block) -> "TiledPoints":
         return type(self)(block, self.frame, self.activation, self.dtype)
@@ -57,18 +65,23 @@ class TiledPoints(Points):
             mass = float(np.abs(coefficients if coefficients.ndim == 1 else coefficients.data).sum())
             values = np.einsum("ij,j->i", gram, coefficients) if coefficients.ndim == 1 else gram @ coefficients
             sizes = mass * np.abs(gram).max(axis=1, initial=0)
-            return Sums(values, self._rounding(rows.points.norms[rows.index], sizes, mass), gram.size)
+            return Sums(values, self.rounding(rows, sizes, mass), gram.size)
+        skips = slack > 0 and self.is_local()
+        if self.frame.layout == tiles.SPARSE and coefficients.ndim == 1 and not skips:
+            # Vectors of equal length in a row make the end of the loop over their nonzeros predictable.
+            order = np.argsort(self.lengths[index], kind="stable")
+            index, coefficients = index[order], coefficients[order]
         job = self._weighted(self._job(index, rows), coefficients)
         sums = np.zeros((-(-n_rows // self.lanes), job.n_outputs + 1, self.lanes))
         mass = float(np.abs(job.coefficients).sum())
         cap = 2.0**job.floor
-        if mass > slack > 0 and self.is_local():
+        if skips and mass > slack:
             cap = max(cap, slack / mass)
             job = job._replace(boxes=locality.bounding_boxes(self.packed, index), reach=-2 * math.log2(cap))
         made = self._run(job._replace(sums=sums.reshape(-1)), rows.points, team)
         values = sums[:, :-1].transpose(0, 2, 1).reshape(-1, *shape)[:n_rows]
         sizes = sums[:, -1].reshape(-1)[:n_rows]
-        return Sums(values, self._rounding(rows.points.norms[rows.index], sizes, mass) + cap * mass, made)
+        return Sums(values, self.rounding(rows, sizes, mass) + cap * mass, made)
 
     def is_local(self) -> bool:
         if self._is_local is None:
@@ -81,8 +94,11 @@ class TiledPoints(Points):
     def order(self) -> np.ndarray:
         return locality.spatial_order(self.packed)
 
+    def rounding(self, rows: Subset, sizes: Any, mass: float) -> np.ndarray:
+        return self._rounding(rows.points.norms[rows.index], sizes, mass)
+
     def _rounding(self, norms: Any, sizes: Any, mass: float) -> Any:
-        """Bound the error of sums, given the rows' squared norms, Σ |coefficient × value| and Σ |coefficient|.
+        """For rows with these squared norms.
 
         A dot product of m terms is off by about √m roundings of its largest partial sum (Higham and Mary,
         2019). No cancellation is assumed between the errors of different kernel values.
@@ -154,12 +170,16 @@ class TiledPoints(Points):
             slots=workspace("slots", width * sparse_rows, _INT32),
             tile=workspace("tile", (tiles.TILE + 1) * self.lanes, self.dtype),
             box=np.zeros(2 * locality.box_width(self.packed) * (width <= locality.MAX_WIDTH), self.dtype),
-            chosen=workspace("chosen", tiles.TILE + tiles.GROUP, _INT64),
+            chosen=workspace("chosen", max(tiles.TILE + tiles.GROUP, self.lanes), _INT64),
         )
 
 
 class LinearPoints(TiledPoints):
     """Sums go through the weight vector w = Σ coefficient × vector, and so need no kernel values."""
+
+    def __init__(self, block: Block, frame: Frame, activation: Activation, dtype: np.dtype) -> None:
+        super().__init__(block, frame, activation, dtype)
+        self.is_costly = False
 
     def combine(self, index: np.ndarray, coefficients: Any, rows: Subset, team: Team, slack: float = 0) -> Sums:
         if coefficients.ndim == 2 and coefficients.shape[1] * self.frame.width > 1 << 18:
@@ -176,7 +196,7 @@ class LinearPoints(TiledPoints):
             team.check()
             values[start:stop] += others[rows.index[start:stop]] @ w
         mass = float(np.abs(weights).sum(axis=0).max())
-        return Sums(values, self._rounding(rows.points.norms[rows.index], 0.0, mass), 0)
+        return Sums(values, self.rounding(rows, 0.0, mass), 0)
 
     def _matrix(self) -> Block:
         packed, shape = self.packed, (self.n_rows, self.frame.width)

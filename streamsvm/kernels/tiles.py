@@ -85,30 +85,37 @@ class Buffers(NamedTuple):
 def _pack(rows: Packed, index: np.ndarray, first: int, buffers: Buffers) -> None:
     """Transpose rows into the panel. The last row is repeated to fill the last panel."""
     panel, slots = buffers.panel, buffers.slots
-    pack = pack_lanes(panel)
+    pack, chosen = pack_lanes(panel), buffers.chosen
     lanes = 4 * pack
-    zero = filled(load_wide(panel, 0), 0.0)
-    store(panel, 0, zero)
-    used = 0
     for lane in range(lanes):
-        row = index[min(first + lane, len(index) - 1)]
-        buffers.tile[TILE * lanes + lane] = rows.terms[row]
-        if rows.layout == SPARSE:
-            for at in range(rows.indptr[row], rows.indptr[row + 1]):
-                feature = item(rows.indices, at)
-                if item(slots, feature) == 0:
-                    used += lanes
-                    slots[feature] = used
-                    store(panel, used, zero)
-                panel[item(slots, feature) + lane] = item(rows.values, at)
-        else:
-            base = lane // pack * pack * rows.width + lane % pack
+        chosen[lane] = index[min(first + lane, len(index) - 1)]
+        buffers.tile[TILE * lanes + lane] = rows.terms[chosen[lane]]
+    if rows.layout != SPARSE:
+        for start in range(0, lanes, 8):  # eight streams are as many as a processor follows well
+            base = start // pack * pack * rows.width + start % pack
             for feature in range(rows.width):
-                panel[base + feature * pack] = item(rows.values, row * rows.width + feature)
+                for lane in range(8):
+                    value = item(rows.values, item(chosen, start + lane) * rows.width + feature)
+                    panel[np.uint64(base + feature * pack + lane)] = value
+        return
+    zero, used = filled(load_wide(panel, 0), 0.0), 0
+    store(panel, 0, zero)
+    for lane in range(lanes):
+        for at in range(item(rows.indptr, chosen[lane]), item(rows.indptr, chosen[lane] + 1)):
+            feature = np.uint64(item(rows.indices, at))
+            if slots[feature] == 0:
+                used += lanes
+                slots[feature] = used
+                store(panel, used, zero)
+            panel[np.uint64(slots[feature] + lane)] = item(rows.values, at)
 
 
 @subroutine
 def _clear_slots(rows: Packed, index: np.ndarray, first: int, last: int, slots: np.ndarray) -> None:
+    if rows.width <= 2048:
+        for feature in range(rows.width):
+            slots[feature] = 0
+        return
     for position in range(first, last):
         for at in range(rows.indptr[index[position]], rows.indptr[index[position] + 1]):
             slots[item(rows.indices, at)] = 0

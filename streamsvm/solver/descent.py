@@ -6,16 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamsvm.kernels.cache import CachedPoints
 from streamsvm.kernels.points import Subset
 from streamsvm.kernels.simd import PACK_BYTES, padded
 from streamsvm.kernels.team import Team, workspace
-from streamsvm.solver.dual import Dual, Iterate, urgency
+from streamsvm.solver.dual import Conditions, Dual, Iterate, urgency
 from streamsvm.solver.newton import MOST_FREE, newton_steps
+from streamsvm.solver.patches import patches
 from streamsvm.solver.selection import Ranking, rank
 from streamsvm.solver.smo import Lanes, WorkingSet, solve_working_set
 
 WORKING_SET = 1024
-P = dict(grow=3, gg=0.5, inner=0.05, phi=0.2, kappa=0.3, pw=0.6, shrink=0.5, least=3, its=6)
+P = dict(grow=3, gg=0.5, inner=0.05, phi=0.2, kappa=0.3, pw=0.6, shrink=0.5, least=3, its=6, pin=0.03, nr=0.02, per=4, lv=1, small=256, core=96)
 _NONE = np.zeros(0, np.int64)
 
 
@@ -26,6 +28,8 @@ class Effort:
     team: Team
     working_set: int = WORKING_SET
     most_steps: float = math.inf
+    cache_bytes: float = 0
+    clustered: bool = True  # whether the rows may be put in cluster order, which a narrow kernel rewards
     on_round: Callable[[], None] = lambda: None
     steps: int = 0
     evaluations: int = 0
@@ -52,17 +56,26 @@ class Descent:
         self.flat_dual = Dual(dual.target.ravel(), dual.lower.ravel(), dual.upper.ravel(), dual.n_sums)
         self.flat = at._replace(beta=at.beta.reshape(-1))
         self.levels = levels  # per sum, the current estimate of its multiplier
+        self.is_local = slack > 0
         self.is_kept = np.zeros(at.beta.size, bool)
 
     def grow(self, active: np.ndarray) -> None:
         """From β = 0, solve ever larger random samples roughly, so that most rows are met once, and late."""
-        if len(active) > P["least"] * self.effort.working_set:
+        if len(active) <= P["least"] * self.effort.working_set or self.is_local:
+            self.attend(active)
+        else:
             drawn = np.random.default_rng(len(active)).random(len(active)) < 1 / P["grow"]
             sample = active[drawn]
             before = self._net(sample)
             self.grow(sample)
             self.run(sample, P["gg"] * float(np.ptp(self.dual.target[sample])) / 2)
+            self.attend(active)
             self._update(active[~drawn], sample, before)
+
+    def attend(self, rows: np.ndarray) -> None:
+        """Announce that the work to come is on these rows."""
+        if isinstance(self.points, CachedPoints):
+            self.points.narrow(self.index[rows])
 
     def run(self, active: np.ndarray, goal: float) -> bool:
         """Bring the gap among the active rows down to `goal`. False if effort or precision ran out first."""
@@ -77,11 +90,12 @@ class Descent:
             self.effort.on_round()
             if self.effort.spent:
                 return False
-            if len(active) > 128 and eager < P["shrink"] * len(active):
+            if len(active) > P["small"] and eager < P["shrink"] * len(active):
                 kept, progress = _NONE, self._shrink(active, ranking, eager, gap, goal)
             elif len(active) * self.sides <= self.effort.working_set:
-                variables = (active[:, None] * self.sides + np.arange(self.sides)).ravel()
-                progress = self._step(variables, active, max(0.98 * goal, 1e-3 * gap))
+                progress = self._step(self._variables(active), active, max(0.98 * goal, 1e-3 * gap))
+            elif self.is_local:
+                progress = self._patch(active, ranking, gap, goal)
             else:
                 fresh = _distinct(np.concatenate([ranking.held.ravel(), ranking.steepest]))
                 fresh = fresh[(fresh >= 0) & ~self.is_kept[fresh]]
@@ -98,7 +112,7 @@ class Descent:
 
     def _rank(self, active: np.ndarray, kept: np.ndarray) -> tuple[Ranking, int, float]:
         is_small = len(active) * self.sides <= self.effort.working_set
-        ranking = Ranking.empty(self.dual.n_sums, 0 if is_small else self.effort.working_set - len(kept))
+        ranking = Ranking.empty(self.dual.n_sums, 0 if is_small or self.is_local else self.effort.working_set - len(kept))
         self.is_kept[:] = False
         self.is_kept[kept] = True
         eager = rank(self.flat_dual, self.flat, active, self.levels, self.is_kept, ranking, self.effort.steps)
@@ -116,7 +130,7 @@ class Descent:
         """
         wish = urgency(self.dual.rows(active), self.at.rows(active), self.levels)
         wish[np.searchsorted(active, ranking.steepest[ranking.steepest >= 0] // self.sides)] = np.inf
-        size = int(max(eager, 32) ** P["pw"] * len(active) ** (1 - P["pw"]))
+        size = int(max(eager, P["core"]) ** P["pw"] * len(active) ** (1 - P["pw"]))
         order = np.argpartition(-wish, size)
         in_core = np.zeros(len(active), bool)
         in_core[order[:size]] = True
@@ -125,6 +139,28 @@ class Descent:
         finished = self.run(core, goal if margin > P["kappa"] * gap else max(goal, P["phi"] * gap))
         self._update(active[~in_core], core, before)
         return finished
+
+    def _patch(self, active: np.ndarray, ranking: Ranking, gap: float, goal: float) -> bool:
+        """Solve some neighbourhoods in turn, keeping only them up to date, then update the other rows once."""
+        dual, at, size = self.dual.rows(active), self.at.rows(active), self.effort.working_set // self.sides
+        self.levels[:] = Conditions.of(dual, at).levels
+        wish = urgency(dual, at, self.levels)
+        steepest = ranking.steepest[ranking.steepest >= 0] // self.sides
+        near, wish = active[wish > -P["nr"] * gap], wish[wish > -P["nr"] * gap]
+        most = 1 + int(len(near) / (P["per"] * size))
+        found = patches(Subset(self.points, self.index[near]), wish, size - 4, most, self.effort.team)
+        sets = [_distinct(np.concatenate([near[patch], steepest])) for patch in found]
+        core = _distinct(np.concatenate(sets))
+        before, steps = self._net(core), self.effort.steps
+        for rows in sets:
+            self._step(self._variables(rows), core, max(0.7 * goal, P["pin"] * gap))
+        outside = np.ones(len(active), bool)
+        outside[np.searchsorted(active, core)] = False
+        self._update(active[outside], core, before)
+        return self.effort.steps > steps
+
+    def _variables(self, rows: np.ndarray) -> np.ndarray:
+        return rows if self.sides == 1 else (rows[:, None] * self.sides + np.arange(self.sides)).ravel()
 
     def _step(self, variables: np.ndarray, active: np.ndarray, goal: float) -> bool:
         """Solve one working set, and update the active rows. False if nothing could move."""

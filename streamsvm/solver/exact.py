@@ -7,12 +7,14 @@ in float64. A reported gap therefore holds whichever precision made the tiles.
 
 import numpy as np
 
+from streamsvm.kernels.cache import CachedPoints
 from streamsvm.kernels.points import FLOAT32, FLOAT64, Points, Subset
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.solver.descent import Descent, Effort
 from streamsvm.solver.dual import Conditions, Dual, Iterate, urgency
 
 AIM = 0.9  # the search aims this far inside tol, which leaves room for rounding
+_FEW_VECTORS = 2000  # cheap enough to refit all, for the objective's last digits
 SEARCH_SLACK, EXACT_SLACK = 0.1, 1e-5  # shares of tol that one update may lose to skipped tiles
 
 
@@ -24,7 +26,8 @@ class Solve:
         self.bound = float((dual.upper - dual.lower).max(initial=0))
         self.points = rows.points_for(self.bound)
         self.noise = self.points.roughness * self.bound if self.points.dtype == FLOAT32 else 0.0
-        self.order = rows.sorter(index)
+        self.is_local = effort.clustered and rows.is_local()
+        self.order = rows.sorter(index) if self.is_local else np.arange(len(index))
         self.levels = np.zeros(dual.n_sums)
         self.index, self.dual, self.at = index[self.order], dual.rows(self.order), start.rows(self.order)
         self.everything = np.arange(len(index))
@@ -38,8 +41,13 @@ class Solve:
     def search(self, tol: float) -> None:
         """Close the gap as far as the search's precision can see."""
         single = self.points.dtype == FLOAT32
-        descent = self._descent(self.points, (SEARCH_SLACK if single else EXACT_SLACK) * tol)
-        descent.refit(np.flatnonzero(np.isnan(self.at.fit)))
+        slack = (SEARCH_SLACK if single else EXACT_SLACK) * tol
+        self._descent(self.points, slack).refit(np.flatnonzero(np.isnan(self.at.fit)))
+        points, n_rows = self.points, len(self.index)
+        if points.is_costly and self.effort.cache_bytes and n_rows > self.effort.working_set and not self.is_local:
+            points = CachedPoints(points, self.effort.cache_bytes, n_rows)
+        descent = self._descent(points, slack)
+        descent.attend(self.everything)
         if not self.at.beta.any() and not self.at.fit.any():
             descent.grow(self.everything)
         descent.run(self.everything, max(AIM * tol, 0.1 * self.noise))
@@ -60,7 +68,8 @@ class Solve:
                 break
             descent = self._descent(self.rows.points(FLOAT64), EXACT_SLACK * tol)
             self.levels[:] = conditions.levels
-            descent.refit(np.flatnonzero(suspects(self.dual, self.at, conditions.levels, tol, self.noise > 1e-3)))
+            with_vectors = self.noise > 1e-3 or np.count_nonzero(self.at.beta) <= _FEW_VECTORS
+            descent.refit(np.flatnonzero(suspects(self.dual, self.at, conditions.levels, tol, with_vectors)))
             conditions = Conditions.of(self.dual, self.at)
             if conditions.certified_gap > tol:
                 stuck = not descent.run(self.everything, aim * tol)
@@ -68,7 +77,7 @@ class Solve:
         return conditions
 
     def _descent(self, points: Points, slack: float) -> Descent:
-        return Descent(Subset(points, self.index), self.dual, self.at, self.levels, self.effort, slack)
+        return Descent(Subset(points, self.index), self.dual, self.at, self.levels, self.effort, slack * self.is_local)
 
 
 def suspects(dual: Dual, at: Iterate, levels: np.ndarray, tol: float, with_vectors: bool = True) -> np.ndarray:

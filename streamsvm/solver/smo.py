@@ -120,8 +120,9 @@ def solve_working_set(
         curvature = np.float64(lanes.diagonal[i]) + lanes.diagonal[j] - 2.0 * gram[i, j]
         headroom, legroom = dual.upper[up] - beta[up], beta[down] - dual.lower[down]
         step = min(drop / max(curvature, _LEAST_CURVATURE), headroom, legroom)
-        beta[up] = dual.upper[up] if step == headroom else min(beta[up] + step, dual.upper[up])
-        beta[down] = dual.lower[down] if step == legroom else max(beta[down] - step, dual.lower[down])
+        # A variable left one rounding short of its bound would count as free, and could set the intercept.
+        beta[up] = dual.upper[up] if step >= headroom * (1 - 1e-12) else min(beta[up] + step, dual.upper[up])
+        beta[down] = dual.lower[down] if step >= legroom * (1 - 1e-12) else max(beta[down] - step, dual.lower[down])
         _unblock(dual, beta, up, lanes, i)
         _unblock(dual, beta, down, lanes, j)
         steps += 1

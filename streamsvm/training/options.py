@@ -37,3 +37,4 @@ class Method:
     n_partitions: int | None = None
     seed: int = 0
     max_iter: int | None = None  # SMO steps for one problem; None: a limit that only a hopeless problem meets
+    cache_bytes: float = 200 * 2**20

@@ -119,7 +119,10 @@ class Run:
         listener = None if self.executor.is_remote else partial(self._listen, pool, [time.monotonic()])
         index = np.searchsorted(rows, pool.rows)
         limits = self.plan.working_set, self.steps_left(track), self._slice_seconds()
-        return Part(index, dual, start, pool.tol, pool.aim, *limits, listener)
+        spare = self.plan.pool_rows / (self.plan.solvers + 1) - len(rows) * track.problem.sides
+        cache_bytes = float(np.clip(spare * self.plan.row_bytes, 0, self.method.cache_bytes))
+        clustered = self.position.strategy != "batch"
+        return Part(index, dual, start, pool.tol, pool.aim, *limits, listener, cache_bytes, clustered)
 
     def _slice_seconds(self) -> float:
         """Half an interval, so that saving after every other slice loses no more than a whole one."""

@@ -48,11 +48,13 @@ class Part:
     most_steps: float
     seconds: float = math.inf  # after which its task is to pause
     listener: Callable[[Callable[[], Outcome]], None] | None = None  # offered the outcome so far, each round
+    cache_bytes: float = 0
+    clustered: bool = True
 
 
 def solve_part(team: Team, rows: Prepared, part: Part, pause_at: float = math.inf) -> Outcome:
     """On the stop signal, returns what it has. From `pause_at` on, it brings the fit up to date and returns."""
-    effort = Effort(team, part.working_set, part.most_steps)
+    effort = Effort(team, part.working_set, part.most_steps, part.cache_bytes, part.clustered)
     solve = Solve(rows, part.index, part.dual, part.start, effort)
 
     def so_far() -> Outcome:
