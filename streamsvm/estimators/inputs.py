@@ -82,6 +82,8 @@ def _rows(estimator: Any, kernel: Kernel, X: Any) -> Given:
 
 
 def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
+    if type(X) is np.ndarray and X.ndim == 2 and 0 < X.size < 4096 and X.dtype == np.float64 and np.isfinite(X).all():
+        return MemoryRows(as_block(X))  # for one row, scikit-learn's check would take longer than the prediction
     if is_h5py(X):
         return rows_of(X)
     if _is_dask(X):

@@ -34,6 +34,7 @@ class Points(ABC):
 
     n_rows: int
     dtype: np.dtype = FLOAT64
+    is_radial = False  # whether a larger value means a nearer row
     is_costly = True  # whether keeping kernel values beats making them again
     roughness: float = 0.0  # a bound on the error of one kernel value
 

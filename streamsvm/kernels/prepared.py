@@ -60,12 +60,11 @@ class Prepared:
 
     def sums(self, block: Block, requests: Sequence[Request], dtype: np.dtype, slack: float, team: Team) -> list[Sums]:
         """Answer requests between these rows, as vectors, and those of `block`, in at least `dtype`."""
-        largest = max(abs(request.coefficients).max() if len(request.vectors) else 0 for request in requests)
-        vectors = self.points(dtype) if dtype == FLOAT64 else self.points_for(largest, block.shape[0])
+        vectors = self.points(FLOAT64) if dtype == FLOAT64 else self.points_for(_largest(requests), block.shape[0])
         rows = vectors.adopt(block)
-        if rows.dtype == FLOAT32 and not rows.roughness * largest < _TOLERABLE_NOISE:
+        if rows.dtype == FLOAT32 and not rows.roughness * _largest(requests) < _TOLERABLE_NOISE:
             return self.sums(block, requests, FLOAT64, slack, team)
-        if not (slack and vectors.is_local()):
+        if not (slack and block.shape[0] > 64 and vectors.is_local()):
             return [vectors.combine(r.vectors, r.coefficients, Subset(rows, r.rows), team) for r in requests]
         places, answers = np.argsort(rows.order()), []
         for request in requests:
@@ -78,3 +77,8 @@ class Prepared:
 
     def _any_points(self) -> Points:
         return self._points.get(FLOAT64) or self.points(FLOAT32)
+
+
+def _largest(requests: Sequence[Request]) -> float:
+    each = (request.coefficients for request in requests)
+    return max(float(np.abs(one if one.ndim == 1 else one.data).max(initial=0)) for one in each)

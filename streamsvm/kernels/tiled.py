@@ -44,7 +44,7 @@ class TiledPoints(Points):
             self.longest, self.lengths = int(lengths.max(initial=0)), lengths.clip(max=255).astype(np.uint8)
             mean_length = 2 * len(self.packed.values) // max(self.n_rows, 1)
         self.cost = (mean_length + 16) * dtype.itemsize / 4
-        self.is_costly = mean_length > _COSTLY_LENGTH
+        self.is_costly, self.is_radial = mean_length > _COSTLY_LENGTH, frame.gaussian
         with np.errstate(over="ignore"):
             self.roughness = float(self._rounding(self.largest_norm, 1.0, 1.0))
         if dtype == FLOAT64 and not self.roughness < 1e250:

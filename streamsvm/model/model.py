@@ -1,6 +1,8 @@
 """Everything that a fitted estimator knows."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import Literal
 
@@ -45,23 +47,15 @@ class Model:
     def votes(self, outputs: np.ndarray) -> np.ndarray:
         """[row, class] wins of the one-vs-one outputs."""
         assert self.classes is not None
-        first, second = np.array(class_pairs(len(self.classes))).T
-        wins = np.zeros((len(self.classes), len(outputs)), np.int32)
-        rank = np.argsort(self.label_order)  # an output of 0 is a vote for the later class in that order
-        for i, j, values in zip(first, second, outputs.T, strict=True):
-            first_wins = values > 0 if rank[i] < rank[j] else values >= 0
-            wins[i] += first_wins
-            wins[j] += ~first_wins
-        return wins.T
+        duels, rank = _duels(outputs), np.argsort(self.label_order)
+        rivals = _duel_layout(outputs.shape[1])[2]
+        # An output of 0 is a vote for the later class in that order.
+        return ((duels > 0) | ((duels == 0) & (rank[:, None] > rank[rivals]))).sum(axis=2)
 
     def class_scores(self, outputs: np.ndarray) -> np.ndarray:
         """The votes, plus summed outputs squeezed under 1/3 so that they only break ties, as in scikit-learn."""
-        assert self.classes is not None
-        confidence = np.zeros((len(self.classes), len(outputs)))
-        for (i, j), values in zip(class_pairs(len(self.classes)), outputs.T, strict=True):
-            confidence[i] += values
-            confidence[j] -= values
-        return self.votes(outputs) + (confidence / (3 * (np.abs(confidence) + 1))).T
+        confidence = _duels(outputs).sum(axis=2)
+        return self.votes(outputs) + confidence / (3 * (np.abs(confidence) + 1))
 
     def pairwise_coefficients(self) -> np.ndarray:
         """One-vs-one coefficients in LIBSVM's layout: [each class but the vector's own, vector]."""
@@ -93,7 +87,27 @@ def leeway(scheme: Scheme, outputs: np.ndarray) -> np.ndarray:
     if scheme == "ovr":
         top = np.sort(outputs, axis=1)
         return (top[:, -1] - top[:, -2]) / 2
+    if scheme == "ovo":  # a class that beats every rival wins, whatever the others do among themselves
+        return _duels(outputs).min(axis=2).max(axis=1)
     return np.abs(outputs).min(axis=1)
+
+
+def _duels(outputs: np.ndarray) -> np.ndarray:
+    """One-vs-one outputs as [row, class, rival], above 0 where the class wins."""
+    pairs, signs, _ = _duel_layout(outputs.shape[1])
+    duels = outputs.take(pairs, axis=1)
+    duels *= signs
+    return duels
+
+
+@cache
+def _duel_layout(n_pairs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For [class, rival]: the pair's output, its sign, and the rival's class."""
+    n_classes = (1 + math.isqrt(1 + 8 * n_pairs)) // 2
+    own, place = np.ogrid[:n_classes, : n_classes - 1]
+    rivals = place + (place >= own)
+    first, second = np.minimum(own, rivals), np.maximum(own, rivals)
+    return first * (2 * n_classes - first - 1) // 2 + second - first - 1, np.where(own < rivals, 1.0, -1.0), rivals
 
 
 def class_pairs(n_classes: int) -> list[tuple[int, int]]:

@@ -17,7 +17,14 @@ from streamsvm.solver.selection import Ranking, rank
 from streamsvm.solver.smo import Lanes, WorkingSet, solve_working_set
 
 WORKING_SET = 1024
-P = dict(grow=3, gg=0.5, inner=0.05, phi=0.2, kappa=0.3, pw=0.6, shrink=0.5, least=3, its=6, pin=0.03, nr=0.02, per=4, lv=1, small=256, core=96)
+_GROWTH = 3  # from one sample to the next
+_SAMPLE_GAP = 0.25  # enough for a sample, as a share of the targets' range
+_INNER_CUT = 0.03  # of the gap, by one working set
+_SHRINK_BELOW = 0.55  # the share of rows that want to move
+_CORE_LEAN = 0.65  # of a core's size, geometrically, toward the rows that want to move
+_CORE_CUT = 0.2  # of the gap, by a core whose margin is under _SAFE_MARGIN gaps
+_SAFE_MARGIN = 0.3
+_LEAST_CORE = 96
 _NONE = np.zeros(0, np.int64)
 
 
@@ -44,7 +51,8 @@ class Effort:
 class Descent:
     """Improves an iterate in place. β is feasible at every moment, and the fit is up to date between calls.
 
-    Row i of the problem is point `subset.index[i]`. Each update of the fit may leave out `slack`.
+    Row i of the problem is point `subset.index[i]`. A `slack` says that the rows are in spatial order under a
+    narrow kernel, and how much each update of the fit may leave out.
     """
 
     def __init__(
@@ -61,14 +69,14 @@ class Descent:
 
     def grow(self, active: np.ndarray) -> None:
         """From β = 0, solve ever larger random samples roughly, so that most rows are met once, and late."""
-        if len(active) <= P["least"] * self.effort.working_set or self.is_local:
+        if len(active) <= _GROWTH * self.effort.working_set or self.is_local:
             self.attend(active)
         else:
-            drawn = np.random.default_rng(len(active)).random(len(active)) < 1 / P["grow"]
+            drawn = np.random.default_rng(len(active)).random(len(active)) < 1 / _GROWTH
             sample = active[drawn]
             before = self._net(sample)
             self.grow(sample)
-            self.run(sample, P["gg"] * float(np.ptp(self.dual.target[sample])) / 2)
+            self.run(sample, _SAMPLE_GAP * float(np.ptp(self.dual.target[sample])))
             self.attend(active)
             self._update(active[~drawn], sample, before)
 
@@ -82,7 +90,7 @@ class Descent:
         kept = _NONE
         while True:
             self.effort.team.check()
-            ranking, eager, gap = self._rank(active, kept)
+            ranking, eager, free, gap = self._rank(active, kept)
             if len(active) >= self.effort.gap_rows:
                 self.effort.gap, self.effort.gap_rows = max(gap, 0.0), len(active)
             if not gap > goal:
@@ -90,17 +98,17 @@ class Descent:
             self.effort.on_round()
             if self.effort.spent:
                 return False
-            if len(active) > P["small"] and eager < P["shrink"] * len(active):
+            if len(active) > 3 * _LEAST_CORE and eager < _SHRINK_BELOW * len(active):
                 kept, progress = _NONE, self._shrink(active, ranking, eager, gap, goal)
-            elif len(active) * self.sides <= self.effort.working_set:
-                progress = self._step(self._variables(active), active, max(0.98 * goal, 1e-3 * gap))
-            elif self.is_local:
-                progress = self._patch(active, ranking, gap, goal)
+            elif self._is_one_set(active):
+                progress = self._step(self._variables(active), active, max(0.98 * goal, 3e-4 * gap))
+            elif self.is_local or (self.points.is_radial and free > 1.5 * self.effort.working_set):
+                kept, progress = _NONE, self._patch(active, ranking, gap, goal)
             else:
                 fresh = _distinct(np.concatenate([ranking.held.ravel(), ranking.steepest]))
                 fresh = fresh[(fresh >= 0) & ~self.is_kept[fresh]]
                 variables = np.concatenate([fresh, kept])
-                progress = self._step(np.sort(variables), active, max(0.98 * goal, P["inner"] * gap))
+                progress = self._step(np.sort(variables), active, max(0.98 * goal, _INNER_CUT * gap))
                 kept = variables[self._is_free(variables)][: self.effort.working_set // 2]
             if not progress:
                 return False
@@ -110,17 +118,17 @@ class Descent:
         self.at.fit[rows] = self.at.error[rows] = 0
         self._update(rows, np.arange(len(self.index)), 0.0)
 
-    def _rank(self, active: np.ndarray, kept: np.ndarray) -> tuple[Ranking, int, float]:
-        is_small = len(active) * self.sides <= self.effort.working_set
-        ranking = Ranking.empty(self.dual.n_sums, 0 if is_small or self.is_local else self.effort.working_set - len(kept))
+    def _rank(self, active: np.ndarray, kept: np.ndarray) -> tuple[Ranking, int, int, float]:
+        wanted = 0 if self.is_local or self._is_one_set(active) else self.effort.working_set - len(kept)
+        ranking = Ranking.empty(self.dual.n_sums, wanted)
         self.is_kept[:] = False
         self.is_kept[kept] = True
-        eager = rank(self.flat_dual, self.flat, active, self.levels, self.is_kept, ranking, self.effort.steps)
+        eager, free = rank(self.flat_dual, self.flat, active, self.levels, self.is_kept, ranking, self.effort.steps)
         up, down = ranking.excess[0::2], ranking.excess[1::2]
         for number in np.flatnonzero((up + down > 0) & (np.minimum(up, down) < 0)):  # all slopes are to one side of it
             self.levels[number] += (up[number] - down[number]) / 2
             eager = len(active)
-        return ranking, eager, float((up + down).max())
+        return ranking, eager, free, float((up + down).max())
 
     def _shrink(self, active: np.ndarray, ranking: Ranking, eager: int, gap: float, goal: float) -> bool:
         """Solve the rows nearest the margin as a smaller problem, then update the others once.
@@ -130,13 +138,13 @@ class Descent:
         """
         wish = urgency(self.dual.rows(active), self.at.rows(active), self.levels)
         wish[np.searchsorted(active, ranking.steepest[ranking.steepest >= 0] // self.sides)] = np.inf
-        size = int(max(eager, P["core"]) ** P["pw"] * len(active) ** (1 - P["pw"]))
+        size = int(max(eager, _LEAST_CORE) ** _CORE_LEAN * len(active) ** (1 - _CORE_LEAN))
         order = np.argpartition(-wish, size)
         in_core = np.zeros(len(active), bool)
         in_core[order[:size]] = True
         core, margin = active[in_core], -wish[order[size]]
         before = self._net(core)
-        finished = self.run(core, goal if margin > P["kappa"] * gap else max(goal, P["phi"] * gap))
+        finished = self.run(core, goal if margin > _SAFE_MARGIN * gap else max(goal, _CORE_CUT * gap))
         self._update(active[~in_core], core, before)
         return finished
 
@@ -146,18 +154,20 @@ class Descent:
         self.levels[:] = Conditions.of(dual, at).levels
         wish = urgency(dual, at, self.levels)
         steepest = ranking.steepest[ranking.steepest >= 0] // self.sides
-        near, wish = active[wish > -P["nr"] * gap], wish[wish > -P["nr"] * gap]
-        most = 1 + int(len(near) / (P["per"] * size))
-        found = patches(Subset(self.points, self.index[near]), wish, size - 4, most, self.effort.team)
+        near, wish = active[wish > -0.02 * gap], wish[wish > -0.02 * gap]
+        most = 1 + int(len(near) / (4 * size))
+        found = patches(Subset(self.points, self.index[near]), wish, size - 4, most if self.is_local else 1, self.effort.team)
         sets = [_distinct(np.concatenate([near[patch], steepest])) for patch in found]
         core = _distinct(np.concatenate(sets))
         before, steps = self._net(core), self.effort.steps
         for rows in sets:
-            self._step(self._variables(rows), core, max(0.7 * goal, P["pin"] * gap))
-        outside = np.ones(len(active), bool)
-        outside[np.searchsorted(active, core)] = False
-        self._update(active[outside], core, before)
+            self._step(self._variables(rows), core, max(0.7 * goal, _INNER_CUT * gap))
+        self._update(np.delete(active, np.searchsorted(active, core)), core, before)
         return self.effort.steps > steps
+
+    def _is_one_set(self, active: np.ndarray) -> bool:
+        """The room for a float64 Gram matrix holds a float32 one of √2 times the rows."""
+        return len(active) * self.sides <= self.effort.working_set * math.sqrt(8 / self.points.dtype.itemsize)
 
     def _variables(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.sides == 1 else (rows[:, None] * self.sides + np.arange(self.sides)).ravel()
@@ -172,7 +182,7 @@ class Descent:
         lanes = Lanes(*workspace("lanes", 4 * size, dtype).reshape(4, -1))
         rows = variables if self.sides == 1 else _distinct(variables // self.sides)
         before = self._net(rows)
-        most = min(max(P["its"] * size, 2000), self.effort.most_steps - self.effort.steps)
+        most = min(max(6 * size, 2000), self.effort.most_steps - self.effort.steps)
         steps, gap = solve_working_set(gram, self.flat_dual, self.flat, working, lanes, goal, int(most))
         self.effort.steps += steps
         if gap > goal and not self.effort.spent:

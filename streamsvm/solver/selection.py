@@ -48,14 +48,14 @@ def rank(
     levels: np.ndarray,
     kept: np.ndarray,
     ranking: Ranking,
-    seed: int,
-) -> int:
-    """Fill the ranking from the active rows, passing over `kept` variables. Returns how many want to move.
+    seed: int
+) -> tuple[int, int]:
+    """Fill the ranking from the active rows, passing over `kept` variables. Counts the eager and the free.
 
-    The worst violators tend to lie together, where the model is off, and a working set of them alone
+    A variable is eager if it violates or is free. The worst violators tend to lie together, where the model is off, and a working set of them alone
     overshoots. So each violation is multiplied by a heavy-tailed pseudo-random number. The dual and β are flat.
     """
-    sides, eager, state = len(at.beta) // len(at.fit), 0, np.uint64(seed)
+    sides, eager, free, state = len(at.beta) // len(at.fit), 0, 0, np.uint64(seed)
     for row in active:
         for variable in range(row * sides, (row + 1) * sides):
             line = 2 if dual.n_sums == 2 and dual.upper[variable] <= 0 else 0
@@ -69,10 +69,11 @@ def rank(
             boost = 1.0
             if max(up, down) >= 0:
                 eager += 1
+                free += min(up, down) > -np.inf
                 state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
                 boost = np.sqrt(2.0**24 / (1 + np.int64(state >> np.uint64(40))))
             if max(up, up * boost) > ranking.keys[line, 0] and not kept[variable]:
                 _offer(ranking, line, variable, up, boost)
             if max(down, down * boost) > ranking.keys[line + 1, 0] and not kept[variable]:
                 _offer(ranking, line + 1, variable, down, boost)
-    return eager
+    return eager, free

@@ -49,6 +49,7 @@ def start_from(run: Run, earlier: Earlier) -> dict[int, Iterate]:
     )
     for number, (track, beta) in enumerate(zip(run.tracks, earlier.betas(), strict=True)):
         warm_up(run.data, track, beta.between(0, source.n_rows))
+        track.levels[:] = earlier.expansion.intercepts[number] * (track.problem.n_sums == 1)
         moved = np.abs(track.beta.net().minus(beta).values).sum()
         if fits is not None and usable and moved <= 1e-13 * np.abs(beta.values).sum():
             rows, old = run.members(track, slice(0, source.n_rows)), fits.each[number]

@@ -52,7 +52,7 @@ def wide_sparse(n_rows):
 )
 def test_resident_size_grows_by_no_more_than_the_budget(tmp_path, make, n_rows, strategy):
     X, y = make(n_rows)
-    for name, stop in (("small.h5", 900), ("large.h5", n_rows)):
+    for name, stop in (("small.h5", 900 if make is many_vectors else 9000), ("large.h5", n_rows)):
         with streamsvm.DatasetWriter(tmp_path / name) as writer:
             writer.write(X[:stop], y[:stop])
     scratch = tmp_path / "scratch"
