@@ -1,4 +1,4 @@
-"""Describe a dataset (shape, density, class counts), a model or a checkpoint."""
+"""Describe a dataset (shape, density, class counts), a model, or the checkpoint of a run or a search."""
 
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
@@ -24,8 +24,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _facts(arguments: Namespace) -> dict[str, Any]:
+    import numpy as np
+
     from streamsvm.budget import budget_bytes
-    from streamsvm.storage import checkpoint_file, model_file
+    from streamsvm.storage import checkpoint_file, model_file, search_file
     from streamsvm.storage.archive import format_of
     from streamsvm.storage.libsvm_header import is_libsvm_model
     from streamsvm.storage.libsvm_model import read_libsvm_model
@@ -37,6 +39,9 @@ def _facts(arguments: Namespace) -> dict[str, Any]:
         snapshot = checkpoint_file.read_checkpoint(path)
         position = {name: snapshot.state[name] for name in ("strategy", "stage", "passes")}
         return {"kind": "checkpoint"} | position | {"run": snapshot.fingerprint}
+    if found == search_file.FORMAT:
+        fingerprint, scores = search_file.read_search(path)
+        return {"kind": "search", "scores": int(np.isfinite(scores).sum()), "run": fingerprint}
     if is_libsvm_model(path):
         return _model_facts(read_libsvm_model(path, budget_bytes(arguments.memory), 0))
     with opened_data(arguments) as data:

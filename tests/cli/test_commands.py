@@ -65,6 +65,13 @@ def test_info_describes_both_kinds_of_model_and_a_checkpoint(cli):
     assert "  C: 3\n" in cli("info run.h5").out
 
 
+def test_info_counts_the_scores_that_a_search_has_saved(cli):
+    grid = {"C": [1, 2]}
+    streamsvm.grid_search(streamsvm.SVC(), *arrays("two.txt"), grid=grid, folds=3, checkpoint="search.h5")
+    facts = cli("info --json search.h5").json
+    assert (facts["kind"], facts["scores"], facts["run"]["the number of folds"]) == ("search", 6, "3")
+
+
 @pytest.mark.parametrize(
     "options",
     [
