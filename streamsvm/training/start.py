@@ -57,6 +57,12 @@ def warm_up(data: Data, track: Track, earlier: Coefficients) -> None:
     sizes = [np.maximum(beta, 0), np.maximum(-beta, 0)]
     cold_sizes = [np.maximum(cold_values, 0), np.maximum(-cold_values, 0)]
     wanted = [size.sum() for size in cold_sizes] if len(cold.rows) else [min(size.sum() for size in sizes)] * 2
+    lacking = min(total - size.sum() for size, total in zip(sizes, wanted, strict=True))
+    if problem.sides == 2 and lacking > 1e-13 * wanted[0]:
+        # Once ν-SVR's tube has no width, its free rows hold the rest of the totals on both sides, where it cancels.
+        room = np.where(beta.any(axis=1), dual.upper.sum(axis=1) - np.abs(beta).sum(axis=1), 0)
+        for size, bound in zip(sizes, (dual.upper, dual.lower), strict=True):
+            size += _fill(room, lacking)[:, None] * (bound != 0)
     for size, cold_size, total in zip(sizes, cold_sizes, wanted, strict=True):
         excess = size.sum() - total
         if excess > 1e-13 * total:
