@@ -48,8 +48,6 @@ class Estimator(BaseEstimator, ABC):
         """Train on a dataset, or on X and y from numpy, scipy.sparse, pandas, h5py or Dask."""
         self._check_parameters()
         given = read_given(self, self._kernel(), X, y, sample_weight)
-        if not given.source.n_rows:
-            raise ValueError("X has no rows")
         with Session(self._resources(getattr(self, "max_time", None))) as session:
             model = self._train(session, given)
         self._adopt(replace(model, first_index=given.first_index, feature_names=given.feature_names))

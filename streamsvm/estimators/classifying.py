@@ -31,7 +31,7 @@ class Classifier(ClassifierMixin, Estimator):
         """Accuracy; for multi-label data, the share of rows with every label right."""
         right = total = 0.0
         for predicted, truth, weights in self._against_truth(X, y, sample_weight):
-            if "O" not in (kinds := predicted.dtype.kind + truth.dtype.kind) and kinds.count("U") == 1:
+            if isinstance(predicted[0], str) != isinstance(truth[0], str):
                 raise ValueError(f"the model's labels are like {predicted[0]!r}, but the data's like {truth[0]!r}")
             right += weights[(predicted == truth).reshape(len(truth), -1).all(axis=1)].sum()
             total += weights.sum()

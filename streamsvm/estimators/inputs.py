@@ -51,6 +51,8 @@ class _ArrayRows:
 def read_given(estimator: Any, kernel: Kernel, X: Any, y: Any = None, sample_weight: Any = None) -> Given:
     """A dataset's own labels and weights serve unless others are passed."""
     given = X if isinstance(X, Given) else _rows(estimator, kernel, X)
+    if not given.source.n_rows:
+        raise ValueError("X has no rows")
     if y is not None:
         given = replace(given, labels=_reader(y, "y", given.source.n_rows), label_names=None)
     if sample_weight is not None:

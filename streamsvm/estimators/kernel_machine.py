@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from streamsvm.estimators.attributes import KernelAttributes
 from streamsvm.estimators.inputs import Given
 from streamsvm.estimators.inspection import inspect_sample
-from streamsvm.estimators.parameters import INCIDENTAL, described, kernel_of, seed_of
+from streamsvm.estimators.parameters import INCIDENTAL, described, gamma_of, kernel_of, seed_of, step_limit
 from streamsvm.estimators.targets import Classes
 from streamsvm.kernels.standard import Kernel
 from streamsvm.model.model import Model, Scheme
@@ -163,13 +163,11 @@ class KernelMachine(KernelAttributes):
         )
 
     def _recipe(self) -> Recipe:
-        gamma = self.gamma if isinstance(self.gamma, str) or np.ndim(self.gamma) == 0 else tuple(self.gamma)
-        return Recipe(self._kernel(), gamma, self.scale)
+        return Recipe(self._kernel(), gamma_of(self.gamma), self.scale)
 
     def _method(self) -> Method:
-        most = None if self.max_iter < 0 else max(self.max_iter, 1)
-        seed = seed_of(self.random_state)
-        return Method(self.tol, self.strategy, self.finish, self.chunk_size, self.n_partitions, seed, most, self.cache_size * 2**20)
+        seed, most, cache = seed_of(self.random_state), step_limit(self.max_iter), self.cache_size * 2**20
+        return Method(self.tol, self.strategy, self.finish, self.chunk_size, self.n_partitions, seed, most, cache)
 
     def _checkpoint(self) -> Checkpoint | None:
         if self.checkpoint is None:

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from streamsvm.estimators.classifying import Classifier
 from streamsvm.estimators.inputs import Given
-from streamsvm.estimators.parameters import FLAG, POSITIVE, RULES, Rule, one_of, seed_of
+from streamsvm.estimators.inspection import inspect_sample
+from streamsvm.estimators.parameters import FLAG, POSITIVE, RULES, Rule, one_of, seed_of, step_limit
 from streamsvm.estimators.targets import class_data
 from streamsvm.kernels.standard import Kernel, Linear
 from streamsvm.model.expansion import Expansion
@@ -19,7 +20,7 @@ from streamsvm.training.linear import Features, Solution, row_capacity, train_li
 from streamsvm.training.linear_job import Course, Job
 from streamsvm.training.options import Method
 from streamsvm.training.session import Session
-from streamsvm.training.survey import column_statistics
+from streamsvm.training.survey import Recipe, column_statistics, sample_of
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
 
@@ -74,10 +75,10 @@ class LinearSVC(Classifier):
     def _train(self, session: Session, given: Given) -> Model:
         data, classes = class_data(session, given)
         scheme, splits = self._splits(data, classes, "ovr")
-        most = None if self.max_iter < 0 else max(self.max_iter, 1)
-        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=most)
+        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=step_limit(self.max_iter))
         job = Job(session, data, method, float(self.C), _POWERS[self.loss], list(map(Course, splits)))
         capacity = row_capacity(job)  # before anything is made for each feature
+        inspect_sample(given, sample_of(session, data.source), Recipe(Linear(), scale=self.scale), method)
         scaling = None if self.scale is None else column_statistics(session, data.source).scaling(self.scale)
         features = Features(scaling, float(self.intercept_scaling) if self.fit_intercept else 0.0)
         dual = None if self.dual == "auto" else bool(self.dual)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsvm.budget import budget_bytes
 from streamsvm.kernels import RBF, Function, Linear, Polynomial, Sigmoid
-from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.standard import Gamma, Kernel
 from streamsvm.kernels.supplied import Precomputed
 from streamsvm.training.options import FINISHES, STRATEGIES
 from streamsvm.training.subsample import SELECTIONS
@@ -109,6 +109,14 @@ def kernel_of(kernel: Any, degree: int, coef0: float) -> Kernel:
         "sigmoid": Sigmoid(coef0=float(coef0)),
         "precomputed": Precomputed(),
     }[kernel]
+
+
+def gamma_of(gamma: Any) -> Gamma | str:
+    return gamma if np.ndim(gamma) == 0 else tuple(gamma)
+
+
+def step_limit(max_iter: int) -> int | None:
+    return None if max_iter < 0 else max(max_iter, 1)
 
 
 def seed_of(random_state: Any) -> int:

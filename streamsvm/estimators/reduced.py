@@ -7,7 +7,8 @@ import numpy as np
 
 from streamsvm.estimators.classifying import Classifier
 from streamsvm.estimators.inputs import Given
-from streamsvm.estimators.parameters import RULES, Rule, kernel_of, one_of, seed_of, whole
+from streamsvm.estimators.inspection import inspect_sample
+from streamsvm.estimators.parameters import RULES, Rule, gamma_of, kernel_of, one_of, seed_of, step_limit, whole
 from streamsvm.estimators.targets import class_data
 from streamsvm.kernels.standard import Kernel
 from streamsvm.model.expansion import Expansion
@@ -17,7 +18,7 @@ from streamsvm.training.linear_job import Course, Job
 from streamsvm.training.options import Method
 from streamsvm.training.reduced import CANDIDATES, Wanted, train_reduced
 from streamsvm.training.session import Session
-from streamsvm.training.survey import Recipe
+from streamsvm.training.survey import Recipe, sample_of
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -67,10 +68,10 @@ class ReducedSVC(Classifier):
     def _train(self, session: Session, given: Given) -> Model:
         data, classes = class_data(session, given)
         scheme, splits = self._splits(data, classes, "ovr")
-        gamma = self.gamma if isinstance(self.gamma, str) or np.ndim(self.gamma) == 0 else tuple(self.gamma)
-        kernel = Recipe(self._kernel(), gamma, self.scale).fitted(session, data.source)
-        most = None if self.max_iter < 0 else max(self.max_iter, 1)
-        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=most)
+        recipe = Recipe(self._kernel(), gamma_of(self.gamma), self.scale)
+        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=step_limit(self.max_iter))
+        inspect_sample(given, sample_of(session, data.source), recipe, method)
+        kernel = recipe.fitted(session, data.source)
         job = Job(session, data, method, float(self.C), 2, list(map(Course, splits)))
         wanted = Wanted(int(self.n_basis), self.basis, None if classes.is_multilabel else classes.counts)
         expansion, report = train_reduced(job, kernel, wanted, self._start(job))

@@ -42,8 +42,6 @@ class StreamingMachine(KernelMachine):
         self._check_parameters()
         old = self._model if self.__sklearn_is_fitted__() else None
         given = self._given(X, y, sample_weight) if old else read_given(self, self._kernel(), X, y, sample_weight)
-        if not given.source.n_rows:
-            raise ValueError("X has no rows")
         with Session(self._resources()) as session:
             task = self._chunk_task(session, given, classes)
             stream, retained = self._stream(session, given, task, old), self._retained
@@ -58,12 +56,8 @@ class StreamingMachine(KernelMachine):
             feature_names=(old or given).feature_names,
         )
         self._adopt(model)
-        self._retained, self._vector_labels, self._fits, self._fitted_c = (
-            retained,
-            vectors,
-            None,
-            getattr(self, "C", 1.0),
-        )
+        self._retained, self._vector_labels = retained, vectors
+        self._fits, self._fitted_c = None, getattr(self, "C", 1.0)
         return self
 
     def _chunk_task(self, session: Session, given: Given, classes: Any) -> Task:

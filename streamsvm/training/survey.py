@@ -39,6 +39,8 @@ class Recipe:
             scaling = statistics.scaling(scaling) if isinstance(scaling, str) else scaling
         if gamma == "scale":
             variance = statistics.variance(scaling) if statistics and scaling else _variance(session, source)
+            if not np.isfinite(variance):
+                raise ValueError("the features' variance overflows float64; divide them by a constant first")
             gamma = 1 / (width * variance) if variance > 0 else 1.0
         return self.kernel.fitted(1 / width if isinstance(gamma, str) else gamma, scaling)
 

@@ -203,3 +203,38 @@ def test_a_bad_parameter_is_named(parameters, message):
 def test_too_many_classes_are_refused_at_once():
     with pytest.raises(ValueError, match="more than 1,000 classes"):
         streamsvm.SVC().fit(np.zeros((5000, 1)), np.arange(5000))
+
+
+@pytest.mark.parametrize("estimator", [streamsvm.LinearSVC(), streamsvm.ReducedSVC(n_basis=5)])
+def test_the_primal_classifiers_warn_of_badly_scaled_features_too(estimator):
+    X = np.random.default_rng(0).normal(size=(100, 2)) * [1, 1e4]
+    with pytest.warns(UserWarning, match='badly scaled.*scale="minmax"'):
+        estimator.fit(X, X[:, 0] > 0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_variance_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="variance overflows"):
+        streamsvm.SVC().fit([[1e200], [-1e200], [3e200]], [0, 1, 0])
+
+
+def test_a_file_without_rows_is_refused_at_prediction(tmp_path):
+    svc = streamsvm.SVC().fit([[0], [1]], [0, 1])
+    with h5py.File(tmp_path / "empty.h5", "w") as file, pytest.raises(ValueError, match="X has no rows"):
+        svc.predict(file.create_dataset("X", (0, 1), float))
+
+
+def test_scoring_text_labels_against_numbers_is_refused():
+    svc = streamsvm.SVC().fit([[0], [1]], np.array(["0", "1"], object))
+    with pytest.raises(ValueError, match="the model's labels are like '0'"):
+        svc.score([[0], [1]], [0, 1])
+
+
+def test_a_nu_svr_whose_tube_has_no_width_is_verified():
+    X = np.random.default_rng(0).normal(size=(60, 5))
+    y = np.sin(X[:, 0])
+    svr = streamsvm.NuSVR(C=3, nu=0.5, tol=1e-6).fit(X, y)
+    assert np.abs(svr.dual_coef_).sum() < 0.9 * svr.C * svr.nu * len(X)
+    report = svr.verify(X, y)
+    assert report.kkt_gap <= 2 * svr.tol  # each side is within tol, and the model does not say which rows had both
+    assert report.objective == pytest.approx(svr.report_.objective, rel=1e-6)
