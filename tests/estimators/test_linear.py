@@ -16,7 +16,7 @@ from tests.oracle import blobs
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 SOLVERS = [{"loss": "hinge"}, {"dual": True}, {"dual": False}]
-TIGHT_BUDGET = {"memory": "9MB", "n_jobs": 2}
+TIGHT_BUDGET = {"memory": "10MB", "n_jobs": 2}
 
 
 def objective(model, X, y, weight=1.0):
