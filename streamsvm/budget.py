@@ -1,5 +1,6 @@
 """The `memory=` parameter, as a number of bytes."""
 
+import ctypes
 import math
 import numbers
 import re
@@ -38,6 +39,12 @@ def require(budget: int, least: float, purpose: str) -> None:
             f'memory="{budget / 1e6:g}MB" is too small for {purpose}; '
             f"the least that works is {math.ceil(least / 1e6)}MB"
         )
+
+
+def release_freed() -> None:
+    """Hand freed memory back. glibc keeps it in a heap for each thread, where it counts as resident."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def available_bytes() -> int:

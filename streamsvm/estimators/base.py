@@ -52,7 +52,9 @@ class Estimator(BaseEstimator, ABC):
             model = self._train(session, given)
         self._adopt(replace(model, first_index=given.first_index, feature_names=given.feature_names))
         report = model.report
-        if not report.converged and (report.approximation is None or report.message.startswith("stopped")):
+        if report.message.startswith("nu is too small"):
+            warnings.warn(report.message, ConvergenceWarning, stacklevel=2)
+        elif not report.converged and (report.approximation is None or report.message.startswith("stopped")):
             warnings.warn(f"{type(self).__name__} {report.message}", ConvergenceWarning, stacklevel=2)
         return self
 

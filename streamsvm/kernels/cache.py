@@ -44,7 +44,9 @@ class CachedPoints(Points):
         own = Subset(self.points, rows.index)
         new = index[self.lines[index] < 0][: len(self.table) - self.n_lines]
         first, last = self.n_lines, self.n_lines + len(new)
-        made = self.points.fill_gram(new, Subset(self.points, self.scope), self.table[first:last], team) if len(new) else 0
+        made = (
+            self.points.fill_gram(new, Subset(self.points, self.scope), self.table[first:last], team) if len(new) else 0
+        )
         self.lines[new], self.n_lines = np.arange(first, last), last
         lines, sums = self.lines[index], np.zeros((2, len(rows.index)))
         columns, kept = self.columns[rows.index], np.flatnonzero(lines >= 0)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
 from streamsvm.kernels import tiles
 from streamsvm.kernels.frame import choose_frame
@@ -50,8 +51,9 @@ class Kernel(ABC):
 
     def __call__(self, a: Any, b: Any) -> np.ndarray:
         """The Gram matrix of two arrays of rows."""
-        points = self.prepare(as_block(a))
-        return points.gram(points.all().index, points.adopt(as_block(b)).all(), Team())
+        first, second = (as_block(rows if sparse.issparse(rows) else np.asarray(rows)) for rows in (a, b))
+        points = self.prepare(first)
+        return points.gram(points.all().index, points.adopt(second).all(), Team())
 
     def __add__(self, other: "Kernel") -> "Kernel":
         from streamsvm.kernels.composite import Sum

@@ -9,7 +9,7 @@ import numpy as np
 from streamsvm.kernels.points import FLOAT64, Points, Subset
 from streamsvm.kernels.standard import Gamma, Kernel
 from streamsvm.kernels.team import Team
-from streamsvm.rows.block import Block, dense
+from streamsvm.rows.block import Block, dense, widened
 from streamsvm.rows.scaling import Scaling
 
 
@@ -36,7 +36,8 @@ class _FunctionPoints(Points):
         return self.kernel.prepare(block)
 
     def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, team: Team) -> int:
-        result = self.kernel.function(_precise(rows.points.block[rows.index]), _precise(self.block[index]))
+        others, own = _precise(rows.points.block[rows.index]), _precise(self.block[index])
+        result = self.kernel.function(others, widened(own, others.shape[1]) if own.ndim == 2 else own)
         gram = np.asarray(result.toarray() if hasattr(result, "toarray") else result, dtype=np.float64)
         if gram.shape != (len(rows.index), len(index)):
             raise ValueError(

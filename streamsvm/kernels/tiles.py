@@ -102,12 +102,12 @@ def _pack(rows: Packed, index: np.ndarray, first: int, buffers: Buffers) -> None
     store(panel, 0, zero)
     for lane in range(lanes):
         for at in range(item(rows.indptr, chosen[lane]), item(rows.indptr, chosen[lane] + 1)):
-            feature = np.uint64(item(rows.indices, at))
-            if slots[feature] == 0:
+            column = np.uint64(item(rows.indices, at))
+            if slots[column] == 0:
                 used += lanes
-                slots[feature] = used
+                slots[column] = used
                 store(panel, used, zero)
-            panel[np.uint64(slots[feature] + lane)] = item(rows.values, at)
+            panel[np.uint64(slots[column] + lane)] = item(rows.values, at)
 
 
 @subroutine

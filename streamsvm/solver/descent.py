@@ -156,7 +156,9 @@ class Descent:
         steepest = ranking.steepest[ranking.steepest >= 0] // self.sides
         near, wish = active[wish > -0.02 * gap], wish[wish > -0.02 * gap]
         most = 1 + int(len(near) / (4 * size))
-        found = patches(Subset(self.points, self.index[near]), wish, size - 4, most if self.is_local else 1, self.effort.team)
+        found = patches(
+            Subset(self.points, self.index[near]), wish, size - 4, most if self.is_local else 1, self.effort.team
+        )
         sets = [_distinct(np.concatenate([near[patch], steepest])) for patch in found]
         core = _distinct(np.concatenate(sets))
         before, steps = self._net(core), self.effort.steps

@@ -68,7 +68,7 @@ class Solve:
                 break
             descent = self._descent(self.rows.points(FLOAT64), EXACT_SLACK * tol)
             self.levels[:] = conditions.levels
-            with_vectors = self.noise > 1e-3 or np.count_nonzero(self.at.beta) <= _FEW_VECTORS
+            with_vectors = self.noise > 1e-3 or int(np.count_nonzero(self.at.beta)) <= _FEW_VECTORS
             descent.refit(np.flatnonzero(suspects(self.dual, self.at, conditions.levels, tol, with_vectors)))
             conditions = Conditions.of(self.dual, self.at)
             if conditions.certified_gap > tol:

@@ -24,7 +24,8 @@ def patches(rows: Subset, wish: np.ndarray, size: int, most: int, team: Team) ->
     reach = _REACH * size if most > 1 else len(wish)
     n_ranked = min(most * size, len(wish) - 1)
     worst = np.argpartition(-wish, n_ranked)[:n_ranked]
-    worst, found = worst[np.argsort(-wish[worst])], []
+    worst = worst[np.argsort(-wish[worst])]
+    found: list[np.ndarray] = []
     covered, bar = np.zeros(len(wish), bool), _WORTH_A_SET * wish[worst[0]]
     while len(found) < most and len(worst) and (not found or wish[worst[0]] > bar):
         start = max(min(worst[0] - reach // 2, len(wish) - reach), 0)

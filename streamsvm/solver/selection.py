@@ -42,13 +42,7 @@ def _offer(ranking: Ranking, line: int, variable: int, excess: float, boost: flo
 
 @compiled(_nrt=False)
 def rank(
-    dual: Dual,
-    at: Iterate,
-    active: np.ndarray,
-    levels: np.ndarray,
-    kept: np.ndarray,
-    ranking: Ranking,
-    seed: int
+    dual: Dual, at: Iterate, active: np.ndarray, levels: np.ndarray, kept: np.ndarray, ranking: Ranking, seed: int
 ) -> tuple[int, int]:
     """Fill the ranking from the active rows, passing over `kept` variables. Counts the eager and the free.
 

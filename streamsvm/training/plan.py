@@ -11,7 +11,7 @@ from streamsvm.rows.block import Block, block_bytes, is_sparse
 from streamsvm.rows.source import RowSource
 from streamsvm.solver.descent import WORKING_SET
 
-_USABLE = 0.75  # the rest is for columns, coefficients, and what the allocator keeps
+_USABLE = 0.68  # the rest is for columns, coefficients, and what the allocator keeps
 _FIXED_BYTES = 6e6  # thread stacks, file buffers, conversion chunks
 _VARIABLE_BYTES = 200  # the dual, the iterate, and the solver's temporary copies of them
 _LEAST_ROWS = 32

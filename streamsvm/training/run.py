@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from streamsvm.budget import release_freed
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.standard import Kernel
 from streamsvm.model.partition import PartitionTree
@@ -77,6 +78,7 @@ class Run:
 
     def solve_together(self, name: str, rows: np.ndarray, pools: Iterable[Pool]) -> Iterator[tuple[Pool, Outcome]]:
         """Solve pools that all lie within `rows`, which are read and prepared once."""
+        release_freed()
         shared = self.executor.share(f"{name}-rows", Prepared, self.kernel, self.executor.rows(self.data.source, rows))
 
         def solve(work: Iterator[list[Pool]]) -> Iterator[list[Outcome]]:
@@ -95,6 +97,7 @@ class Run:
             rows = union([pool.rows for pool in group])
             return self.kernel, self.executor.rows(self.data.source, rows), [self._part(pool, rows) for pool in group]
 
+        release_freed()
         return in_slices(
             groups, lambda work: self.executor.map(name, solve_block, map(call, work), at_once), self._commit
         )
@@ -106,6 +109,8 @@ class Run:
         if gap is not None:
             track.gap = gap
             track.history.append(Step(self.session.seconds, gap, len(track.beta.rows)))
+            if self.session.resources.max_time and gap < 0.25 * max(step.gap for step in track.history):
+                track.settled = track.solution()
             if len(track.history) > 256:
                 del track.history[1:-1:2]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.budget import release_freed
 from streamsvm.kernels.points import FLOAT64, Sums
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.rows.source import spans
@@ -87,6 +88,7 @@ def _sweep(
     executor, n_rows = run.executor, run.data.source.n_rows
     step = min(run.plan.block_rows, max(-(-n_rows // (4 * executor.slots)), 1024))
     run.doing = "scanning"
+    release_freed()
     blocks = (
         (span.stop, [(page, chosen) for page in pages if len(chosen := choose(page))])
         for span, pages in ledger.blocks(list(coefficients), step)

@@ -63,6 +63,11 @@ class Certificate(NamedTuple):
     duality_gap: float
 
 
+class Solution(NamedTuple):
+    beta: Coefficients
+    levels: np.ndarray
+
+
 @dataclass
 class Track:
     problem: Problem
@@ -74,6 +79,10 @@ class Track:
     steps: int = 0
     evaluations: int = 0
     history: list[Step] = field(default_factory=list)
+    settled: Solution | None = None  # the last with a gap under a quarter of the largest so far
+
+    def solution(self) -> Solution:
+        return Solution(self.beta, self.levels)
 
     @property
     def most_steps(self) -> int:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsvm.budget import require
-from streamsvm.execution.threads import DaskThreads, Threads
+from streamsvm.execution.threads import DaskThreads
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.standard import Kernel
-from streamsvm.kernels.team import Stopped, Team
+from streamsvm.kernels.team import Stopped
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows
 from streamsvm.training.checkpoint import Checkpoint, checkpointed
@@ -21,15 +21,15 @@ from streamsvm.training.options import Method
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import Problem
 from streamsvm.training.result import Trained, result_of
-from streamsvm.training.run import Pool, Position, Run
+from streamsvm.training.run import Position, Run
 from streamsvm.training.session import Session
 from streamsvm.training.start import cold_tracks
+from streamsvm.training.stopgap import make_usable
 from streamsvm.training.survey import Recipe, digest, sample_of
 from streamsvm.training.track import Coefficients
 from streamsvm.training.warm_start import Earlier, Fits, kernel_identity, start_from
 
 _HIERARCHY_FROM = 15_000  # rows in a problem
-_STOPGAP_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def train(
             if run.executor.team.stop.is_set():
                 raise KeyboardInterrupt from None
     if run.position.stage != "done":
-        _stopgap(run)
+        make_usable(run)
     trained = result_of(run, partition)
     if len(fits) == len(problems) and kernel_identity(run) and (trained.scales == 1).all():
         rows = run.data.source
@@ -133,16 +133,3 @@ def _in_memory(run: Run) -> bool:
     fits = run.data.source.n_rows * run.tracks[0].problem.sides <= run.plan.pool_rows
     is_spread = run.executor.is_remote and run.position.strategy != "batch" and len(run.tracks) < run.executor.slots + 1
     return fits and run.ledger is None and not is_spread
-
-
-def _stopgap(run: Run) -> None:
-    """Time is up. A problem that was never begun gets a small sample's model rather than none."""
-    run.executor = Threads(Team(run.executor.team.size))
-    n_rows = run.data.source.n_rows
-    size = min(n_rows, _STOPGAP_ROWS, run.plan.pool_rows)
-    rows = np.sort(np.random.default_rng(run.method.seed).choice(n_rows, size, replace=False))
-    untouched = [track for track in run.tracks if track.gap is None and not len(track.beta.rows)]
-    if untouched:
-        run.method = replace(run.method, max_iter=4 * size)
-        pools = (Pool(track, run.members(track, rows), run.method.tol) for track in untouched)
-        list(run.solve_together("sample", rows, pools))

@@ -238,3 +238,9 @@ def test_a_nu_svr_whose_tube_has_no_width_is_verified():
     report = svr.verify(X, y)
     assert report.kkt_gap <= 2 * svr.tol  # each side is within tol, and the model does not say which rows had both
     assert report.objective == pytest.approx(svr.report_.objective, rel=1e-6)
+
+
+def test_a_nu_that_leaves_no_margin_warns():
+    X, y = np.random.default_rng(0).normal(size=(200, 1)), np.arange(200) % 2
+    with pytest.warns(ConvergenceWarning, match="nu is too small"):
+        streamsvm.NuSVC(kernel="linear", nu=0.2).fit(X, y)

@@ -19,7 +19,7 @@ from tests.oracle import blobs, svc_certificate, wave
 
 WAYS = {
     "batch": {"strategy": "batch"},
-    "streamed": {"strategy": "incremental", "memory": "10MB"},
+    "streamed": {"strategy": "incremental", "memory": "11MB"},
     "clusters": {"strategy": "hierarchical", "memory": "12MB", "n_partitions": 20},
     "routed": {"finish": "route", "n_partitions": 20},
 }
@@ -75,7 +75,12 @@ def test_a_signal_leaves_a_checkpoint_with_the_work_in_it(tmp_path, number):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("C", "C was 1 and is now 2"), ("row", "digest of the rows"), ("label", "digest of the labels"), ("length", "number of rows was 300 and is now 299")],
+    [
+        ("C", "C was 1 and is now 2"),
+        ("row", "digest of the rows"),
+        ("label", "digest of the labels"),
+        ("length", "number of rows was 300 and is now 299"),
+    ],
 )
 def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path, change, message):
     (X, y), path = blobs(300, 3), tmp_path / "run.h5"
@@ -98,7 +103,7 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     assert svc_certificate(model, X, y)[1] <= 1e-3
 
 
-FIXTURE_PARAMETERS = {"gamma": 0.5, "strategy": "hierarchical", "n_partitions": 12, "memory": "9MB", "n_jobs": 1}
+FIXTURE_PARAMETERS = {"gamma": 0.5, "strategy": "hierarchical", "n_partitions": 12, "memory": "10MB", "n_jobs": 1}
 
 
 def fixture_rows():
@@ -115,7 +120,10 @@ def test_max_time_gives_a_usable_model_and_a_warning(way, max_time):
     with pytest.warns(ConvergenceWarning, match="max_time.*last measured gap"):
         model = streamsvm.SVC(gamma=0.3, max_time=max_time, **way).fit(X, y)
     assert not model.report_.converged and model.report_.kkt_gap is not None
-    assert model.score(X[:3000], y[:3000]) > streamsvm.SVC(gamma=0.3).fit(X[:500], y[:500]).score(X[:3000], y[:3000]) - 0.05
+    assert (
+        model.score(X[:3000], y[:3000])
+        > streamsvm.SVC(gamma=0.3).fit(X[:500], y[:500]).score(X[:3000], y[:3000]) - 0.05
+    )
 
 
 @pytest.mark.parametrize("memory", ["auto", "11MB"])
@@ -134,7 +142,16 @@ def test_a_grown_file_is_refitted_exactly_with_less_work(tmp_path, memory):
 
 @pytest.mark.parametrize(
     ("name", "change"),
-    [("SVC", {"C": 4}), ("SVC", {"C": 0.3}), ("SVC", {"gamma": 1}), ("SVC", {"class_weight": {0: 0.2}}), ("SVR", {"C": 3}), ("NuSVC", {"nu": 0.7}), ("NuSVR", {"nu": 0.2}), ("OneClassSVM", {"nu": 0.8})],
+    [
+        ("SVC", {"C": 4}),
+        ("SVC", {"C": 0.3}),
+        ("SVC", {"gamma": 1}),
+        ("SVC", {"class_weight": {0: 0.2}}),
+        ("SVR", {"C": 3}),
+        ("NuSVC", {"nu": 0.7}),
+        ("NuSVR", {"nu": 0.2}),
+        ("OneClassSVM", {"nu": 0.8}),
+    ],
 )
 @pytest.mark.parametrize("other_rows", [False, True])
 def test_a_warm_start_reaches_the_optimum_whatever_has_changed(name, change, other_rows):

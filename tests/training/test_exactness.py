@@ -14,8 +14,8 @@ WAYS = {
     "batch": {"strategy": "batch"},
     "incremental": {"strategy": "incremental", "chunk_size": 400},
     "hierarchical": {"strategy": "hierarchical", "n_partitions": 7},
-    "streamed": {"strategy": "incremental", "memory": "10MB"},
-    "streamed-clusters": {"strategy": "hierarchical", "memory": "10MB"},
+    "streamed": {"strategy": "incremental", "memory": "11MB"},
+    "streamed-clusters": {"strategy": "hierarchical", "memory": "11MB"},
 }
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 
@@ -166,7 +166,7 @@ def test_supplied_kernels_match_libsvm_on_their_gram_matrix(way, form):
     "way",
     [
         {"strategy": "incremental", "finish": "none", "chunk_size": 500},
-        {"strategy": "incremental", "finish": "none", "memory": "9MB"},
+        {"strategy": "incremental", "finish": "none", "memory": "11MB"},
         {"strategy": "hierarchical", "finish": "none", "n_partitions": 9},
         {"finish": "route", "n_partitions": 9},
     ],

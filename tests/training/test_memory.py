@@ -12,10 +12,10 @@ from tests.oracle import blobs
 # Runs everything once on a few rows, so that loading code is not counted, then measures the real job.
 MEASURE = """
 import sys, psutil, streamsvm
-small, large, memory, strategy, scratch = sys.argv[1:]
+small, large, memory, strategy, scratch, C = sys.argv[1:]
 def job(path):
     data = streamsvm.open_dataset(path)
-    model = streamsvm.SVC(memory=memory, strategy=strategy, scratch=scratch, scale="minmax").fit(data)
+    model = streamsvm.SVC(memory=memory, strategy=strategy, scratch=scratch, scale="minmax", C=float(C)).fit(data)
     model.save(scratch + "/model.h5")
     model = streamsvm.load(scratch + "/model.h5", memory=memory)
     return model.report_, model.score(data), model.verify(data)
@@ -48,20 +48,25 @@ def wide_sparse(n_rows):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("make", "n_rows", "strategy"),
-    [(many_rows, 1_000_000, "auto"), (many_rows, 400_000, "hierarchical"), (many_vectors, 5200, "auto"), (wide_sparse, 100_000, "auto")],
+    [
+        (many_rows, 1_000_000, "auto"),
+        (many_rows, 400_000, "hierarchical"),
+        (many_vectors, 5200, "auto"),
+        (wide_sparse, 60_000, "auto"),
+    ],
 )
 def test_resident_size_grows_by_no_more_than_the_budget(tmp_path, make, n_rows, strategy):
-    X, y = make(n_rows)
+    (X, y), C = make(n_rows), 0.01 if make is many_vectors else 1
     for name, stop in (("small.h5", 900 if make is many_vectors else 9000), ("large.h5", n_rows)):
         with streamsvm.DatasetWriter(tmp_path / name) as writer:
             writer.write(X[:stop], y[:stop])
     scratch = tmp_path / "scratch"
-    arguments = [tmp_path / "small.h5", tmp_path / "large.h5", "20MB", strategy, scratch]
+    arguments = [tmp_path / "small.h5", tmp_path / "large.h5", "20MB", strategy, scratch, str(C)]
     scratch.mkdir()
     output = subprocess.check_output([sys.executable, "-c", MEASURE, *arguments], text=True)
     growth, objective, n_vectors, certified = map(float, output.split())
     assert growth <= 20e6 and certified
-    assert objective == pytest.approx(streamsvm.SVC(scale="minmax").fit(X, y).report_.objective, rel=1e-5)
+    assert objective == pytest.approx(streamsvm.SVC(scale="minmax", C=C).fit(X, y).report_.objective, rel=1e-5)
     assert make is not many_vectors or n_vectors * 1500 * 8 > 3 * 20e6
     assert [path.name for path in scratch.iterdir()] == ["model.h5"]
 

@@ -43,7 +43,8 @@ def dataset(real_data, tmp_path_factory):
 
 @cache
 def arrays(path, n_features=None):
-    X, y = load_svmlight_file(lzma.open(path), n_features=n_features, zero_based=False)
+    with lzma.open(path) as text:
+        X, y = load_svmlight_file(text, n_features=n_features, zero_based=False)
     return X.toarray(), y
 
 

@@ -1,6 +1,7 @@
 """The command line: how soon it starts, and whether models pass to and from LIBSVM's commands unchanged."""
 
 import lzma
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,8 +14,8 @@ IMPORTS = [sys.executable, "-c", "import h5py, numba, scipy.sparse, sklearn.base
 CASES = {"dna": "-c 8 -g 0.015625", "svmguide1": "-c 1", "a4a": "-c 1 -g 0.05"}
 
 
-def call(*words: object) -> None:
-    subprocess.run(list(map(str, words)), check=True, capture_output=True)
+def call(*words: object, **environment: str) -> None:
+    subprocess.run(list(map(str, words)), check=True, capture_output=True, env=os.environ | environment)
 
 
 def unpacked(name: str, folder: Path) -> Path:
@@ -28,7 +29,9 @@ def start_up(folder: Path) -> list[Row]:
         "streamsvm --help": [*OURS, "--help"],
         "streamsvm train heart_scale": [*OURS, "train", unpacked("heart_scale", folder), folder / "model.h5"],
     }
-    seconds = {name: timed(lambda line=line: call(*line), 3)[0] for name, line in lines.items()}
+    seconds = {name: timed(lambda line=line: call(*line), 5)[0] for name, line in lines.items()}
+    fresh = {"NUMBA_CACHE_DIR": str(folder / "compiled")}
+    seconds["the first streamsvm demo, which compiles"] = timed(lambda: call(*OURS, "demo", **fresh))[0]
     base = seconds["importing the dependencies"]
     return [Row("Start-up", {"command": name, "seconds": s, "× imports": s / base}) for name, s in seconds.items()]
 

@@ -1,4 +1,4 @@
-"""LinearSVC beside LIBLINEAR, in memory and from a file ten times its budget; ReducedSVC beside the exact model."""
+"""LinearSVC beside LIBLINEAR, in memory and from a file ten times its budget."""
 
 import tempfile
 import warnings
@@ -20,7 +20,7 @@ BUDGET = max(64e6 * SCALE, 16e6)
 def run() -> list[Row]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the objectives show who stopped early
-        return [*_in_memory("covtype.binary.scale"), *_in_memory("news20"), *_streamed(), *_reduced()]
+        return [*_in_memory("covtype.binary.scale"), *_in_memory("news20"), *_streamed()]
 
 
 def _sample(name: str) -> tuple[Any, np.ndarray]:
@@ -65,18 +65,3 @@ def _streamed() -> list[Row]:
             writer.write(X, y)
         data = (streamsvm.open_dataset(path),)
         return [_beside_liblinear(name, streamsvm.LinearSVC(loss=loss, memory=BUDGET), data, X, y) for loss in LOSSES]
-
-
-def _reduced() -> list[Row]:
-    train, options, rows = _sample("ijcnn1"), {"C": 16, "gamma": 4}, []
-    test = load("ijcnn1.t", train[0].shape[1])
-    models = {"exact": streamsvm.SVC(**options)}
-    for size in (100, max(int(1000 * SCALE), 200)):
-        for basis in ("random", "greedy"):
-            models[f"{basis}, {size}"] = streamsvm.ReducedSVC(n_basis=size, basis=basis, **options)
-    for name, model in models.items():
-        model.fit(*shuffled(*train, 0, 500))  # compiles
-        seconds, _ = timed(partial(model.fit, *train))
-        cells = {"model": name, "vectors": model.report_.support_vectors, "seconds": seconds}
-        rows.append(Row("ReducedSVC on ijcnn1", cells | {"test accuracy, %": round(100 * model.score(*test), 2)}))
-    return rows
