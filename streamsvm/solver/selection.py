@@ -46,8 +46,9 @@ def rank(
 ) -> tuple[int, int]:
     """Fill the ranking from the active rows, passing over `kept` variables. Counts the eager and the free.
 
-    A variable is eager if it violates or is free. The worst violators tend to lie together, where the model is off, and a working set of them alone
-    overshoots. So each violation is multiplied by a heavy-tailed pseudo-random number. The dual and β are flat.
+    A variable is eager if it violates or is free. The worst violators tend to lie together, where the model is
+    off, and a working set of them alone overshoots. So each violation is multiplied by a heavy-tailed
+    pseudo-random number. The dual and β are flat.
     """
     sides, eager, free, state = len(at.beta) // len(at.fit), 0, 0, np.uint64(seed)
     for row in active:

@@ -58,6 +58,10 @@ class Problem(ABC):
     def intercept(self, levels: np.ndarray) -> float:
         return self.scale(levels) * levels.mean()
 
+    def lacks_margin(self, levels: np.ndarray, tol: float) -> bool:
+        """Whether the optimum is so flat that its decision values are lost within `tol`."""
+        return False
+
     def sized(self, room: np.ndarray) -> Self:
         """This problem once the summed bounds of its rows are known."""
         return self
@@ -128,6 +132,9 @@ class NuClassification(Separation):
     def scale(self, levels: np.ndarray) -> float:
         margin = (levels[1] - levels[0]) / 2
         return (1 - abs(self.lean)) / margin if margin > 0 and abs(self.lean) < 1 else 1.0
+
+    def lacks_margin(self, levels: np.ndarray, tol: float) -> bool:
+        return not self.lean and levels[1] - levels[0] < tol
 
 
 @dataclass(frozen=True)

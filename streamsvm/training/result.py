@@ -142,7 +142,7 @@ def _track_report(run: Run, track: Track, scale: float) -> Report:
 
 
 def _verdict(run: Run, track: Track, converged: bool) -> str:
-    if converged and track.problem.scale(track.levels) * run.method.tol > 1:
+    if converged and track.problem.lacks_margin(track.levels, run.method.tol):
         return "nu is too small for these classes: the margin is narrower than tol, so raise nu or lower tol"
     if converged and run.kernel.is_psd:
         return "optimal: the gap over every row is within tol"
