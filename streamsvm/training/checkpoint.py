@@ -52,12 +52,18 @@ def checkpointed(run: Run, checkpoint: Checkpoint | None) -> Iterator[None]:
 
     run.save, run.save_every = save, checkpoint.interval
     with _deferred_signals(run.executor.team.stop):
+        is_whole = False  # an error may have come in the middle of an update
         try:
             yield
+            is_whole = True
+        except KeyboardInterrupt:
+            is_whole = True
+            raise
         finally:
             with run.lock:
                 run.save = lambda: None  # a task that is still ending must not write later
-                save()
+                if is_whole:
+                    save()
 
 
 @contextmanager
