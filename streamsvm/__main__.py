@@ -1,6 +1,6 @@
 """`python -m streamsvm`"""
 
-from streamsvm.cli.main import main
+from streamsvm.cli.main import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

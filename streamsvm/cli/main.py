@@ -5,6 +5,7 @@ imports anything heavy inside its functions, so that `--help` answers at once.
 """
 
 import argparse
+import gc
 import os
 import re
 import signal
@@ -33,6 +34,14 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         complain("error", f"{message}; see `{self.prog} --help`")
         self.exit(2)
+
+
+def program() -> int:
+    """`main` as a process of its own, spared the collector's full passes over the libraries' many objects."""
+    gc.set_threshold(2000, 10, 1000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
