@@ -14,6 +14,8 @@ from typing import Any
 from uuid import uuid4
 
 import distributed
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from streamsvm.execution.dask_rows import DaskRows
 from streamsvm.execution.held import Held, joined
@@ -148,9 +150,13 @@ class Cluster:
         message, needs = packed(Terms(self._job, key[0], max(at_once, 1), seconds_left), task, call)
         submit = partial(self._client.submit, workers=worker, allow_other_workers=worker is not None)
         pieces: list[Any] = [message[start:stop] for start, stop in spans(len(message), _MESSAGE_BYTES)]
-        if len(pieces) > 1:
-            pieces = [submit(bytes, piece, key=f"svm-arguments-{uuid4().hex}") for piece in pieces]
-        return submit(perform, pieces, *needs, key=key)
+        try:
+            if len(pieces) > 1:
+                pieces = [submit(bytes, piece, key=f"svm-arguments-{uuid4().hex}") for piece in pieces]
+            return submit(perform, pieces, *needs, key=key)
+        except ClosedClientError:
+            self._link.require_alive()
+            raise
 
     def _fetch(self, future: distributed.Future) -> futures.Future:
         """The result comes in the background. Once it is here, or cancelled, the cluster forgets the task."""
@@ -159,7 +165,7 @@ class Cluster:
     def _result(self, result: futures.Future) -> Any:
         try:
             return result.result()
-        except futures.CancelledError as error:
+        except (futures.CancelledError, CommClosedError) as error:
             self._link.require_alive()
             raise ConnectionError(f"the scheduler at {self._link.address} was lost, or cancelled a task") from error
 
