@@ -41,10 +41,6 @@ class KernelAttributes(Estimator):
         return model.pairwise_coefficients()[:, order]
 
     @property
-    def intercept_(self) -> np.ndarray:
-        return self._fitted().expansion.intercepts
-
-    @property
     def coef_(self) -> np.ndarray:
         """The linear kernel's weights, on the features as scaled."""
         expansion = self._fitted().expansion
@@ -67,9 +63,15 @@ class KernelAttributes(Estimator):
     def fit_status_(self) -> int:
         return int(not self.report_.converged)
 
+    @property
+    def shape_fit_(self) -> tuple[int, int]:
+        if not self.report_.rows:
+            raise AttributeError("this model does not record the number of its training rows")
+        return self.report_.rows, self.n_features_in_
+
     def _vector_order(self) -> np.ndarray:
         """scikit-learn lists support vectors class by class."""
-        classes = self._fitted().vector_classes
-        return (
-            np.arange(self._model.expansion.vectors.n_rows) if classes is None else np.argsort(classes, kind="stable")
-        )
+        model = self._fitted()
+        if model.vector_classes is None:
+            return np.arange(model.expansion.vectors.n_rows)
+        return np.argsort(model.vector_classes, kind="stable")

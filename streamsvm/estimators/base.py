@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from streamsvm.estimators.inputs import Given, read_given
+from streamsvm.estimators.narration import narrated, say
 from streamsvm.estimators.parameters import RULES, Rule, check_parameters
 from streamsvm.kernels.standard import Kernel
 from streamsvm.model.model import Model
@@ -48,14 +49,10 @@ class Estimator(BaseEstimator, ABC):
         """Train on a dataset, or on X and y from numpy, scipy.sparse, pandas, h5py or Dask."""
         self._check_parameters()
         given = read_given(self, self._kernel(), X, y, sample_weight)
-        with Session(self._resources(getattr(self, "max_time", None))) as session:
+        with narrated(self.verbose), Session(self._resources(getattr(self, "max_time", None))) as session:
             model = self._train(session, given)
         self._adopt(replace(model, first_index=given.first_index, feature_names=given.feature_names))
-        report = model.report
-        if report.message.startswith("nu is too small"):
-            warnings.warn(report.message, ConvergenceWarning, stacklevel=2)
-        elif not report.converged and (report.approximation is None or report.message.startswith("stopped")):
-            warnings.warn(f"{type(self).__name__} {report.message}", ConvergenceWarning, stacklevel=2)
+        self._announce()
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -70,6 +67,21 @@ class Estimator(BaseEstimator, ABC):
     @property
     def report_(self) -> Report:
         return self._fitted().report
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted().expansion.intercepts
+
+    def _fell_short(self) -> bool:
+        """Whether the last fit gave less than was asked of it."""
+        return not self.report_.converged
+
+    def _announce(self) -> None:
+        report, name = self.report_, type(self).__name__
+        if self.verbose:
+            say(f"{name} took {report.iterations:,} iterations and {report.seconds:.3g} s; {report.message}")
+        if self._fell_short():
+            warnings.warn(f"{name}: {report.message}", ConvergenceWarning, stacklevel=3)
 
     def _check_parameters(self) -> None:
         check_parameters(self.get_params(deep=False), self._rules)
@@ -92,10 +104,9 @@ class Estimator(BaseEstimator, ABC):
     def _given(self, X: Any, y: Any = None, sample_weight: Any = None) -> Given:
         """Input for a fitted model, with its columns checked and lined up."""
         model = self._fitted()
-        self._check_names(getattr(X, "columns", None))
+        self._check_names(getattr(X, "columns", None))  # first, since a frame with a wrong column may be all NaN
         given = read_given(self, model.expansion.kernel, X, y, sample_weight)
-        if not hasattr(X, "columns"):
-            self._check_names(given.feature_names)
+        self._check_names(given.feature_names)
         source = given.source
         if given.is_from_text:  # an absent feature is a zero, so any width is right
             source = aligned(source, given.first_index, model.first_index, model.n_features)
@@ -112,8 +123,12 @@ class Estimator(BaseEstimator, ABC):
         return self._model.report.strategy == "libsvm" and source.n_features > self._model.n_features
 
     def _check_names(self, names: Any) -> None:
-        if names is not None and hasattr(self, "feature_names_in_") and list(names) != list(self.feature_names_in_):
-            raise ValueError(_name_mismatch(list(self.feature_names_in_), list(names)))
+        """Columns that are only numbered have no names to check."""
+        fitted = self._model.feature_names
+        if names is None or fitted is None or not all(isinstance(name, str) for name in names):
+            return
+        if list(names) != list(fitted):
+            raise ValueError(_name_mismatch(list(fitted), list(names)))
 
     def _outputs(self, given: Given) -> Iterator[np.ndarray]:
         """[row, output] decision values, a block at a time."""
@@ -123,22 +138,12 @@ class Estimator(BaseEstimator, ABC):
         model = self._model
         return map(model.predictions, outputs(self._resources(), model.expansion, given.source, model.scheme))
 
-    def _against_truth(self, X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Predictions, true labels and weights, a block at a time. A dataset's own weights are for training only."""
-        given, start = self._given(X, y, sample_weight), 0
-        if given.labels is None:
-            raise ValueError("scoring needs y, or a dataset with labels")
-        for predicted in self._predictions(given):
-            stop = start + len(predicted)
-            weights = (
-                given.weights(start, stop) if given.weights and sample_weight is not None else np.ones(stop - start)
-            )
-            yield *self._comparable(predicted, given.labels(start, stop), given), weights
-            start = stop
-
     def _comparable(self, predicted: np.ndarray, truth: np.ndarray, given: Given) -> tuple[np.ndarray, np.ndarray]:
         if self._model.scheme == "multilabel" and given.label_names is not None:
             predicted, truth = _on_common_labels((predicted, self._model.classes), (truth, given.label_names))
+        if truth.size != predicted.size:
+            ours, theirs = (values.size // len(values) for values in (predicted, truth))
+            raise ValueError(f"y has {theirs} column(s), but {type(self).__name__} predicts {ours}")
         return predicted, truth.reshape(predicted.shape)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -171,7 +176,7 @@ def _on_common_labels(*sets: tuple[np.ndarray, Any]) -> list[np.ndarray]:
 def _name_mismatch(fitted: list[str], given: list[str]) -> str:
     """In the words that scikit-learn's users, and its checks, know."""
     message = "The feature names should match those that were passed during fit.\n"
-    unseen, missing = sorted(map(str, set(given) - set(fitted))), sorted(set(fitted) - set(given))
+    unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
     for title, names in (("unseen at fit time", unseen), ("seen at fit time, yet now missing", missing)):
         if names:
             message += f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in names[:5])

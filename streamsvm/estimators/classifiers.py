@@ -10,11 +10,10 @@ from sklearn.utils.metaestimators import available_if
 
 from streamsvm.estimators.classifying import Classifier
 from streamsvm.estimators.inputs import Given
-from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.estimators.kernel_machine import KernelMachine, Solved, Task
 from streamsvm.estimators.stream_classes import recoded
 from streamsvm.estimators.streaming import StreamingMachine
 from streamsvm.estimators.targets import Classes, class_data
-from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.training.data import Data
 from streamsvm.training.joint import Joint
@@ -52,6 +51,17 @@ class _KernelClassifier(Classifier, StreamingMachine):
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return np.log(self.predict_proba(X))
+
+    @property
+    def class_weight_(self) -> np.ndarray:
+        """Each class's factor on C; for multi-label data, [label, (without, with)]."""
+        names = self.classes_
+        if self._notes.class_weights is not None:
+            return self._notes.class_weights
+        if self.class_weight == "balanced":
+            raise AttributeError('a model file does not record the class sizes behind class_weight="balanced"')
+        shape = (len(names), 2) if self._model.scheme == "multilabel" else len(names)
+        return Classes(names, np.ones(shape)).weights(self.class_weight)
 
     @property
     def probA_(self) -> np.ndarray:
@@ -97,11 +107,6 @@ class _KernelClassifier(Classifier, StreamingMachine):
             return (self.classes_[self._decisions(block).argmax(axis=1)] for block in self._outputs(given))
         return super()._predictions(given)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SVC(_KernelClassifier):
@@ -119,22 +124,24 @@ class SVC(_KernelClassifier):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        for name, allowed in _JOINT_SETTINGS.items() if self.multi_class == "weston_watkins" else ():
+        if self.multi_class != "weston_watkins":
+            return
+        for name, allowed in _JOINT_SETTINGS.items():
             if (value := getattr(self, name)) not in allowed:
                 raise ValueError(
                     f'multi_class="weston_watkins" is one solve in memory, and cannot be combined with '
                     f'{name}={value!r}; use "ovo" or "ovr"'
                 )
 
-    def _solve(self, session: Session, task: Task) -> Model:
+    def _solve(self, session: Session, task: Task) -> Solved:
         """With two classes, Weston and Watkins' problem is the usual one."""
         if self.multi_class != "weston_watkins" or task.scheme == "binary":
             return super()._solve(session, task)
         if task.classes is None or task.classes.is_multilabel:
             raise ValueError('multi_class="weston_watkins" needs one class a row, not multi-label data; use "ovr"')
         joint = Joint(self.C * task.classes.weights(self.class_weight))
-        trained, self._fits = joint.train(session, task.data, self._recipe(), self._method()), None
-        return self._model_of(task, trained, task.data.labels(trained.support))
+        trained = joint.train(session, task.data, self._recipe(), self._method())
+        return Solved(self._model_of(task, trained, task.data.labels(trained.support)), trained.fell_short)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.scoring import accuracy, against_truth
 from streamsvm.estimators.targets import Classes
 from streamsvm.model.model import Scheme, class_pairs
 from streamsvm.training.data import Data
@@ -29,13 +30,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy; for multi-label data, the share of rows with every label right."""
-        right = total = 0.0
-        for predicted, truth, weights in self._against_truth(X, y, sample_weight):
-            if isinstance(predicted[0], str) != isinstance(truth[0], str):
-                raise ValueError(f"the model's labels are like {predicted[0]!r}, but the data's like {truth[0]!r}")
-            right += weights[(predicted == truth).reshape(len(truth), -1).all(axis=1)].sum()
-            total += weights.sum()
-        return float(right / total)
+        return accuracy(against_truth(self, X, y, sample_weight))
 
     def _decisions(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
@@ -57,3 +52,8 @@ class Classifier(ClassifierMixin, Estimator):
         if many == "ovo":
             return many, [Split(i, j, own) for i, j in class_pairs(n_classes)]
         return many, [Split(i, None, own) for i in range(n_classes)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -15,6 +15,7 @@ from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.parameters import INCIDENTAL, described, gamma_of, kernel_of, seed_of, step_limit
 from streamsvm.estimators.targets import Classes
 from streamsvm.kernels.standard import Kernel
+from streamsvm.kernels.team import Stopped
 from streamsvm.model.model import Model, Scheme
 from streamsvm.model.probability import probabilities
 from streamsvm.model.report import Report
@@ -30,7 +31,7 @@ from streamsvm.training.subsample import Sampling, subset
 from streamsvm.training.survey import Recipe, sample_of
 from streamsvm.training.train import Continuity, train
 from streamsvm.training.verification import verify
-from streamsvm.training.warm_start import Earlier
+from streamsvm.training.warm_start import Earlier, Fits
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,24 @@ class Task:
     problems: list[Problem]
     scheme: Scheme
     classes: Classes | None = None
+
+
+@dataclass(frozen=True)
+class Solved:
+    model: Model
+    fell_short: bool
+    fits: Fits | None = None
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a fit knows beyond its model. Of these, a model file holds only C."""
+
+    C: float
+    vector_labels: Labels | None = None
+    class_weights: np.ndarray | None = None
+    fell_short: bool = False
+    fits: Fits | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -97,12 +116,19 @@ class KernelMachine(KernelAttributes):
     def _train(self, session: Session, given: Given) -> Model:
         task = self._task(session, given)
         inspect_sample(given, sample_of(session, given.source), self._recipe(), self._method())
-        model = self._solve(session, task)
-        assert model.support is not None
-        self._vector_labels, self._fitted_c = task.data.labels(model.support), getattr(self, "C", 1.0)
-        return model
+        solved = self._solve(session, task)
+        assert solved.model.support is not None
+        self._note(task, solved, task.data.labels(solved.model.support))
+        return solved.model
 
-    def _solve(self, session: Session, task: Task) -> Model:
+    def _note(self, task: Task, solved: Solved, vectors: Labels) -> None:
+        weights = None if task.classes is None else task.classes.weights(getattr(self, "class_weight", None))
+        self._notes = Notes(getattr(self, "C", 1.0), vectors, weights, solved.fell_short, solved.fits)
+
+    def _fell_short(self) -> bool:
+        return self._notes.fell_short
+
+    def _solve(self, session: Session, task: Task) -> Solved:
         if self.subsample is not None and self.finish == "none":
             return self._solve_sample(session, task)
         method, earlier, rough = self._method(), self._earlier(task), None
@@ -116,15 +142,14 @@ class KernelMachine(KernelAttributes):
         trained = train(session, task.data, kernel, task.problems, method, continuity)
         if rough is not None and trained.report.kkt_gap is None:  # time ran out before the finish measured anything
             trained = replace(rough, report=replace(trained.report, support_vectors=len(rough.support)))
-        self._fits = trained.fits
         return self._calibrated(session, task, trained, method)
 
-    def _solve_sample(self, session: Session, task: Task) -> Model:
+    def _solve_sample(self, session: Session, task: Task) -> Solved:
         rows, sample, trained = self._train_sample(session, task, self._checkpoint())
-        model = self._calibrated(session, sample, trained, replace(self._method(), finish="exact"))
         name = f"a subsample of {len(rows):,} rows ({self.selection})"
-        self._fits, report = None, model.report.as_approximation(name, task.data.source.n_rows)
-        return replace(model, support=rows[trained.support], report=report)
+        trained = trained.as_approximation(name, task.data.source.n_rows)
+        solved = self._calibrated(session, sample, trained, replace(self._method(), finish="exact"))
+        return replace(solved, model=replace(solved.model, support=rows[trained.support]))
 
     def _train_sample(
         self, session: Session, task: Task, checkpoint: Checkpoint | None
@@ -136,14 +161,18 @@ class KernelMachine(KernelAttributes):
         sample = replace(task, data=subset(task.data, rows), problems=[one.lenient() for one in task.problems])
         return rows, sample, train(session, sample.data, kernel, sample.problems, method, Continuity(checkpoint))
 
-    def _calibrated(self, session: Session, task: Task, trained: Trained, method: Method) -> Model:
+    def _calibrated(self, session: Session, task: Task, trained: Trained, method: Method) -> Solved:
         model, checkpoint = self._model_of(task, trained, task.data.labels(trained.support)), self._checkpoint()
         if not self.probability:
-            return model
+            return Solved(model, trained.fell_short, trained.fits)
         checkpoint = checkpoint and replace(checkpoint, path=f"{os.fspath(checkpoint.path)}.folds")
         values = held_out(session, task.data, task.problems, trained, method, checkpoint)
-        model = Calibration(session, task.data, task.problems).applied(model, values)
-        return replace(model, report=replace(model.report, seconds=session.seconds))
+        calibration = Calibration(session, task.data, task.problems)
+        try:
+            model, fell_short = calibration.applied(model, values), trained.fell_short
+        except Stopped:
+            model, fell_short = calibration.stopgap(model), True
+        return Solved(replace(model, report=replace(model.report, seconds=session.seconds)), fell_short, trained.fits)
 
     def _probabilities(self, given: Given) -> Iterator[np.ndarray]:
         """A block at a time: [row, class] or [row, label], or for novelty detection [row, (inlier, outlier)]."""
@@ -186,13 +215,10 @@ class KernelMachine(KernelAttributes):
         same_classes = task.classes is None or np.array_equal(task.classes.names, model.classes)  # type: ignore[arg-type]
         if not same_classes or model.scheme != task.scheme or model.expansion.routing is not None:
             return None
-        scales = np.ones(len(task.problems)) if model.scales is None else model.scales
         # Scaling β with C keeps it feasible, and keeps on their bound the vectors that were there.
-        growth = getattr(self, "C", 1.0) / self._fitted_c
-        return Earlier(model.expansion, model.support, growth / scales, self._fits)
+        growth = getattr(self, "C", 1.0) / self._notes.C
+        return Earlier(model.expansion, model.support, growth / model.output_scales, self._notes.fits)
 
     def _adopt(self, model: Model) -> None:
         super()._adopt(model)
-        self.__dict__.setdefault("_fits", None)
-        self.__dict__.setdefault("_vector_labels", None)
-        self.__dict__.setdefault("_fitted_c", getattr(self, "C", 1.0))
+        self.__dict__.setdefault("_notes", Notes(getattr(self, "C", 1.0)))

@@ -48,13 +48,20 @@ FLAG = instance(bool | np.bool_, "True or False")
 PATH = instance(str | os.PathLike, "a path")
 POSITIVE = number(lambda value: value > 0, "a number > 0")
 NOT_NEGATIVE = number(lambda value: value >= 0, "a number >= 0")
+_GAMMAS = Rule(
+    lambda value: isinstance(value, list | tuple | np.ndarray) and all(map(NOT_NEGATIVE.accepts, np.atleast_1d(value))),
+    "one for each feature",
+)
+_CLASS_WEIGHTS = Rule(
+    lambda value: isinstance(value, dict) and all(map(NOT_NEGATIVE.accepts, value.values())), "a dict of numbers >= 0"
+)
 
 RULES = {
     "C": POSITIVE,
     "nu": number(lambda value: 0 < value <= 1, "a number in (0, 1]"),
     "epsilon": NOT_NEGATIVE,
     "kernel": one_of("linear", "poly", "rbf", "sigmoid", "precomputed") | Rule(callable, "a kernel or function"),
-    "gamma": one_of("scale", "auto") | NOT_NEGATIVE | instance(list | tuple | np.ndarray, "one for each feature"),
+    "gamma": one_of("scale", "auto") | NOT_NEGATIVE | _GAMMAS,
     "degree": whole(0),
     "coef0": number(lambda value: True, "a number"),
     "tol": POSITIVE,
@@ -62,7 +69,7 @@ RULES = {
     "cache_size": POSITIVE,
     "shrinking": FLAG,
     "probability": FLAG,
-    "class_weight": NONE | one_of("balanced") | instance(dict, "a dict"),
+    "class_weight": NONE | one_of("balanced") | _CLASS_WEIGHTS,
     "decision_function_shape": one_of("ovr", "ovo"),
     "break_ties": FLAG,
     "multi_class": one_of("ovo", "ovr", "weston_watkins"),

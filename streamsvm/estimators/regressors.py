@@ -4,11 +4,11 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn.base import RegressorMixin
 
 from streamsvm.estimators.inputs import Given
 from streamsvm.estimators.kernel_machine import Task
+from streamsvm.estimators.scoring import against_truth, explained_share
 from streamsvm.estimators.streaming import StreamingMachine
 from streamsvm.estimators.targets import value_data
 from streamsvm.training.problems import NuRegression, Problem, Regression
@@ -24,14 +24,7 @@ class _KernelRegressor(RegressorMixin, StreamingMachine):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², the share of the variance that the model explains."""
-        origin, sums = None, np.zeros(4)
-        for predicted, truth, weights in self._against_truth(X, y, sample_weight):
-            origin = float(truth[0]) if origin is None else origin  # near the mean, so that little cancels
-            shifted = truth.astype(np.float64) - origin
-            sums += [(weights * terms).sum() for terms in (1, shifted, shifted**2, (truth - predicted) ** 2)]
-        weight, total, squares, errors = sums
-        spread = squares - total**2 / weight
-        return float(1 - errors / spread if spread > 0 else errors == 0)
+        return explained_share(against_truth(self, X, y, sample_weight))
 
     def _task(self, session: Session, given: Given) -> Task:
         return Task(value_data(session, given), [self._problem()], "regression")

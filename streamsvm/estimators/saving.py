@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.kernel_machine import KernelMachine
 from streamsvm.estimators.loading import ESTIMATORS, LOCAL_SETTINGS
 from streamsvm.model.model import Scheme
 from streamsvm.storage.atomic import require_writable
@@ -18,8 +19,8 @@ def save(estimator: Estimator, path: str | os.PathLike) -> None:
     model = estimator._fitted()
     base: Any = next(kind for kind in type(estimator).__mro__ if kind.__name__ in ESTIMATORS)
     parameters = {name: getattr(estimator, name) for name in base._get_param_names() if name not in LOCAL_SETTINGS}
-    if "C" in parameters:  # a warm start rescales the coefficients from this C, whatever was set after the fit
-        parameters["C"] = getattr(estimator, "_fitted_c", parameters["C"])
+    if isinstance(estimator, KernelMachine) and "C" in parameters:
+        parameters["C"] = estimator._notes.C  # a warm start rescales from this C, whatever was set after the fit
     if isinstance(parameters["random_state"], np.random.RandomState):  # it has moved on since the fit
         parameters["random_state"] = None
     write = write_model if is_model_name(path) else write_libsvm_model

@@ -7,7 +7,8 @@ from sklearn.utils.metaestimators import available_if
 
 from streamsvm.estimators.inputs import Given, read_given
 from streamsvm.estimators.inspection import inspect_sample
-from streamsvm.estimators.kernel_machine import KernelMachine, Task
+from streamsvm.estimators.kernel_machine import KernelMachine, Solved, Task
+from streamsvm.estimators.narration import narrated
 from streamsvm.model.model import Model
 from streamsvm.training.retention import Retained, Stream
 from streamsvm.training.session import Session
@@ -42,22 +43,23 @@ class StreamingMachine(KernelMachine):
         self._check_parameters()
         old = self._model if self.__sklearn_is_fitted__() else None
         given = self._given(X, y, sample_weight) if old else read_given(self, self._kernel(), X, y, sample_weight)
-        with Session(self._resources()) as session:
+        with narrated(self.verbose), Session(self._resources()) as session:
             task = self._chunk_task(session, given, classes)
             stream, retained = self._stream(session, given, task, old), self._retained
             if old and retained is None:
-                retained = stream.resume(old, self._vector_labels, task.data)
+                retained = stream.resume(old, self._notes.vector_labels, task.data)
             trained, retained, vectors = stream.absorb(retained, task.data)
+        trained = trained.as_approximation("the rows that partial_fit retained", retained.seen)
         model = replace(
             self._model_of(task, trained, vectors),
-            report=trained.report.as_approximation("the rows that partial_fit retained", retained.seen),
             n_features=trained.expansion.vectors.n_features,
             first_index=(old or given).first_index,
             feature_names=(old or given).feature_names,
         )
         self._adopt(model)
-        self._retained, self._vector_labels = retained, vectors
-        self._fits, self._fitted_c = None, getattr(self, "C", 1.0)
+        self._note(task, Solved(model, trained.fell_short), vectors)
+        self._retained = retained
+        self._announce()
         return self
 
     def _chunk_task(self, session: Session, given: Given, classes: Any) -> Task:

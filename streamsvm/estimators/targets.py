@@ -1,7 +1,7 @@
 """Labels and weights, checked and encoded into columns for training."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from streamsvm.storage.column import Column
 from streamsvm.training.data import Data
 from streamsvm.training.session import Session
 
-MAX_CLASSES = 1000
+_MAX_CLASSES = 1000
 _STEP = 1 << 16
 
 
@@ -35,11 +35,11 @@ class Classes:
         if class_weight == "balanced":
             return self.counts.mean(axis=-1, keepdims=True) / np.maximum(self.counts, 1)
         names, given = self.names.tolist(), class_weight or {}
-        if unknown := [name for name in given if name not in names] if set(names) - set(given) else []:
+        unknown = [name for name in given if name not in names]
+        # A fold may lack a class that has a weight, so a stranger is a mistake only if some class has none.
+        if unknown and any(name not in given for name in names):
             raise ValueError(f"class_weight has {unknown[0]!r}, which is not among the classes {names[:20]}")
         weights = np.array([given.get(name, 1.0) for name in names], dtype=np.float64)
-        if not (np.isfinite(weights) & (weights >= 0)).all():
-            raise ValueError(f"class_weight must have numbers >= 0; got {class_weight!r}")
         return np.column_stack([np.ones(len(names)), weights]) if self.is_multilabel else weights
 
 
@@ -48,31 +48,54 @@ def class_data(session: Session, given: Given) -> tuple[Data, Classes]:
     n_rows, first = given.source.n_rows, _labels(given)(0, 1)
     if first.ndim == 2 and (first.shape[1] > 1 or given.label_names is not None):
         return _indicator_data(session, given, first.shape[1])
-    counts: Counter = Counter()
-    for _, labels in _blocks(given):
-        if labels.dtype.kind in "fOc":
-            assert_all_finite(labels, input_name="y")
-            check_classification_targets(labels[:1] if labels.dtype.kind == "O" else _most_fractional(labels))
-        counts.update(dict(zip(*np.unique(labels, return_counts=True), strict=True)))
-        if len(counts) > MAX_CLASSES:
-            raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
-    names = np.array(sorted(counts), dtype=None if first.dtype.kind in "US" else first.dtype)
+    counts = count_classes(labels for _, labels in _blocks(given))
+    found = sorted(counts)
+    names = np.array(found, dtype=None if first.dtype.kind in "US" else first.dtype)
     codes = session.column("labels", n_rows, np.int16)
     for start, labels in _blocks(given, warn=False):
         codes.write(start, np.searchsorted(names, labels))
-    return Data(given.source, codes, _weights(session, given)), Classes(
-        names, np.array([counts[name] for name in names])
-    )
+    return Data(given.source, codes, _weights(session, given)), Classes(names, np.array([counts[one] for one in found]))
+
+
+def count_classes(blocks: Iterable[np.ndarray]) -> Counter:
+    """The rows of each class, from blocks of labels, which are checked on the way."""
+    counts: Counter = Counter()
+    for labels in blocks:
+        _check_classes(labels)
+        names, sizes = np.unique(labels, return_counts=True)
+        counts.update(dict(zip(names.tolist(), sizes.tolist(), strict=True)))
+        if len(counts) > _MAX_CLASSES:
+            raise ValueError(f"y has more than {_MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
+    return counts
 
 
 def value_data(session: Session, given: Given) -> Data:
     values = session.column("targets", given.source.n_rows, np.float64)
     for start, labels in _blocks(given):
-        if labels.dtype.kind in "USc":
-            raise ValueError(f"regression needs real numbers for y, but it has {labels[0]!r}")
-        assert_all_finite(numbers := labels.astype(np.float64), input_name="y")
-        values.write(start, numbers)
+        values.write(start, real_values(labels))
     return Data(given.source, values, _weights(session, given))
+
+
+def real_values(labels: np.ndarray) -> np.ndarray:
+    if isinstance(first := labels.item(0), str | bytes | complex):
+        raise ValueError(f"regression needs real numbers for y, but it has {first!r}")
+    assert_all_finite(numbers := labels.astype(np.float64), input_name="y")
+    return numbers
+
+
+def weights_between(given: Given, start: int, stop: int) -> np.ndarray:
+    assert given.weights is not None
+    weights = np.asarray(given.weights(start, stop), dtype=np.float64)
+    if weights.ndim != 1:
+        raise ValueError("sample_weight must have one number for each row")
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise ValueError(f"sample_weight must be finite and >= 0, but row {start + bad[0]:,} has {weights[bad[0]]}")
+    return weights
+
+
+def require_weight(total: float) -> None:
+    if total == 0:
+        raise ValueError("sample_weight is zero for every row")
 
 
 def unlabelled_data(session: Session, given: Given) -> Data:
@@ -90,8 +113,15 @@ def _blocks(given: Given, warn: bool = True) -> Iterator[tuple[int, np.ndarray]]
         yield start, column_or_1d(_labels(given)(start, stop), warn=warn and start == 0)
 
 
-def _most_fractional(labels: np.ndarray) -> np.ndarray:
-    return labels[[np.argmax(np.abs(labels - np.round(labels)))]]
+def _check_classes(labels: np.ndarray) -> None:
+    """scikit-learn's check is slow, so it gets only the label that is likeliest to fail it."""
+    if labels.dtype.kind == "O":
+        if isinstance(labels[0], str) and (others := [label for label in labels if not isinstance(label, str)]):
+            raise ValueError(f"y mixes text with {others[0]!r}; every row needs a label, and all of one kind")
+        check_classification_targets(labels[:1])
+    elif labels.dtype.kind in "fc":
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels[[np.argmax(np.abs(labels - np.round(labels)))]])
 
 
 def _indicator_data(session: Session, given: Given, n_labels: int) -> tuple[Data, Classes]:
@@ -104,9 +134,8 @@ def _indicator_data(session: Session, given: Given, n_labels: int) -> tuple[Data
         column.write(start, marks.astype(np.int8))
         present += np.count_nonzero(marks, axis=0)
     names = np.arange(n_labels) if given.label_names is None else given.label_names
-    return Data(given.source, column, _weights(session, given)), Classes(
-        names, np.column_stack([n_rows - present, present])
-    )
+    classes = Classes(names, np.column_stack([n_rows - present, present]))
+    return Data(given.source, column, _weights(session, given)), classes
 
 
 def _weights(session: Session, given: Given) -> Column | None:
@@ -114,13 +143,7 @@ def _weights(session: Session, given: Given) -> Column | None:
         return None
     column, total = session.column("weights", given.source.n_rows, np.float64), 0.0
     for start, stop in spans(given.source.n_rows, _STEP):
-        weights = np.asarray(given.weights(start, stop), dtype=np.float64)
-        if weights.ndim != 1:
-            raise ValueError("sample_weight must have one number for each row")
-        if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
-            raise ValueError(f"sample_weight must be finite and >= 0, but row {start + bad[0]:,} has {weights[bad[0]]}")
-        column.write(start, weights)
+        column.write(start, weights := weights_between(given, start, stop))
         total += weights.sum()
-    if total == 0:
-        raise ValueError("sample_weight is zero for every row")
+    require_weight(total)
     return column

@@ -44,6 +44,11 @@ class Model:
         assert self.classes is not None
         return np.arange(len(self.classes)) if self.class_order is None else self.class_order
 
+    @property
+    def output_scales(self) -> np.ndarray:
+        """`scales`, or else ones."""
+        return np.ones(self.expansion.n_outputs) if self.scales is None else self.scales
+
     def votes(self, outputs: np.ndarray) -> np.ndarray:
         """[row, class] wins of the one-vs-one outputs."""
         assert self.classes is not None

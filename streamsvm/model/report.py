@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+UNCHECKED = "approximate: the gap over all rows was not checked"
+
 
 @dataclass(frozen=True)
 class Level:
@@ -53,7 +55,6 @@ class Report:
 
     def as_approximation(self, name: str, rows: int) -> "Report":
         """This report, of a part of the rows, as one of all `rows`, for which its certificate does not hold."""
-        stopped = self.message.startswith("stopped")
         return replace(
             self,
             converged=False,
@@ -63,19 +64,10 @@ class Report:
             rows=rows,
             global_optimum=False,
             approximation=name,
-            message=self.message if stopped else "approximate: the gap over all rows was not checked",
+            message=UNCHECKED if self.converged else self.message,
             problems=tuple(problem.as_approximation(name, problem.rows) for problem in self.problems),
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         return asdict(self)
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Report":
-        nested: dict[str, Any] = {
-            "levels": tuple(Level(**level) for level in fields["levels"]),
-            "history": tuple(Step(**step) for step in fields["history"]),
-            "problems": tuple(cls.from_dict(problem) for problem in fields["problems"]),
-        }
-        return cls(**fields | nested)

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from streamsvm.kernels.team import Stopped
 from streamsvm.model.model import Model
 from streamsvm.rows.source import spans
 from streamsvm.solver.sigmoid import fit_sigmoid
@@ -28,27 +27,27 @@ class Calibration:
     problems: Sequence[Problem]
 
     def applied(self, model: Model, held_out: Evaluated) -> Model:
-        """`held_out` is lazy. Novelty detection grades the training rows' own values, and never starts it."""
-        try:
-            return self._fitted(model, self._in_sample(model) if model.scheme == "novelty" else held_out)
-        except Stopped:
-            return self._stopgap(model)
+        """Raises Stopped if time runs out.
+
+        `held_out` is lazy. Novelty detection grades the training rows' own values, and never starts it.
+        """
+        return self._fitted(model, self._in_sample(model) if model.scheme == "novelty" else held_out)
+
+    def stopgap(self, model: Model) -> Model:
+        """Time is up. The model's values on a few of its own rows are optimistic, but better than none."""
+        strata, resources, report = Strata(self.data), self.session.resources, model.report
+        rows = strata.draw(_STOPGAP_ROWS, strata.proportional_quotas(_STOPGAP_ROWS), 0)
+        with Session(replace(resources, max_time=None, client=None)) as session:
+            model = self._fitted(model, evaluated(session, self.data, model.expansion, rows), rows)
+        ending = f"stopped at max_time={resources.max_time:g} s after training" if report.converged else report.message
+        message = (
+            f"{ending}; for lack of time, probabilities come from {len(rows)} training rows, not from held-out ones"
+        )
+        return replace(model, report=replace(report, converged=False, global_optimum=False, message=message))
 
     def _in_sample(self, model: Model) -> Evaluated:
         for span in spans(self.data.source.n_rows, 8 * LABEL_STEP):
             yield from evaluated(self.session, self.data, model.expansion, np.arange(*span))
-
-    def _stopgap(self, model: Model) -> Model:
-        """Time is up. The model's values on a few of its own rows are optimistic, but better than none."""
-        strata, resources = Strata(self.data), self.session.resources
-        rows = strata.draw(_STOPGAP_ROWS, strata.proportional_quotas(_STOPGAP_ROWS), 0)
-        with Session(replace(resources, max_time=None, client=None)) as session:
-            model = self._fitted(model, evaluated(session, self.data, model.expansion, rows), rows)
-        report = model.report
-        stopped = f"stopped at max_time={resources.max_time:g} s after training"
-        message = report.message if report.message.startswith("stopped") else stopped
-        message += f"; probabilities come from {len(rows)} training rows, not from held-out ones"
-        return replace(model, report=replace(report, converged=False, message=message))
 
     def _fitted(self, model: Model, values: Evaluated, rows: np.ndarray | None = None) -> Model:
         sizes = np.zeros(len(self.problems), np.int64)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from streamsvm.kernels.standard import Kernel
 from streamsvm.model.expansion import Expansion, Routing
-from streamsvm.model.report import Report
+from streamsvm.model.report import UNCHECKED, Report
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.rows.view import Selection, View
@@ -21,6 +21,7 @@ from streamsvm.training.track import Track, union
 from streamsvm.training.warm_start import Fits
 
 MODEL_SHARE = 0.25  # of the budget; larger vectors stay in a file
+_NO_MARGIN = "nu is too small for these classes: the margin is narrower than tol, so raise nu or lower tol"
 _APPROXIMATIONS = {
     ("incremental", "none"): "one incremental pass",
     ("hierarchical", "none"): "one merge of the clusters' support vectors",
@@ -35,6 +36,19 @@ class Trained:
     scales: np.ndarray
     report: Report
     fits: Fits | None = None
+    is_unchecked: bool = False  # an approximation that ran to its end, of which no certificate is expected
+    lacks_margin: bool = False
+
+    @property
+    def fell_short(self) -> bool:
+        return self.lacks_margin or not (self.report.converged or self.is_unchecked)
+
+    def as_approximation(self, name: str, rows: int) -> "Trained":
+        """This optimum, of a part of the rows, as an approximation to that of all `rows`."""
+        report = self.report.as_approximation(name, rows)
+        if self.lacks_margin:
+            report = replace(report, message=self.report.message)
+        return replace(self, report=report, is_unchecked=self.report.converged)
 
 
 def result_of(run: Run, partition: Partition | None) -> Trained:
@@ -52,7 +66,10 @@ def result_of(run: Run, partition: Partition | None) -> Trained:
         beta.data *= np.repeat(scales, np.diff(ends))
     vectors = kept_rows(run.session, View(run.data.source, support, partial(_essentials, run.kernel)))
     expansion = Expansion(run.kernel, vectors, beta.tocsr(), intercepts, routing)
-    return Trained(expansion, support, scales, report_of(run, scales, len(support)))
+    report = report_of(run, scales, len(support))
+    is_unchecked = run.position.stage == "done" and all(track.certificate is None for track in run.tracks)
+    lacks_margin = any(_lacks_margin(run, track) for track in run.tracks)
+    return Trained(expansion, support, scales, report, is_unchecked=is_unchecked, lacks_margin=lacks_margin)
 
 
 def kept_rows(session: Session, rows: RowSource) -> RowSource:
@@ -92,6 +109,8 @@ def _routing(run: Run, partition: Partition, support: np.ndarray, beta: sparse.c
 def report_of(run: Run, scales: np.ndarray, n_vectors: int) -> Report:
     reports = [_track_report(run, track, scale) for track, scale in zip(run.tracks, scales, strict=True)]
     whole = reports[0] if len(reports) == 1 else combined(reports)
+    if whole.converged and any(_lacks_margin(run, track) for track in run.tracks):
+        whole = replace(whole, message=_NO_MARGIN)
     levels, n_rows = tuple(run.position.levels), run.data.source.n_rows
     return replace(whole, support_vectors=n_vectors, rows=n_rows, seconds=run.session.seconds, levels=levels)
 
@@ -112,6 +131,11 @@ def combined(reports: list[Report]) -> Report:
         iterations=sum(report.iterations for report in reports),
         problems=tuple(reports),
     )
+
+
+def _lacks_margin(run: Run, track: Track) -> bool:
+    is_solved = track.certificate is not None and track.n_members > 0
+    return is_solved and track.problem.lacks_margin(track.levels, run.method.tol)
 
 
 def _track_report(run: Run, track: Track, scale: float) -> Report:
@@ -142,14 +166,14 @@ def _track_report(run: Run, track: Track, scale: float) -> Report:
 
 
 def _verdict(run: Run, track: Track, converged: bool) -> str:
-    if converged and track.problem.lacks_margin(track.levels, run.method.tol):
-        return "nu is too small for these classes: the margin is narrower than tol, so raise nu or lower tol"
+    if converged and _lacks_margin(run, track):
+        return _NO_MARGIN
     if converged and run.kernel.is_psd:
         return "optimal: the gap over every row is within tol"
     if converged:
         return "the gap over every row is within tol, but the kernel may be indefinite, so other optima may exist"
     if track.certificate is None and run.position.stage == "done":
-        return "approximate: the gap over all rows was not checked"
+        return UNCHECKED
     if track.certificate is None:
         last = "no gap had been measured" if track.gap is None else f"the last measured gap was {track.gap:.3g}"
         return f"stopped at max_time={run.session.resources.max_time:g} s; {last}"

@@ -69,8 +69,7 @@ class Stream:
 
     def resume(self, model: Model, labels: Labels | None, coming: Data) -> Retained:
         """A model's support vectors, as if they had been retained from its training rows."""
-        expansion, n_vectors = model.expansion, model.expansion.vectors.n_rows
-        scales = np.ones(expansion.n_outputs) if model.scales is None else model.scales
+        expansion, n_vectors, scales = model.expansion, model.expansion.vectors.n_rows, model.output_scales
         beta = sparse.csc_array(expansion.coefficients / scales)
         labels = self._implied_labels(model, beta, coming) if labels is None else labels
         # A ν problem has Σ|β| = ν × the summed bounds of its rows.
@@ -82,10 +81,8 @@ class Stream:
 
     def _room(self, source: RowSource) -> int:
         """For retained rows, and as much for new ones. Each is held twice while they are joined."""
-        sample, threads = (
-            sample_of(self.session, source) if source.n_rows else source.read(0, 0),
-            self.session.executor.threads,
-        )
+        sample = sample_of(self.session, source) if source.n_rows else source.read(0, 0)
+        threads = self.session.executor.threads
         plan = Plan.of(self.session.budget, source, sample, self.kernel, threads, len(self.problems))
         return max(plan.pool_rows // (3 * self.problems[0].sides), 2)
 

@@ -13,7 +13,7 @@ from sklearn.utils import assert_all_finite
 from streamsvm.estimators.base import Estimator
 from streamsvm.estimators.inputs import Given
 from streamsvm.estimators.parameters import seed_of
-from streamsvm.estimators.targets import MAX_CLASSES
+from streamsvm.estimators.targets import count_classes
 from streamsvm.rows.source import spans
 from streamsvm.tuning.subsets import Chosen, subset
 
@@ -48,12 +48,7 @@ def thinned(estimator: Estimator, given: Given, stride: int) -> Given:
 
 
 def _dealt_folds(estimator: Estimator, given: Given, n_folds: int) -> list[Fold]:
-    counts: Counter = Counter()
-    for _, strata in _strata(estimator, given):
-        names, sizes = np.unique(strata, return_counts=True)
-        counts.update(dict(zip(names.tolist(), sizes.tolist(), strict=True)))
-        if len(counts) > MAX_CLASSES:
-            raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
+    counts = count_classes(strata for _, strata in _strata(estimator, given))
     if len(counts) == 2 and (rarest := counts.most_common()[-1])[1] == 1:
         raise ValueError(
             f"class {rarest[0]!r} has only one row, so the fold that holds it out would train on one class; "

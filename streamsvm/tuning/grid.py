@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.base import clone
 
 from streamsvm.estimators.base import Estimator
+from streamsvm.estimators.narration import narrated
 from streamsvm.estimators.parameters import INCIDENTAL, NONE, PATH, described, whole
 from streamsvm.training.options import Progress
 from streamsvm.training.session import Session
@@ -53,12 +54,11 @@ def grid_search(
     axes = _checked(estimator, default_grid(estimator) if grid is None else grid)
     strides = _strides(given.source.n_rows, start_rows)
     search = _Search(estimator, axes, metric_of(estimator, metric), make_folds(estimator, given, folds), strides)
-    with Session(estimator._resources()) as session:
+    with narrated(estimator.verbose, "jobs"), Session(estimator._resources()) as session:
         saving: Any = nullcontext(lambda: None)
         if checkpoint is not None:
-            saving = resumed(
-                checkpoint, search.fingerprint() | data_fingerprint(session, given, search.folds), search.scores
-            )
+            fingerprint = search.fingerprint() | data_fingerprint(session, given, search.folds)
+            saving = resumed(checkpoint, fingerprint, search.scores)
         with saving as changed:
             best = search.run(Runner(session, estimator, given), changed)
     table = list(search.table(given.source.n_rows))

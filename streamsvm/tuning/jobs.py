@@ -71,15 +71,14 @@ def _range(values: np.ndarray, start: int, stop: int) -> np.ndarray:
 
 def _scores(team: Team, given: Given, job: Job) -> list[float]:
     can_continue = getattr(job.estimator, "multi_class", None) != "weston_watkins"
-    estimator = trial_copy(job.estimator, n_jobs=team.size, warm_start=can_continue, probability=False)
+    estimator = trial_copy(job.estimator, n_jobs=team.size, warm_start=can_continue, probability=False, verbose=0)
     train, test = (thinned(estimator, subset(given, rows), job.stride) for rows in job.fold)
     with reporting(lambda _: None):  # the search reports its own progress
         if is_plain(estimator):
             with Session(estimator._resources()) as session:
                 if (path := Path(session, estimator, train, job.costs)).fits_in_memory:
-                    return list(
-                        map(partial(job.metric, _truth(test)), path.answers(team, test, job.metric.on_decisions))
-                    )
+                    answers = path.answers(team, test, job.metric.on_decisions)
+                    return list(map(partial(job.metric, _truth(test)), answers))
         scores = []
         for cost in job.costs:
             team.check()

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from streamsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from streamsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, load
 from tests.oracle import blobs, wave
 
 KINDS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
@@ -45,6 +45,12 @@ def test_pandas_feature_names_are_kept_and_checked(kind):
     assert kind().fit(pd.DataFrame(X, columns=list("abc")), y).feature_names_in_.tolist() == list("abc")
 
 
+def test_numbered_columns_are_not_taken_for_other_names():
+    X, y = data_for(SVC)
+    model = SVC().fit(pd.DataFrame(X, columns=list("abc")), y)
+    assert np.array_equal(model.predict(pd.DataFrame(X)), model.predict(X))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_clone_is_unfitted_and_pickle_is_exact(kind):
     X, y = data_for(kind)
@@ -67,11 +73,25 @@ def test_grid_search_over_a_pipeline_scores_as_with_scikit_learns_svc():
 def test_fitted_attributes_are_laid_out_as_scikit_learns(kind, n_classes, kernel):
     X, y = blobs(80, 30, n_classes, spread=3) if n_classes else wave(80, 6)
     ours, theirs = (one(kernel=kernel, tol=1e-8).fit(X + 3, y) for one in (kind, getattr(svm, kind.__name__)))
-    names = ["support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "fit_status_"]
-    for name in names + ["coef_"] * (kernel == "linear") + ["classes_"] * bool(n_classes):
+    names = ["support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "fit_status_", "shape_fit_"]
+    for name in names + ["coef_"] * (kernel == "linear") + ["classes_", "class_weight_"] * bool(n_classes):
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name), rel=1e-3, abs=1e-3), name
     assert np.shape(ours.n_iter_) == np.shape(theirs.n_iter_)
     assert hasattr(ours, "coef_") == (kernel == "linear")
+
+
+@pytest.mark.parametrize("class_weight", [None, {"b": 3}, "balanced"])
+def test_class_weights_and_training_shape_are_scikit_learns_and_outlive_a_save(tmp_path, class_weight):
+    X, y = blobs(40)[0], np.repeat(["c", "a", "b"], [20, 5, 15])
+    ours, theirs = (kind(class_weight=class_weight).fit(X, y) for kind in (SVC, svm.SVC))
+    assert ours.class_weight_ == pytest.approx(theirs.class_weight_)
+    ours.save(tmp_path / "model.h5")
+    loaded = load(tmp_path / "model.h5")
+    assert loaded.shape_fit_ == theirs.shape_fit_
+    if class_weight == "balanced":
+        assert not hasattr(loaded, "class_weight_")
+    else:
+        assert loaded.class_weight_ == pytest.approx(theirs.class_weight_)
 
 
 @pytest.mark.parametrize("shape", ["ovo", "ovr"])
