@@ -53,7 +53,7 @@ def warm_up(data: Data, track: Track, earlier: Coefficients) -> None:
     labels = data.labels(np.union1d(earlier.rows, cold.rows))
     labels = labels.subset(problem.members(labels))
     dual, cold_values = problem.dual(labels), cold.at(labels.rows)
-    beta = _snapped(np.clip(earlier.at(labels.rows), dual.lower, dual.upper), dual)
+    beta = bounded(earlier.at(labels.rows), dual)
     sizes = [np.maximum(beta, 0), np.maximum(-beta, 0)]
     cold_sizes = [np.maximum(cold_values, 0), np.maximum(-cold_values, 0)]
     wanted = [size.sum() for size in cold_sizes] if len(cold.rows) else [min(size.sum() for size in sizes)] * 2
@@ -73,8 +73,12 @@ def warm_up(data: Data, track: Track, earlier: Coefficients) -> None:
     track.beta = Coefficients.of(labels.rows, np.clip(sizes[0] - sizes[1], dual.lower, dual.upper))
 
 
-def _snapped(beta: np.ndarray, dual: Dual) -> np.ndarray:
-    """Rescaling leaves a value that was on its bound one rounding short of it, where it would count as free."""
+def bounded(beta: np.ndarray, dual: Dual) -> np.ndarray:
+    """The nearest [row, side] values within the bounds.
+
+    Rescaling leaves a value that was on its bound one rounding short of it, where it would count as free.
+    """
+    beta = np.clip(beta, dual.lower, dual.upper)
     for bound in (dual.lower, dual.upper):
         beta = np.where(np.abs(beta - bound) <= 1e-14 * np.abs(bound), bound, beta)
     return beta

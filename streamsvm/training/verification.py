@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from streamsvm.kernels.points import FLOAT64
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.rows.source import spans
+from streamsvm.solver.dual import Conditions
 from streamsvm.training.data import Data
 from streamsvm.training.finish import certify, measure
 from streamsvm.training.ledger import Ledger
@@ -18,14 +20,17 @@ from streamsvm.training.result import report_of
 from streamsvm.training.run import Run
 from streamsvm.training.scans import catch_up
 from streamsvm.training.session import Session
-from streamsvm.training.start import warm_up
+from streamsvm.training.start import bounded
 from streamsvm.training.survey import block_digest
+from streamsvm.training.track import Coefficients, Track
 from streamsvm.training.train import open_run
 from streamsvm.training.warm_start import Earlier
 
+_ROUNDING = 1e-8  # of Σ|β|
+
 
 def verify(session: Session, data: Data, model: Model, problems: Sequence[Problem], tol: float) -> Report:
-    """Raises ValueError if the model is no feasible point of these problems at all."""
+    """The gap covers the intercepts too. Raises ValueError if the model is no feasible point of these problems."""
     expansion = model.expansion
     if model.support is None or expansion.routing is not None:
         raise ValueError("only a single model that records which rows are its support vectors can be verified")
@@ -33,26 +38,55 @@ def verify(session: Session, data: Data, model: Model, problems: Sequence[Proble
         raise ValueError("the model was not trained on this data: their classes differ")
     run = open_run(session, data, expansion.kernel, problems, Method(tol, "incremental"))
     _require_own_vectors(run, model, model.support)
-    scales = np.ones(len(problems)) if model.scales is None else model.scales
-    for track, beta in zip(run.tracks, Earlier(expansion, model.support, 1 / scales).betas(), strict=True):
-        warm_up(run.data, track, beta)
-        if np.abs(track.beta.net().minus(beta).values).sum() > 1e-8 * np.abs(beta.values).sum():
-            raise ValueError(
-                "the model's coefficients break this data's bounds or equality constraint: "
-                "it was trained with other labels or weights"
-            )
+    scales = model.output_scales
+    betas = Earlier(expansion, model.support, 1 / scales).betas()
+    slack = [_move_to(run.data, track, beta) for track, beta in zip(run.tracks, betas, strict=True)]
     ledger = Ledger(session, run.data, run.tracks)
     catch_up(run, ledger, FLOAT64)
     conditions = measure(run, ledger)
+    for track in compress(run.tracks, slack):
+        track.levels[:] = track.levels.mean()  # half their difference is ε
     certify(run, ledger, conditions)
-    for number, track in enumerate(run.tracks):  # the intercept must lie within the gap, too
+    for number, track in enumerate(run.tracks):
         assert track.certificate is not None
         stray = conditions[number].straying(expansion.intercepts[number] / scales[number])
-        track.certificate = track.certificate._replace(gap=max(track.certificate.gap, stray))
+        gap = max(track.certificate.gap, stray, _tube_width(conditions[number]) if slack[number] else 0.0)
+        track.certificate = track.certificate._replace(gap=gap)
     run.position.stage = "done"
     report = report_of(run, scales, len(model.support))
     failure = f"not optimal: the gap over all rows is {report.kkt_gap:.3g}, above tol={tol:g}"
     return replace(report, strategy="verify", message=report.message if report.converged else failure)
+
+
+def _move_to(data: Data, track: Track, beta: Coefficients) -> bool:
+    """Give a cold track the model's β, if that is feasible. Returns whether a part of ν-SVR's totals is unused.
+
+    Training parks that part on both sides of some rows, where it cancels. The model does not say which rows,
+    and other rows than those would widen the gap, so the track gets none of it.
+    """
+    problem, labels, totals = track.problem, data.labels(beta.rows), _totals(track.beta)
+    labels = labels.subset(problem.members(labels))
+    track.beta = Coefficients.of(labels.rows, bounded(beta.at(labels.rows), problem.dual(labels)))
+    unused, rounding = totals - _totals(track.beta), _ROUNDING * max(totals.sum(), np.abs(beta.values).sum())
+    faults = [np.abs(track.beta.net().minus(beta).values).sum(), abs(unused[0] - unused[1])]
+    if problem.n_sums == 2:
+        faults.append(-unused[0] if problem.sides == 2 else abs(unused[0]))
+    if max(faults) > rounding:
+        raise ValueError(
+            "the model's coefficients break this data's bounds or equality constraint: "
+            "it was trained with other labels or weights"
+        )
+    return problem.n_sums == 2 and bool(unused[0] > rounding)
+
+
+def _totals(beta: Coefficients) -> np.ndarray:
+    """The size of Σβ over its positive and over its negative values."""
+    return np.array([beta.values.clip(min=0).sum(), -beta.values.clip(max=0).sum()])
+
+
+def _tube_width(conditions: Conditions) -> float:
+    """The ε that the rows ask for. Complementary slackness wants 0 while a part of the totals is unused."""
+    return float(conditions.extremes[0, 0] + conditions.extremes[1, 1]) / 2
 
 
 def _require_own_vectors(run: Run, model: Model, support: np.ndarray) -> None:
@@ -62,10 +96,7 @@ def _require_own_vectors(run: Run, model: Model, support: np.ndarray) -> None:
             f"the model was not trained on this data: it uses row {support[-1]:,} of only {source.n_rows:,}"
         )
     for start, stop in spans(len(support), run.plan.block_rows):
-        ours, theirs = (
-            model.expansion.vectors.read(start, stop),
-            kernel.essentials(source.take(support[start:stop])),
-        )
+        ours, theirs = model.expansion.vectors.read(start, stop), kernel.essentials(source.take(support[start:stop]))
         if block_digest(ours, start) != block_digest(theirs, start):
             raise ValueError(
                 "the model was not trained on this data: its support vectors differ from the rows that they "

@@ -11,7 +11,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.exceptions import ConvergenceWarning
 
 import streamsvm
-from tests.oracle import blobs, svc_certificate
+from tests.oracle import blobs, svc_certificate, wave
 
 pytestmark = pytest.mark.filterwarnings("ignore:the features are badly scaled")
 
@@ -190,6 +190,8 @@ def test_a_function_that_fails_mercers_condition_warns():
         ({"C": 0}, "C must be a number > 0; got 0"),
         ({"strategy": "fast"}, 'strategy must be "auto", "batch"'),
         ({"gamma": [1, 2]}, "gamma has 2 values, but the data has 3 features"),
+        ({"gamma": [1, "a", 1]}, "gamma must be .* one for each feature"),
+        ({"class_weight": {0: "heavy"}}, "class_weight must be .* a dict of numbers >= 0"),
         ({"memory": "lots"}, "memory must be"),
         ({"finish": "route", "strategy": "batch"}, 'finish="route" needs strategy="hierarchical"'),
         ({"class_weight": {7: 2}}, "class_weight has 7"),
@@ -224,23 +226,40 @@ def test_a_file_without_rows_is_refused_at_prediction(tmp_path):
         svc.predict(file.create_dataset("X", (0, 1), float))
 
 
-def test_scoring_text_labels_against_numbers_is_refused():
-    svc = streamsvm.SVC().fit([[0], [1]], np.array(["0", "1"], object))
-    with pytest.raises(ValueError, match="the model's labels are like '0'"):
-        svc.score([[0], [1]], [0, 1])
+@pytest.mark.parametrize("missing", [None, np.nan, 3])
+def test_a_gap_among_text_labels_is_named(missing):
+    with pytest.raises(ValueError, match=f"y mixes text with {missing}"):
+        streamsvm.SVC().fit([[0], [1], [2]], np.array(["a", "b", missing], object))
 
 
-def test_a_nu_svr_whose_tube_has_no_width_is_verified():
-    X = np.random.default_rng(0).normal(size=(60, 5))
-    y = np.sin(X[:, 0])
-    svr = streamsvm.NuSVR(C=3, nu=0.5, tol=1e-6).fit(X, y)
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    ("kernel", "target"),
+    [("rbf", np.sin), ("linear", np.positive), ("rbf", np.zeros_like)],
+    ids=["sine", "line", "flat"],
+)
+def test_a_nu_svr_whose_tube_has_no_width_is_verified(kernel, target, seed):
+    X = np.random.default_rng(seed).normal(size=(60, 5))
+    y = target(X[:, 0])
+    svr = streamsvm.NuSVR(kernel=kernel, C=3, nu=0.9).fit(X, y)
     assert np.abs(svr.dual_coef_).sum() < 0.9 * svr.C * svr.nu * len(X)
     report = svr.verify(X, y)
-    assert report.kkt_gap <= 2 * svr.tol  # each side is within tol, and the model does not say which rows had both
-    assert report.objective == pytest.approx(svr.report_.objective, rel=1e-6)
+    assert report.converged and report.objective == pytest.approx(svr.report_.objective, rel=1e-6)
 
 
-def test_a_nu_that_leaves_no_margin_warns():
-    X, y = np.random.default_rng(0).normal(size=(200, 1)), np.arange(200) % 2
-    with pytest.warns(ConvergenceWarning, match="nu is too small"):
-        streamsvm.NuSVC(kernel="linear", nu=0.2).fit(X, y)
+def test_a_nu_svr_with_a_tube_is_no_optimum_for_a_larger_nu_and_infeasible_for_a_smaller():
+    X, y = wave(80)
+    svr = streamsvm.NuSVR(nu=0.3, tol=1e-6).fit(X, y)
+    is_free = np.abs(svr.dual_coef_[0]) < svr.C
+    epsilon = np.abs(y - svr.predict(X))[svr.support_[is_free]].mean()
+    assert svr.set_params(nu=0.6).verify(X, y).kkt_gap == pytest.approx(epsilon, abs=1e-5)
+    with pytest.raises(ValueError, match="break this data's bounds or equality constraint"):
+        svr.set_params(nu=0.2).verify(X, y)
+
+
+@pytest.mark.parametrize("nu", [0.4, 0.6])
+@pytest.mark.parametrize("kind", [streamsvm.NuSVC, streamsvm.OneClassSVM])
+def test_a_model_is_infeasible_for_another_nu(kind, nu):
+    X, y = blobs(80)
+    with pytest.raises(ValueError, match="break this data's bounds or equality constraint"):
+        kind(nu=0.5).fit(X, y).set_params(nu=nu).verify(X, y)
