@@ -151,11 +151,7 @@ def _restore(run: Run, snapshot: Snapshot, path: str | os.PathLike) -> None:
         position.leaf_levels = arrays["leaf_levels"]
     for track, beta, fields in zip(run.tracks, _split("beta", arrays), state["tracks"], strict=True):
         multipliers, track.gap, certificate, track.steps, track.evaluations, history = fields
-        track.beta, track.levels, track.history = (
-            beta,
-            np.array(multipliers),
-            [Step(*step) for step in history],
-        )
+        track.beta, track.levels, track.history = beta, np.array(multipliers), [Step(*step) for step in history]
         track.certificate = certificate and Certificate(*certificate)
     if state["scan"] is not None:
         ledger = run.ledger = Ledger(run.session, run.data, run.tracks)

@@ -6,6 +6,7 @@ parent, and so is any mixture of finished and unfinished work.
 
 import time
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,7 +54,7 @@ def partition_rows(run: Run, tree: PartitionTree) -> Partition:
     source, executor = run.data.source, run.executor
     leaves, sizes = run.session.column("leaves", source.n_rows, np.int32), np.zeros(tree.n_leaves, np.int64)
     blocks = list(spans(source.n_rows, min(run.plan.block_rows, LABEL_STEP)))
-    shared = executor.share("tree", _same, tree)
+    shared = executor.share("tree", copy, tree)
     calls = ((shared, executor.rows(source, slice(*span))) for span in blocks)
     run.doing = "clustering"
     for (start, stop), found in zip(blocks, executor.map("assign", _assign, calls, executor.threads), strict=True):
@@ -149,7 +150,3 @@ def _leaf_room(run: Run) -> int:
 def _assign(team: Team, tree: PartitionTree, block: Block) -> np.ndarray:
     team.check()
     return tree.leaves(block)
-
-
-def _same(value: PartitionTree) -> PartitionTree:
-    return value
