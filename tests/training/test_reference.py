@@ -48,6 +48,10 @@ def arrays(path, n_features=None):
     return X.toarray(), y
 
 
+def kernel_sums(X, vectors, weights, gamma):
+    return np.concatenate([rbf_kernel(X[at : at + 500], vectors, gamma) @ weights for at in range(0, len(X), 500)])
+
+
 @pytest.mark.parametrize("strategy", ["batch", "incremental", "hierarchical"])
 @pytest.mark.parametrize("name", TWO_CLASS)
 def test_two_classes_reach_libsvms_objective_with_a_float64_gap_within_tol(real_data, dataset, name, strategy):
@@ -56,13 +60,26 @@ def test_two_classes_reach_libsvms_objective_with_a_float64_gap_within_tol(real_
     X, y = arrays(real_data / f"{name}.xz")
     sign, beta = np.where(y == y.max(), 1, -1), np.zeros(len(y))
     beta[model.support_] = model.dual_coef_[0]
-    vectors, weights = X[model.support_], beta[model.support_]
-    fit = np.concatenate([rbf_kernel(X[at : at + 500], vectors, gamma) @ weights for at in range(0, len(y), 500)])
+    fit = kernel_sums(X, X[model.support_], model.dual_coef_[0], gamma)
     slope = sign - fit
     assert slope[beta < C * (sign > 0)].max() - slope[beta > -C * (sign < 0)].min() <= 1e-3
     assert beta @ (fit / 2 - sign) == pytest.approx(objective, rel=1e-5)
     test = dataset(name if name == "w8a" else f"{name}.t")
     assert abs(model.score(test) * len(test) - right) <= 0.0005 * len(test)
+
+
+@pytest.mark.parametrize("name", ["svmguide1", "a4a"])
+def test_two_classes_get_libsvms_label_on_every_test_row_that_is_clear_of_the_boundary(real_data, dataset, name):
+    C, gamma, *_ = TWO_CLASS[name]
+    test, _ = arrays(real_data / f"{name}.t.xz")
+    X, y = arrays(real_data / f"{name}.xz", test.shape[1])
+    reference = svm.SVC(C=C, gamma=gamma).fit(X, y)
+    # Its own decision_function takes several times as long.
+    values = kernel_sums(test, reference.support_vectors_, reference.dual_coef_[0], gamma) + reference.intercept_
+    is_clear = np.abs(values) > 2 * reference.tol  # either model may be off by tol
+    predicted = streamsvm.SVC(C=C, gamma=gamma).fit(dataset(name)).predict(dataset(f"{name}.t"))
+    assert is_clear.mean() > 0.995
+    np.testing.assert_array_equal(predicted[is_clear], reference.classes_[(values > 0).astype(int)][is_clear])
 
 
 @pytest.mark.parametrize("name", MANY_CLASS)
