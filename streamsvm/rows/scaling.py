@@ -9,6 +9,11 @@ from streamsvm.rows.block import Block, is_sparse
 MAX_SCALED_FEATURES = 20_000_000  # scaling keeps a few numbers for every column, used or not
 
 
+def require_scalable(n_features: int) -> None:
+    if n_features > MAX_SCALED_FEATURES:
+        raise ValueError(f"scaling is limited to {MAX_SCALED_FEATURES:,} features; the data has {n_features:,}")
+
+
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """x * factor + offset. Constant features, and those past the end, have factor and offset 0."""
@@ -28,7 +33,10 @@ class Scaling:
 
 @dataclass(frozen=True, eq=False)
 class ColumnStatistics:
-    """Range, mean and summed squared deviation of each column. An absent sparse entry counts as 0."""
+    """Range, mean and summed squared deviation of each column. An absent sparse entry counts as 0.
+
+    The sums may overflow, which matters only if `scaling` needs them.
+    """
 
     n_rows: int
     low: np.ndarray
@@ -37,10 +45,10 @@ class ColumnStatistics:
     scatter: np.ndarray
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, block: Block) -> "ColumnStatistics":
         n_rows, width = block.shape
-        if width > MAX_SCALED_FEATURES:
-            raise ValueError(f"scaling is limited to {MAX_SCALED_FEATURES:,} features; the data has {width:,}")
+        require_scalable(width)
         if not is_sparse(block):
             mean = block.mean(axis=0, dtype=np.float64)
             deviation = block - mean
@@ -55,6 +63,7 @@ class ColumnStatistics:
         scatter = np.bincount(columns, (values - mean[columns]) ** 2, width) + absent * mean**2
         return cls(n_rows, low, high, mean, scatter)
 
+    @np.errstate(all="ignore")
     def merged(self, other: "ColumnStatistics") -> "ColumnStatistics":
         """The statistics of both sets of rows (Chan, Golub and LeVeque's update)."""
         n_rows = self.n_rows + other.n_rows
@@ -67,14 +76,21 @@ class ColumnStatistics:
             self.scatter + other.scatter + shift**2 * (self.n_rows * other.n_rows / n_rows),
         )
 
+    @np.errstate(all="ignore")
     def scaling(self, method: str) -> Scaling:
         """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard"."""
         if method == "minmax":
-            centre, spread = (self.high + self.low) / 2, (self.high - self.low) / 2
+            centre, spread = self.high / 2 + self.low / 2, self.high / 2 - self.low / 2
         else:
             centre, spread = self.mean, np.sqrt(self.scatter / self.n_rows)
-        factor = np.divide(1.0, spread, out=np.zeros_like(spread), where=self.high > self.low)
-        return Scaling(factor, -centre * factor)
+        varies = self.high > self.low
+        factor = np.where(varies, 1 / spread, 0.0)
+        if len(lost := np.flatnonzero(varies & ~((factor > 0) & (factor < np.inf)))):
+            raise ValueError(
+                f'scale="{method}" is beyond float64 for column {lost[0]:,} (counting from 0), which runs from '
+                f"{self.low[lost[0]]:g} to {self.high[lost[0]]:g}; multiply it by a constant first"
+            )
+        return Scaling(factor, np.where(varies, -centre * factor, 0.0))
 
     def variance(self, scaling: Scaling) -> float:
         """The variance of all entries after scaling."""
