@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 AUTO_SHARE = 0.5
-_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 # Per cgroup version: the mount's subfolder, the limit, the usage, and the reclaimable part of the usage.
 _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -20,25 +20,26 @@ _CGROUP_FILES = {
 
 def budget_bytes(memory: str | float) -> int:
     """Bytes for "auto", a number of bytes, or a size such as "256MB" (256e6) or "256MiB"."""
+    size = memory
     if isinstance(memory, str):
         if memory == "auto":
             return int(AUTO_SHARE * available_bytes())
         if match := _SIZE.fullmatch(memory):
             number, prefix, binary = match.groups()
-            power = " kmgt".index((prefix or " ").lower())
-            return int(float(number) * (1024 if binary else 1000) ** power)
-    elif isinstance(memory, numbers.Real) and not isinstance(memory, bool) and 0 < float(memory) < math.inf:
-        return int(memory)
+            size = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())
+    if isinstance(size, numbers.Real) and not isinstance(size, bool) and 0 < float(size) < math.inf:
+        return int(size)
     raise ValueError(f'memory must be "auto", a number of bytes or a size such as "256MB"; got {memory!r}')
 
 
 def require(budget: int, least: float, purpose: str) -> None:
-    """Refuse a budget under `least` bytes. `purpose` completes "is too small for ..."."""
+    """Refuse a budget under `least` bytes."""
     if budget < least:
-        raise ValueError(
-            f'memory="{budget / 1e6:g}MB" is too small for {purpose}; '
-            f"the least that works is {math.ceil(least / 1e6)}MB"
-        )
+        raise too_small(budget, purpose, f"the least that works is {math.ceil(least / 1e6)}MB")
+
+
+def too_small(budget: int, purpose: str, advice: str) -> ValueError:
+    return ValueError(f'memory="{budget / 1e6:g}MB" is too small for {purpose}; {advice}')
 
 
 def release_freed() -> None:

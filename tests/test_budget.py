@@ -5,13 +5,15 @@ from streamsvm.budget import available_bytes, budget_bytes, container_room, requ
 
 @pytest.mark.parametrize(
     ("memory", "expected"),
-    [("256MB", 256e6), ("256MiB", 2**28), (" 1.5 gb", 1.5e9), ("64m", 64e6), ("1000", 1000), (2e9, 2e9)],
+    [("256MB", 256e6), ("256MiB", 2**28), (" 1.5 gb", 1.5e9), ("64m", 64e6), ("1e3", 1000), (2e9, 2e9)],
 )
 def test_sizes_are_decimal_unless_they_say_otherwise(memory, expected):
     assert budget_bytes(memory) == expected
 
 
-@pytest.mark.parametrize("memory", ["lots", "", "-1MB", "1,5GB", 0, -5, float("nan"), float("inf"), True, None])
+@pytest.mark.parametrize(
+    "memory", ["lots", "", "-1MB", "1,5GB", "1e999", 0, -5, float("nan"), float("inf"), True, None]
+)
 def test_anything_else_is_refused_by_name(memory):
     with pytest.raises(ValueError, match="memory must be"):
         budget_bytes(memory)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamsvm.model.report import Report
     from streamsvm.training.options import Progress
 
 
@@ -36,6 +37,13 @@ def _strict(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, int | str | None) else str(value)
+
+
+def summary(report: "Report") -> list[str]:
+    figures = (("objective", report.objective, 10), ("gap", report.kkt_gap, 3), ("duality gap", report.duality_gap, 3))
+    measured = [f"{name} = {value:.{digits}g}" for name, value, digits in figures if value is not None]
+    size = f"Total nSV = {report.support_vectors} of {report.rows} rows, in {report.seconds:.2f} s"
+    return [line for line in (report.message, ", ".join(measured), size) if line]
 
 
 def complain(kind: str, message: str) -> None:

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, show
-from streamsvm.cli.files import add_memory_option
 from streamsvm.cli.info import shape_of
+from streamsvm.cli.inputs import add_memory_option
 
 
 def configure(parser: ArgumentParser) -> None:

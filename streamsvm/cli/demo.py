@@ -50,12 +50,12 @@ def _spirals(n_rows: int, seed: int) -> bytes:
     """Features 1 and 2 hold the spirals; 3 and 4 are noise."""
     import numpy as np
 
-    from streamsvm.storage.text import write_text
+    from streamsvm.storage.text_writer import write_text
 
     random = np.random.default_rng(seed)
     labels, radii = random.choice([-1, 1], n_rows), np.sqrt(random.uniform(0.01, 1, n_rows))
     arms = labels * radii * np.exp(2.5j * np.pi * radii)
     rows = random.normal(scale=0.09, size=(n_rows, 4))
     rows[:, :2] += np.column_stack([arms.real, arms.imag])
-    write_text(text := io.BytesIO(), labels, rows.round(4))
-    return text.getvalue()
+    write_text(text := io.StringIO(), labels, rows.round(4))
+    return text.getvalue().encode()

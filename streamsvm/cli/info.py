@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from streamsvm.cli.console import show
-from streamsvm.cli.files import add_data_options, opened_data
+from streamsvm.cli.inputs import add_data_options, opened_data
 
 if TYPE_CHECKING:
     from streamsvm.storage.dataset import Dataset
@@ -28,7 +28,7 @@ def _facts(arguments: Namespace) -> dict[str, Any]:
 
     from streamsvm.budget import budget_bytes
     from streamsvm.storage import checkpoint_file, model_file, search_file
-    from streamsvm.storage.archive import format_of
+    from streamsvm.storage.hdf5 import format_of
     from streamsvm.storage.libsvm_header import is_libsvm_model
     from streamsvm.storage.libsvm_model import read_libsvm_model
 
@@ -95,8 +95,9 @@ def _lines(name: str, value: Any) -> list[str]:
     if not isinstance(value, dict):
         return [] if value is None else [f"{name:<17}{_text(value)}"]
     entries = [f"  {key}: {_text(item)}" for key, item in value.items() if item is not None]
-    more = [f"  and {len(entries) - _MOST_LINES:,} more"] * (len(entries) > _MOST_LINES)
-    return [name, *entries[:_MOST_LINES], *more]
+    if len(entries) > _MOST_LINES:
+        entries[_MOST_LINES:] = [f"  and {len(entries) - _MOST_LINES:,} more"]
+    return [name, *entries]
 
 
 def _text(value: Any) -> str:

@@ -94,7 +94,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, MemoryError):
-        return "out of memory; give a smaller --memory"
+        return f"out of memory: {str(error) or 'an allocation failed'}; if --memory is more than is free, lower it"
     if isinstance(error, ValueError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (`python -X dev -m streamsvm ...` shows the traceback)"

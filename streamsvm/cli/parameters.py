@@ -4,11 +4,11 @@ An option's destination is its parameter's name, and is None unless the option w
 """
 
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
 import streamsvm
-from streamsvm.cli.files import resource_parameters
+from streamsvm.cli.inputs import resource_parameters
 
 if TYPE_CHECKING:
     from streamsvm.storage.dataset import Dataset
@@ -73,9 +73,11 @@ def kernel_type(word: str) -> str:
 
 
 def _chosen(word: str, names: tuple[str, ...], n_numbered: int) -> str:
-    if word.isdigit() and int(word) < n_numbered:
-        return names[int(word)]
-    return names[[name.lower() for name in names].index(word.lower())]
+    choices = {str(number): name for number, name in enumerate(names[:n_numbered])}
+    choices |= {name.lower(): name for name in names}
+    if word.lower() not in choices:
+        raise ArgumentTypeError(f"must be 0 to {n_numbered - 1}, or one of {', '.join(names)}; got {word.strip()!r}")
+    return choices[word.lower()]
 
 
 def gamma(word: str) -> Any:
@@ -85,7 +87,9 @@ def gamma(word: str) -> Any:
 
 
 def flag(word: str) -> bool:
-    return bool(("0", "1").index(word))
+    if word not in ("0", "1"):
+        raise ArgumentTypeError(f"must be 0 or 1; got {word.strip()!r}")
+    return word == "1"
 
 
 def size(word: str) -> float:

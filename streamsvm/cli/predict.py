@@ -6,14 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.files import (
-    add_data_options,
-    add_worker_options,
-    check_outputs,
-    loaded_model,
-    opened_data,
-    text_output,
-)
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, text_output
 from streamsvm.cli.parameters import flag
 
 if TYPE_CHECKING:
@@ -35,9 +29,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from streamsvm.cli.labels import Accuracy, Errors
+    from streamsvm.cli.scores import Accuracy, Errors
 
     check_outputs([arguments.data, arguments.model], [arguments.output])
+    refuse_to_replace_hdf5(arguments.output)
     estimator = loaded_model(arguments)
     notes = _notes(arguments, estimator._model)
     score = Errors() if estimator._model.scheme == "regression" else Accuracy()
@@ -63,7 +58,7 @@ def run(arguments: Namespace) -> None:
 def _notes(arguments: Namespace, model: "Model") -> list[str]:
     has_estimates = any(part is not None for part in (model.sigmoids, model.noise, model.density_marks))
     if not arguments.probability:
-        return ["Model supports probability estimates, but disabled in prediction."] * has_estimates
+        return ["Model supports probability estimates, but disabled in prediction."] if has_estimates else []
     if not has_estimates:
         raise ValueError(f"{arguments.model} has no probability estimates; train it with -b 1")
     laplace = "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={:g}"

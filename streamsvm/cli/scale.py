@@ -4,7 +4,8 @@ import math
 import warnings
 from argparse import ArgumentParser, Namespace
 
-from streamsvm.cli.files import add_data_options, check_outputs, opened_data, text_output
+from streamsvm.cli.inputs import add_data_options, opened_data
+from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, text_output
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,6 +30,7 @@ def run(arguments: Namespace) -> None:
         if not -math.inf < lower < upper < math.inf:
             raise ValueError(f"the lower limit must be under the upper one; got {lower:g} and {upper:g}")
     check_outputs([arguments.data, arguments.restore], [arguments.save, arguments.output])
+    refuse_to_replace_hdf5(arguments.save, arguments.output)
     restored = None if arguments.restore is None else read_ranges(arguments.restore)
     with opened_data(arguments) as data:
         scaler = Scaler(data, budget_bytes(arguments.memory))

@@ -10,7 +10,7 @@ from scipy import sparse
 from streamsvm.budget import require
 from streamsvm.cli.labels import label_words
 from streamsvm.rows.block import MAX_FEATURES, Block, csr, dense
-from streamsvm.rows.scaling import ColumnStatistics
+from streamsvm.rows.scaling import ColumnStatistics, require_scalable
 from streamsvm.rows.source import rows_within, spans
 from streamsvm.storage.dataset import Dataset
 from streamsvm.storage.ranges import Limits, Ranges, Stretch
@@ -22,6 +22,7 @@ _LABEL_STEP = 1 << 16
 
 class Scaler:
     def __init__(self, data: Dataset, budget: int) -> None:
+        require_scalable(data.n_features)
         require(budget, _BYTES_PER_COLUMN * data.n_features, f"the ranges of {data.n_features:,} features")
         self._data, self._first = data, 1 if data.first_index is None else data.first_index
         self._room = min(budget // 4, 1 << 24)

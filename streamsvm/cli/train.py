@@ -3,12 +3,13 @@
 import os
 import warnings
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.files import add_data_options, add_worker_options, check_outputs, opened_data
+from streamsvm.cli.console import add_console_options, progress_bar, show, summary
+from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file
+from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.outputs import check_outputs
 from streamsvm.cli.parameters import add_libsvm_options, add_method_options, estimator_of, given_options, suit_to_data
 
 if TYPE_CHECKING:
@@ -32,18 +33,12 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from sklearn.base import is_classifier
-
-    from streamsvm.cli.labels import class_counts
-
     path = _model_path(arguments)
     check_outputs([arguments.data], [path, arguments.checkpoint])
     check_outputs([arguments.init], [arguments.checkpoint])
     estimator = estimator_of(arguments)
     with opened_data(arguments) as data:
-        if not data.has_labels and arguments.estimator != "OneClassSVM":
-            raise ValueError(f"{arguments.data} has no labels; in an HDF5 file, --y names them")
-        classes = list(class_counts(data) or {}) if is_classifier(estimator) else []
+        classes = classes_for(estimator, data, arguments.data)
         suit_to_data(estimator, arguments, data, classes)
         if path is None:
             _cross_validate(arguments, estimator, data)
@@ -63,32 +58,6 @@ def _model_path(arguments: Namespace) -> str | None:
         check_outputs([arguments.data], [])  # a missing file is the likelier mistake
         raise ValueError("name a file for the model, after DATA")
     return arguments.model or f"{os.path.basename(arguments.data)}.model"
-
-
-def require_model_file(estimator: Any, data: "Dataset", classes: list, path: str) -> None:
-    import numpy as np
-
-    from streamsvm.estimators.saving import require_savable
-    from streamsvm.storage.archive import format_of
-    from streamsvm.storage.part import FORMAT
-
-    if format_of(path) == FORMAT:
-        raise ValueError(f"{path} is a dataset, and the model would replace it; name another file")
-    require_savable(estimator, path, np.array(classes) if classes else None, data.label_names is not None)
-
-
-def fit_and_save(arguments: Namespace, estimator: Any, data: "Dataset", classes: list, path: str) -> Any:
-    """Returns the report."""
-    import numpy as np
-
-    with progress_bar(arguments):
-        estimator.fit(data)
-    if estimator._model.scheme in ("binary", "ovo"):
-        # LIBSVM breaks tied votes, and lists probabilities, by the classes' first appearance; but +1 precedes -1.
-        order = np.searchsorted(estimator.classes_, [1, -1] if classes == [-1, 1] else classes)
-        estimator._adopt(replace(estimator._model, class_order=order))
-    estimator.save(path)
-    return estimator.report_
 
 
 def _continued(arguments: Namespace, estimator: Any) -> Any:
@@ -112,7 +81,7 @@ def _continued(arguments: Namespace, estimator: Any) -> Any:
 def _cross_validate(arguments: Namespace, estimator: Any, data: "Dataset") -> None:
     from sklearn.base import is_regressor
 
-    from streamsvm.cli.labels import Accuracy, Errors
+    from streamsvm.cli.scores import Accuracy, Errors
     from streamsvm.tuning.validation import held_out_predictions
 
     if (truth := data.labels(0, data.n_rows)) is None:
@@ -124,10 +93,3 @@ def _cross_validate(arguments: Namespace, estimator: Any, data: "Dataset") -> No
         score.add(held_out_predictions(estimator, data, folds=min(arguments.folds, data.n_rows)), truth)
     arguments.quiet = False  # as in svm-train, whose callers read this line under -q
     show(arguments, score.report() | {"folds": arguments.folds}, score.validation_lines())
-
-
-def summary(report: Any) -> list[str]:
-    figures = (("objective", report.objective, 10), ("gap", report.kkt_gap, 3), ("duality gap", report.duality_gap, 3))
-    measured = [f"{name} = {value:.{digits}g}" for name, value, digits in figures if value is not None]
-    size = f"Total nSV = {report.support_vectors} of {report.rows} rows, in {report.seconds:.2f} s"
-    return [line for line in (report.message, ", ".join(measured), size) if line]

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.files import add_data_options, add_worker_options, check_outputs, opened_data
+from streamsvm.cli.console import add_console_options, progress_bar, show, summary
+from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file
+from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5
 from streamsvm.cli.parameters import add_libsvm_options, add_method_options, estimator_of, given_options, suit_to_data
-from streamsvm.cli.train import fit_and_save, require_model_file, summary
 
 if TYPE_CHECKING:
     from streamsvm.tuning.result import SearchResult
@@ -40,9 +41,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from sklearn.base import is_classifier
-
-    from streamsvm.cli.labels import class_counts
     from streamsvm.tuning.grid import grid_search
 
     table, picture = _outputs(arguments)
@@ -52,7 +50,7 @@ def run(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("folds", "metric", "start_rows")}
     options |= {"grid": _grid(arguments, estimator), "checkpoint": arguments.scores}
     with opened_data(arguments) as data:
-        classes = list(class_counts(data) or {}) if is_classifier(estimator) else []
+        classes = classes_for(estimator, data, arguments.data)
         suit_to_data(estimator, arguments, data, classes)
         require_model_file(estimator, data, classes, arguments.model)
         with progress_bar(arguments, "jobs"):
@@ -95,6 +93,7 @@ def _outputs(arguments: Namespace) -> tuple[str, str]:
     if not picture.lower().endswith(_PICTURES):
         raise ValueError(f"--picture must end in {', '.join(_PICTURES)}; got {picture}")
     check_outputs([arguments.data], [arguments.model, table, picture, arguments.scores])
+    refuse_to_replace_hdf5(table)
     return table, picture
 
 

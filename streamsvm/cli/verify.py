@@ -2,9 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.files import add_data_options, add_worker_options, loaded_model, opened_data
-from streamsvm.cli.train import summary
+from streamsvm.cli.console import add_console_options, progress_bar, show, summary
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
 
 
 def configure(parser: ArgumentParser) -> None:

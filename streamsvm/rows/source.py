@@ -7,6 +7,8 @@ import numpy as np
 
 from streamsvm.rows.block import Block, block_bytes, is_sparse
 
+MAX_CLASSES = 1000  # one-vs-one costs their square
+
 
 @runtime_checkable
 class RowSource(Protocol):

@@ -39,12 +39,16 @@ def placed(block: Block, offset: int, n_features: int, as_sparse: bool) -> Block
     return np.pad(block, ((0, 0), (offset, n_features - offset - block.shape[1])))
 
 
+def require_few_labels(n_labels: int, name: str) -> None:
+    if n_labels > MAX_LABELS:
+        raise ValueError(f"multi-label data is limited to {MAX_LABELS:,} different labels; {name} has {n_labels:,}")
+
+
 def common_label_names(names: Iterable[np.ndarray]) -> np.ndarray:
     union = np.zeros(0, np.int64)
     for some in names:
         union = np.union1d(union, some[some == some])
-        if len(union) > MAX_LABELS:
-            raise ValueError(f"multi-label data is limited to {MAX_LABELS:,} different labels")
+        require_few_labels(len(union), "the data")
     return union
 
 

@@ -13,7 +13,7 @@ from streamsvm.rows.block import is_sparse, value_type
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.storage.arrays import ArrayWriter, StoredArray, decoded, is_contiguous, write_array
 from streamsvm.storage.column import PIECE_BYTES, Column
-from streamsvm.storage.hdf5 import checked_version, create_file, format_of, is_hdf5, open_file, reading
+from streamsvm.storage.hdf5 import Output, checked_version, create_file, format_of, is_hdf5, open_file, reading
 from streamsvm.storage.matrix import MatrixForm, MatrixWriter, StoredMatrix
 
 __all__ = ["Archive", "ArchiveWriter", "format_of", "is_hdf5", "read_archive", "write_archive"]
@@ -22,7 +22,7 @@ __all__ = ["Archive", "ArchiveWriter", "format_of", "is_hdf5", "read_archive", "
 class ArchiveWriter:
     """Names may contain "/"."""
 
-    def __init__(self, output: tuple[h5py.File, int]) -> None:
+    def __init__(self, output: Output) -> None:
         self._output = output
 
     def put_json(self, name: str, value: Any) -> None:

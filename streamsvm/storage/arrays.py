@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from streamsvm.rows.source import spans
 from streamsvm.storage.column import PIECE_BYTES, gather, raw_bytes, read_at, write_at
-from streamsvm.storage.hdf5 import reading
+from streamsvm.storage.hdf5 import Output, reading
 from streamsvm.storage.unpacked import UnpackedCopy, worth_unpacking
 
 CHECKSUMS = "/crc32"  # this group mirrors the file's tree
@@ -166,7 +166,7 @@ class StoredArray:
 class ArrayWriter:
     """Fills a new contiguous array, and its checksums, from the first row to the last."""
 
-    def __init__(self, output: tuple[h5py.File, int], name: str, shape: tuple, dtype: DTypeLike) -> None:
+    def __init__(self, output: Output, name: str, shape: tuple, dtype: DTypeLike) -> None:
         file, self._file = output
         self._dtype = np.dtype(dtype)
         row_bytes = max(1, self._dtype.itemsize * math.prod(shape[1:]))
@@ -193,7 +193,7 @@ class ArrayWriter:
         write_at(self._file, np.array(sums, np.uint32), self._sums_offset + 4 * first)
 
 
-def write_array(output: tuple[h5py.File, int], name: str, array: np.ndarray) -> h5py.Dataset:
+def write_array(output: Output, name: str, array: np.ndarray) -> h5py.Dataset:
     values = encoded(array)
     writer = ArrayWriter(output, name, values.shape, values.dtype)
     writer.append(values)

@@ -10,6 +10,11 @@ from pathlib import Path
 from streamsvm.storage.scratch import Scratch
 
 
+def is_stream(path: str | os.PathLike) -> bool:
+    """Whether the path is such as /dev/stdout, which is written to and never replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
 def require_writable(path: str | os.PathLike) -> Path:
     """The real file behind `path`, or the error that writing it would end in."""
     target = Path(path).resolve()
@@ -36,7 +41,7 @@ def naming_when_full(path: str | os.PathLike) -> Iterator[None]:
 @contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[Path]:
     """A temporary path, in a hidden folder beside `path`, that takes its place if the block succeeds."""
-    if Path(path).is_char_device() or Path(path).is_fifo():  # such as /dev/stdout: nothing to replace
+    if is_stream(path):
         yield Path(path)
         return
     target = require_writable(path)

@@ -11,7 +11,6 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import h5py
 import numpy as np
 
 from streamsvm.budget import require
@@ -22,7 +21,7 @@ from streamsvm.storage.arrays import ArrayWriter, encoded, write_array
 from streamsvm.storage.atomic import naming_when_full, require_writable
 from streamsvm.storage.column import PIECE_BYTES
 from streamsvm.storage.dataset import Dataset, open_dataset
-from streamsvm.storage.hdf5 import create_file
+from streamsvm.storage.hdf5 import Output, create_file
 from streamsvm.storage.matrix import MatrixForm, MatrixWriter
 from streamsvm.storage.part import FORMAT, FORMAT_VERSION
 from streamsvm.storage.scratch import Scratch
@@ -99,9 +98,9 @@ class Builder:
         first_index, width = common_columns(tally.widths.items())
         form = self._form(width)
         with create_file(self.path, FORMAT, FORMAT_VERSION) as output:
-            output[0].attrs["nnz"] = tally.nnz
+            output.file.attrs["nnz"] = tally.nnz
             if first_index is not None:
-                output[0].attrs["first_index"] = first_index
+                output.file.attrs["first_index"] = first_index
             if self.feature_names is not None:
                 write_array(output, "feature_names", self.feature_names)
             self._write(output, form, first_index, self._label_names())
@@ -130,13 +129,7 @@ class Builder:
         batches = itertools.chain(self._earlier_batches(), self._spool)
         return common_label_names(b.labels if b.label_names is None else b.label_names for b in batches)
 
-    def _write(
-        self,
-        output: tuple[h5py.File, int],
-        form: MatrixForm,
-        first_index: int | None,
-        names: np.ndarray | None,
-    ) -> None:
+    def _write(self, output: Output, form: MatrixForm, first_index: int | None, names: np.ndarray | None) -> None:
         rows, labels, weights = MatrixWriter(output, "X", form), None, None
         if names is not None:
             write_array(output, "label_names", names)

@@ -105,10 +105,7 @@ def write_at(file: int, values: np.ndarray, offset: int) -> None:
 
 
 def gather(
-    fill: Callable[[np.ndarray, int], None],
-    out: np.ndarray,
-    starts: np.ndarray,
-    lengths: np.ndarray | None = None,
+    fill: Callable[[np.ndarray, int], None], out: np.ndarray, starts: np.ndarray, lengths: np.ndarray | None = None
 ) -> np.ndarray:
     """Put increasing ranges of rows (single rows, without `lengths`) end to end in `out`.
 

@@ -11,9 +11,11 @@ from streamsvm.budget import budget_bytes
 from streamsvm.rows.block import csr
 from streamsvm.storage.builder import Builder
 from streamsvm.storage.dataset import Paths, expand
-from streamsvm.storage.hdf5 import is_hdf5
+from streamsvm.storage.hdf5 import has_hdf5_name, is_hdf5
 from streamsvm.storage.spool import Batch
-from streamsvm.storage.text import TextBlock, open_text, read_text
+from streamsvm.storage.text import TextBlock, read_text
+from streamsvm.storage.text_file import open_text
+from streamsvm.storage.text_line import EXPECTED
 
 
 def convert(
@@ -47,7 +49,7 @@ def _refuse_to_overwrite_text(sources: list[str], destination: Path) -> None:
     if not destination.is_file() or destination.stat().st_size == 0 or is_hdf5(destination):
         return
     is_source = any(path != "-" and destination.samefile(path) for path in sources)
-    if is_source or destination.suffix.lower() not in (".h5", ".hdf5"):
+    if is_source or not has_hdf5_name(destination):
         raise ValueError(f"{destination} exists and is not an HDF5 file; name another output, or remove it")
 
 
@@ -61,7 +63,7 @@ def _blocks(path: str, name: str, budget: int) -> Iterator[TextBlock]:
             if not has_values and block.label_counts.min() > 1:
                 raise ValueError(
                     f"{name}, line {block.lines[0]}: this looks like a CSV file, with commas and no "
-                    "index:value pairs; a line of LIBSVM text looks like `1 3:0.5 7:2`"
+                    f"index:value pairs; {EXPECTED}"
                 )
             yield block
     if not has_rows:

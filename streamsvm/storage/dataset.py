@@ -13,11 +13,9 @@ from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.storage.alignment import common_label_names, indicator
 from streamsvm.storage.arrays import still_on_disk
 from streamsvm.storage.column import PIECE_BYTES
-from streamsvm.storage.hdf5 import is_hdf5
 from streamsvm.storage.joined import JoinedRows
 from streamsvm.storage.matrix import StoredMatrix
 from streamsvm.storage.part import Names, Part, StoredColumn
-from streamsvm.storage.scratch import Scratch
 
 Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
@@ -115,18 +113,6 @@ def open_dataset(path: Paths, *, x: str = "X", y: str | None = "y", weight: str 
     may be absent under their default names; None ignores them.
     """
     return Dataset([os.path.abspath(one) for one in expand(path)], Names(x, y, weight))
-
-
-def open_data(path: Paths, scratch: Scratch, memory: str | float = "auto", **names: str | None) -> Dataset:
-    """HDF5 as it is, with `open_dataset`'s `names`; LIBSVM text, or "-", converted into `scratch`."""
-    paths = expand(path)
-    if any(is_hdf5(one) or one.lower().endswith((".h5", ".hdf5")) for one in paths):
-        return open_dataset(paths, **names)  # type: ignore[arg-type]
-    from streamsvm.storage.convert import convert  # it imports this module, and numba
-
-    converted = scratch.path("data.h5")
-    convert(paths, converted, memory=memory)
-    return open_dataset(converted)
 
 
 def is_h5py(value: Any) -> bool:

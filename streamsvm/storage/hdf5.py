@@ -4,12 +4,24 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from streamsvm.storage.atomic import replacing
+
+
+class Output(NamedTuple):
+    """A new file. HDF5 lays its arrays out, and their bytes are written through the descriptor."""
+
+    file: h5py.File
+    descriptor: int
+
+
+def has_hdf5_name(path: str | os.PathLike) -> bool:
+    return Path(path).suffix.lower() in (".h5", ".hdf5")
 
 
 def is_hdf5(path: str | os.PathLike) -> bool:
@@ -87,13 +99,13 @@ class Sink(io.FileIO):
 
 
 @contextmanager
-def create_file(path: str | os.PathLike, format_name: str, version: int) -> Iterator[tuple[h5py.File, int]]:
-    """A new file that replaces `path` at the end, and its descriptor, through which arrays are written."""
+def create_file(path: str | os.PathLike, format_name: str, version: int) -> Iterator[Output]:
+    """A new file that replaces `path` only if the block succeeds."""
     with replacing(path) as temporary, Sink(temporary, "w+") as sink:
         # This version of HDF5's layout checksums all metadata except strings of variable length.
         with h5py.File(sink, "w", libver=("v110", "v110")) as file:
             file.attrs["format"] = np.bytes_(format_name)
             file.attrs["format_version"] = version
-            yield file, sink.fileno()
+            yield Output(file, sink.fileno())
         if sink.error:
             raise sink.error

@@ -119,11 +119,7 @@ class JoinedRows:
             for piece in pieces:
                 block[row : (row := row + len(piece))] = piece
             return block
-        values, indices, indptr = (
-            np.empty(0, self.dtype),
-            np.empty(0, np.int32),
-            np.zeros(n_rows + 1, np.int32),
-        )
+        values, indices, indptr = (np.empty(0, self.dtype), np.empty(0, np.int32), np.zeros(n_rows + 1, np.int32))
         for piece in pieces:
             stored = len(values)
             indptr[row + 1 : (row := row + piece.shape[0]) + 1] = piece.indptr[1:] + stored

@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
+from streamsvm.budget import available_bytes
 from streamsvm.kernels.standard import Kernel
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model, Scheme
@@ -15,7 +16,6 @@ from streamsvm.model.report import Report
 from streamsvm.rows.block import Block, csr, stack
 from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
 from streamsvm.storage.archive import read_archive
-from streamsvm.storage.atomic import replacing
 from streamsvm.storage.column import PIECE_BYTES
 from streamsvm.storage.hdf5 import create_file
 from streamsvm.storage.libsvm_header import KERNEL_TYPES, SVM_TYPES, Header, read_header
@@ -23,9 +23,12 @@ from streamsvm.storage.matrix import MatrixForm, MatrixWriter
 from streamsvm.storage.model_file import StoredModel
 from streamsvm.storage.scratch import Scratch
 from streamsvm.storage.spool import Batch, Spool
-from streamsvm.storage.text import open_text, read_text, write_text
+from streamsvm.storage.text import TextBlock, read_text
+from streamsvm.storage.text_file import create_text, open_text
+from streamsvm.storage.text_writer import write_text
 
 _SCRATCH_FORMAT = "streamsvm-scratch"
+_READING_BYTES = 24  # for each vector and class, at the least: the table of coefficients and its copies
 
 
 class _Layout:
@@ -85,8 +88,8 @@ def write_libsvm_model(path: str | os.PathLike, stored: StoredModel) -> None:
     groups = [np.flatnonzero(owners == position) for position in layout.order]
     first_index = 0 if expansion.kernel.name == "precomputed" or model.first_index == 0 else 1
     step = min(rows_within(vectors, PIECE_BYTES), PIECE_BYTES // (8 * len(groups)))
-    with replacing(path) as temporary, open(temporary, "wb") as stream:
-        stream.write(_header_of(stored, layout, list(map(len, groups))).text().encode())
+    with create_text(path) as stream:
+        stream.write(_header_of(stored, layout, list(map(len, groups))).text())
         for group, outputs, signs in zip(groups, layout.class_outputs, layout.class_signs, strict=True):
             for index in (group[slice(*span)] for span in spans(len(group), step)):
                 leading = expansion.coefficients[index][:, outputs].toarray() * signs + 0.0  # -0 + 0 is 0
@@ -109,6 +112,7 @@ def read_libsvm_model(path: str | os.PathLike, budget: int, room: float) -> Stor
     """Vectors of more than `room` bytes go to a nameless temporary file."""
     with open_text(path) as stream, Scratch() as scratch:
         header, line = read_header(stream, os.fspath(path))
+        _require_room(path, header)
         body = _Body(Spool(scratch, int(room / 2)))
         body.read(stream, os.fspath(path), header, line, budget)
         vectors = body.vectors(scratch, room)
@@ -121,6 +125,15 @@ def read_libsvm_model(path: str | os.PathLike, budget: int, room: float) -> Stor
     return StoredModel(SVM_TYPES[header.svm_type], parameters, model)
 
 
+def _require_room(path: str | os.PathLike, header: Header) -> None:
+    """Coefficients are held whatever the budget, so only the machine can be too small for them."""
+    if (least := _READING_BYTES * header.total_sv * header.nr_class) > (free := available_bytes()):
+        raise ValueError(
+            f"{path}: total_sv is {header.total_sv:,}, and the coefficients alone would take "
+            f"{least / 1e6:,.0f}MB to read, with {free / 1e6:,.0f}MB free"
+        )
+
+
 class _Body:
     """The lines after the header. The vectors' width and first index are known only at the end."""
 
@@ -130,14 +143,16 @@ class _Body:
 
     def read(self, stream: IO[bytes], name: str, header: Header, line: int, budget: int) -> None:
         for block in read_text(stream, name, header.nr_class - 1, line, budget):
-            if header.kernel.name == "precomputed" and (block.rows.shape[1], block.rows.nnz) != (1, len(block.lines)):
-                raise ValueError(f"{name}, line {block.lines[0]} or later: a precomputed vector must be `0:number`")
+            if len(surplus := block.lines[header.total_sv - self.n_rows :]):
+                raise ValueError(f"{name}, line {surplus[0]}: total_sv is {header.total_sv:,}, but more vectors follow")
+            if header.kernel.name == "precomputed":
+                _require_row_numbers(block, name)
             self._spool.add(Batch(block.rows, np.zeros(0)))
             self._tables.append(block.labels)
             self.n_rows, self._nnz = self.n_rows + len(block.lines), self._nnz + block.rows.nnz
             self._end = max(self._end, block.rows.shape[1])
             self.first_index = min(self.first_index, block.first_index)
-        if self.n_rows != header.total_sv:
+        if self.n_rows < header.total_sv:
             raise ValueError(
                 f"{name} is cut short or was edited: total_sv is {header.total_sv:,}, "
                 f"but {self.n_rows:,} vectors follow"
@@ -161,6 +176,15 @@ class _Body:
 
     def _placed(self, rows: Block, n_features: int) -> Block:
         return csr(rows.data, rows.indices - self.first_index, rows.indptr, n_features)
+
+
+def _require_row_numbers(block: TextBlock, name: str) -> None:
+    rows = block.rows
+    if (rows.shape[1], rows.nnz) != (1, len(block.lines)) or (rows.data != rows.data.round().clip(1, 2**31)).any():
+        raise ValueError(
+            f"{name}, line {block.lines[0]} or later: a precomputed vector must be `0:number`, "
+            "with the number of a training row"
+        )
 
 
 def _model_of(header: Header, body: _Body, vectors: RowSource) -> Model:

@@ -9,9 +9,9 @@ from scipy import sparse
 from streamsvm.rows.block import MAX_FEATURES, Block, as_block, csr, dense, require_finite, value_type
 from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.arrays import ArrayWriter, StoredArray
-from streamsvm.storage.hdf5 import text_attribute
+from streamsvm.storage.hdf5 import Output, text_attribute
 
-_CSR_PARTS = ("data", "indices", "indptr")
+CSR_PARTS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class StoredMatrix:
         self.is_sparse = isinstance(node, h5py.Group)
         if self.is_sparse:
             shape = self._csr_shape(node, checked)
-            self._values, self._indices, self._indptr = (StoredArray(node[n], checked) for n in _CSR_PARTS)
+            self._values, self._indices, self._indptr = (StoredArray(node[n], checked) for n in CSR_PARTS)
         elif node.ndim == 2:
             shape, self._values = node.shape, StoredArray(node, checked)
         else:
@@ -55,7 +55,7 @@ class StoredMatrix:
         encoding = None if checked else text_attribute(group, "encoding-type")
         if encoding not in (None, "csr_matrix"):
             raise ValueError(f"{self.name} is a {encoding}; rows can only be streamed from a csr_matrix")
-        parts = [group[name] for name in _CSR_PARTS if name in group]
+        parts = [group[name] for name in CSR_PARTS if name in group]
         shape = np.asarray(group.attrs.get("shape", ()))
         if shape.shape != (2,) or sum(isinstance(p, h5py.Dataset) and p.ndim == 1 for p in parts) != 3:
             raise ValueError(
@@ -87,10 +87,7 @@ class StoredMatrix:
             starts, stops = (self._indptr.take(at, dtype=np.int64) for at in (index, index + 1))
             self._require_ordered(starts, stops)
             lengths = stops - starts
-            values, indices = (
-                self._values.take(starts, lengths, self.form.dtype),
-                self._indices.take(starts, lengths),
-            )
+            values, indices = self._values.take(starts, lengths, self.form.dtype), self._indices.take(starts, lengths)
             block = self._sparse_block(values, indices, np.append(0, np.cumsum(lengths)))
         else:
             block = self._values.take(index, dtype=self.form.dtype)
@@ -123,7 +120,7 @@ class StoredMatrix:
 class MatrixWriter:
     """Fills a new matrix from blocks of its width, dense or sparse, in order."""
 
-    def __init__(self, output: tuple[h5py.File, int], name: str, form: MatrixForm) -> None:
+    def __init__(self, output: Output, name: str, form: MatrixForm) -> None:
         self._form, self._stored = form, 0
         if form.nnz is None:
             self._values = ArrayWriter(output, name, (form.n_rows, form.n_features), form.dtype)
@@ -133,7 +130,7 @@ class MatrixWriter:
         self._indptr = ArrayWriter(output, f"{name}/indptr", (form.n_rows + 1,), np.int64)
         self._indptr.append(np.zeros(1))
         shape = (form.n_rows, form.n_features)
-        output[0][name].attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
+        output.file[name].attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
 
     def append(self, block: Block) -> None:
         if self._form.nnz is None:

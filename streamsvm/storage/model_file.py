@@ -4,6 +4,7 @@ In the tree, anything that JSON has no word for is an object {"type": ..., ...}.
 ever built, so loading a file runs none of its author's code.
 """
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -17,19 +18,20 @@ from streamsvm.kernels import RBF, Function, Linear, Polynomial, Product, Sigmoi
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.supplied import Precomputed
 from streamsvm.model.expansion import Expansion, Routing
-from streamsvm.model.model import Model, class_pairs
+from streamsvm.model.model import Model
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Level, Report, Step
 from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.storage.archive import Archive, ArchiveWriter, read_archive, write_archive
+from streamsvm.storage.hdf5 import has_hdf5_name
+from streamsvm.storage.matrix import CSR_PARTS
 
 FORMAT, VERSION = "streamsvm-model", 1
 # The names of these classes and of their fields are part of the format.
 _KERNELS = (Linear, RBF, Polynomial, Sigmoid, Precomputed, Function, Sum, Product)
 _PARTS = (Model, Expansion, Routing, PartitionTree, Scaling, Report, Level, Step)
 _RECORDS: dict[str, Any] = {record.__name__: record for record in _KERNELS + _PARTS}
-_CSR_PARTS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class StoredModel:
 
 def is_model_name(path: str | os.PathLike) -> bool:
     """Whether a model written under this name gets our format, rather than LIBSVM's."""
-    return Path(path).suffix.lower() in (".h5", ".hdf5")
+    return has_hdf5_name(path)
 
 
 def write_model(path: str | os.PathLike, stored: StoredModel) -> None:
@@ -107,14 +109,15 @@ class _Encoder:
             case np.ndarray() if value.ndim == 1 and value.dtype.kind in "USO":
                 return "objects", [value.dtype.str, self.encoded(value.tolist(), name)]
             case sparse.csr_array():
-                return "csr", [value.shape, *(self.encoded(getattr(value, p), f"{name}/{p}") for p in _CSR_PARTS)]
+                return "csr", [value.shape, *(self.encoded(getattr(value, p), f"{name}/{p}") for p in CSR_PARTS)]
             case RowSource() if (block := value.read(0, 0)).ndim == 1:
                 return "object rows", self.encoded(value.read(0, value.n_rows).astype(block.dtype), name)
             case RowSource():
                 self._archive.put_rows(name, value)
                 return "rows", name
         if callable(value) and not isinstance(value, Kernel):
-            self.functions += [value] * (value not in self.functions)
+            if value not in self.functions:
+                self.functions.append(value)
             return "function", self.functions.index(value)
         raise ValueError(f"a model file cannot hold a {type(value).__name__} ({name}); pickle the estimator instead")
 
@@ -158,7 +161,7 @@ def _held(rows: RowSource, room: float) -> RowSource:
 def _is_consistent(model: Model) -> bool:
     """Compiled code trusts these sizes."""
     expansion, n_classes = model.expansion, 0 if model.classes is None else len(model.classes)
-    n_outputs = {"ovo": len(class_pairs(n_classes)), "ovr": n_classes, "multilabel": n_classes}.get(model.scheme, 1)
+    n_outputs = {"ovo": math.comb(n_classes, 2), "ovr": n_classes, "multilabel": n_classes}.get(model.scheme, 1)
     per_vector = (model.support, model.vector_classes, getattr(expansion.routing, "vector_leaves", None))
     return (
         expansion.coefficients.shape == (expansion.vectors.n_rows, n_outputs)

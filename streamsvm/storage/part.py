@@ -7,6 +7,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
+from streamsvm.storage.alignment import require_few_labels
 from streamsvm.storage.arrays import CHECKSUMS, StoredArray, decoded
 from streamsvm.storage.hdf5 import checked_version, open_file, reading, text_attribute
 from streamsvm.storage.matrix import StoredMatrix
@@ -95,6 +96,7 @@ class Part:
         self.nnz = int(file.attrs["nnz"]) if described else self.rows.form.nnz
         self.label_names = self._list(file, "label_names") if names.y == Names.y else None
         if self.label_names is None and self.labels is not None and self.labels.shape[1:]:
+            require_few_labels(self.labels.shape[1], self.labels.name)
             self.label_names = np.arange(self.labels.shape[1])
 
     def _find(self, file: h5py.File, name: str, parameter: str) -> tuple[h5py.HLObject, bool]:

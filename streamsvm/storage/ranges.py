@@ -1,5 +1,6 @@
 """svm-scale's map from each feature's range to one interval, and the file that records it."""
 
+import io
 import math
 import os
 from collections.abc import Iterator
@@ -9,8 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.storage.scanner import MAX_INDEX
+from streamsvm.storage.text_file import naming_damage, open_text
 
 Limits = tuple[float, float]
+_Line = tuple[str, list[str]]  # its place, for messages, and its words
+_LONGEST_LINE = 1 << 20
 
 
 class Stretch(NamedTuple):
@@ -55,26 +59,31 @@ def _pair(first: float, second: float) -> str:
 
 
 def read_ranges(path: str | os.PathLike) -> Ranges:
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        numbered = ((f"{path}, line {number}", line.partition("#")[0].split()) for number, line in enumerate(file, 1))
-        lines = (line for line in numbered if line[1])
+    lines = _lines(path)
 
-        def following() -> tuple[str, list[str]]:
-            return next(lines, (f"{path}, at its end", []))
+    def following() -> _Line:
+        return next(lines, (f"{path}, at its end", []))
 
-        (place, words), y = following(), None
-        if words == ["y"]:
-            y = Stretch(_limits(*following()), *_numbers(*following(), "the least and the greatest label"))
-            place, words = following()
-        if words != ["x"]:
-            raise ValueError(f"{place}: expected `x`; is this a range file, as `scale -s` writes?")
-        limits, features = _limits(*following()), _features(lines)
+    (place, words), y = following(), None
+    if words == ["y"]:
+        y = Stretch(_limits(*following()), *_numbers(*following(), "the least and the greatest label"))
+        place, words = following()
+    if words != ["x"]:
+        raise ValueError(f"{place}: expected `x`; is this a range file, as `scale -s` writes?")
+    limits, features = _limits(*following()), _features(lines)
     indices = sorted(index for index, (low, high) in features.items() if low < high)
     low, high = np.array([features[index] for index in indices]).reshape(-1, 2).T
     return Ranges(np.array(indices, np.int64), Stretch(limits, low, high), y)
 
 
-def _features(lines: Iterator[tuple[str, list[str]]]) -> dict[int, Limits]:
+def _lines(path: str | os.PathLike) -> Iterator[_Line]:
+    with open_text(path) as stream, naming_damage(path), io.TextIOWrapper(stream, "utf-8-sig", "replace") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+            if words := line.partition("#")[0].split():
+                yield f"{path}, line {number}", words
+
+
+def _features(lines: Iterator[_Line]) -> dict[int, Limits]:
     features: dict[int, Limits] = {}
     for place, (index, *words) in lines:
         if not (index.isascii() and index.isdigit() and float(index) <= MAX_INDEX):

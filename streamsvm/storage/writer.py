@@ -1,6 +1,7 @@
 """Write a dataset file from NumPy, SciPy or pandas chunks."""
 
 import os
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 from streamsvm.budget import budget_bytes
 from streamsvm.rows.block import Block, as_block, block_bytes, dense, require_finite
 from streamsvm.rows.source import spans
+from streamsvm.storage.alignment import require_few_labels
 from streamsvm.storage.arrays import encoded
 from streamsvm.storage.builder import LEAST_MEMORY, Builder
 from streamsvm.storage.column import PIECE_BYTES
@@ -51,16 +53,8 @@ class DatasetWriter:
             self._label_names = np.arange(labels.shape[1]) if labels.ndim == 2 else None
         for start, stop in spans(n_rows, max(1, 4 * PIECE_BYTES * n_rows // block_bytes(rows))):
             piece = slice(start, stop)  # copied, since the caller may fill the same arrays again
-            own_weights = None if weights is None else weights[piece].copy()
-            builder.add(
-                Batch(
-                    rows[piece].copy(),
-                    labels[piece].copy(),
-                    self._label_names,
-                    own_weights,
-                    self._first_index,
-                )
-            )
+            batch = Batch(rows[piece].copy(), labels[piece].copy(), self._label_names, first_index=self._first_index)
+            builder.add(batch if weights is None else replace(batch, weights=weights[piece].copy()))
 
     def _require_like_earlier(
         self, builder: Builder, rows: Block, names: np.ndarray | None, labels: np.ndarray | None
@@ -133,6 +127,7 @@ def _per_row(given: Any, name: str, n_rows: int, first_row: int) -> np.ndarray:
 def _labels(y: Any, n_rows: int, first_row: int) -> np.ndarray:
     labels = _per_row(y, "y", n_rows, first_row)
     if labels.ndim == 2:
+        require_few_labels(labels.shape[1], "y")
         if not np.isin(labels, (0, 1)).all():
             raise ValueError("a y with several columns must hold only 0 and 1, with a column per label")
         return labels.astype(np.int8)

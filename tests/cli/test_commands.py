@@ -1,3 +1,6 @@
+import bz2
+import gzip
+import lzma
 import os
 import pty
 import signal
@@ -127,6 +130,18 @@ def test_other_peoples_files_with_text_labels_or_none(cli):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_text_is_compressed_if_its_name_says_so_and_reads_back(cli, suffix, codec):
+    for end in ("", f".{suffix}"):
+        cli(f"scale -s ranges{end} two.txt scaled{end}")
+        cli(f"scale -r ranges{end} two.t test{end}")
+        cli(f"train scaled{end} model{end}")
+        cli(f"predict test{end} model{end} labels{end}")
+    for name in ("ranges", "scaled", "test", "model", "labels"):
+        assert codec.decompress(Path(f"{name}.{suffix}").read_bytes()) == Path(name).read_bytes()
+    assert cli(f"info --json model.{suffix}").json["kind"] == "model"
+
+
 def test_multi_label_predictions_are_lists_of_labels(cli):
     Path("sets.txt").write_text("1,3 1:1 2:1\n3 1:-1 2:1\n1 1:1 2:-1\n 1:-1 2:-1\n" * 3)
     assert "multi-label" in cli("train sets.txt", 1).err
@@ -159,7 +174,10 @@ def test_what_libsvms_format_would_lose_is_refused_before_training(cli, monkeypa
         ("train two.txt data.h5", 1, "is a dataset"),
         ("train two.txt nowhere/model.h5", 1, "folder for this file does not exist"),
         ("train -c -1 two.txt", 1, "C must be a number > 0"),
-        ("train -s 7 two.txt", 2, "-s"),
+        ("train two.txt theirs.h5", 1, "is a dataset or other HDF5 file"),
+        ("train -s 7 two.txt", 2, "must be 0 to 4, or one of SVC"),
+        ("train -b yes two.txt", 2, "must be 0 or 1"),
+        ("train -s 3 commas.txt", 1, "write 1.5, never 1,5"),
         ("train -w1 much two.txt", 1, "needs a weight"),
         ("train -v 1 two.txt", 1, "2 or more folds"),
         ("train -s 3 --multi-class ovr wave.txt", 1, "--multi-class does not apply to SVR"),
@@ -168,6 +186,8 @@ def test_what_libsvms_format_would_lose_is_refused_before_training(cli, monkeypa
         ("predict -b 1 two.t model.h5 out", 1, "train it with -b 1"),
         ("predict two.t two.txt", 1, "is this a model?"),
         ("predict two.t data.h5", 1, "not a streamsvm-model file"),
+        ("predict two.t model.h5 data.h5", 1, "text would replace it"),
+        ("scale data.h5 theirs.h5", 1, "text would replace it"),
         ("scale -l 1 -u 0 two.txt", 1, "lower limit"),
         ("scale -s two.txt two.txt", 1, "named twice"),
         ("scale -r two.t two.txt", 1, "two.t, line 1"),
@@ -177,6 +197,8 @@ def test_what_libsvms_format_would_lose_is_refused_before_training(cli, monkeypa
 def test_a_mistake_is_one_line_and_changes_no_file(cli, line, status, cause):
     cli("convert two.txt data.h5")
     cli("train data.h5 model.h5")
+    h5py.File("theirs.h5", "w").close()
+    Path("commas.txt").write_text("1,5 1:1\n2,5 1:2\n")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     outcome = cli(line, status)
     assert cause in outcome.err and outcome.err.count("\n") == 1 and not outcome.out

@@ -16,8 +16,7 @@ from streamsvm import DatasetWriter, convert, open_dataset
 from streamsvm.rows.block import block_bytes, dense
 from streamsvm.rows.source import LabelledSource
 from streamsvm.storage.archive import write_archive
-from streamsvm.storage.dataset import column_of, is_h5py, open_data, rows_of
-from streamsvm.storage.scratch import Scratch
+from streamsvm.storage.dataset import column_of, is_h5py, rows_of
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40_000, 12)).clip(0) * (RNG.random((40_000, 1)) < 0.9)
@@ -245,10 +244,3 @@ def test_open_h5py_objects_stream_and_pickle(tmp_path, mode):
         assert is_h5py(file["X"]) and not is_h5py(X)
         assert_rows(pickle.loads(pickle.dumps(rows_of(file["X"]))), X)
         assert column_of(file["y"]).take(np.array([1, 9])).tolist() == [Y[1], Y[9]]
-
-
-def test_open_data_takes_text_or_hdf5(tmp_path):
-    (tmp_path / "a.txt").write_text("1 2:3")
-    with Scratch(tmp_path) as scratch:
-        assert open_data(tmp_path / "a.txt", scratch, "auto").read(0, 1).tolist() == [[0, 3]]
-        assert open_data(ours(tmp_path / "a.h5"), scratch, "auto").paths == (str(tmp_path / "a.h5"),)

@@ -15,7 +15,8 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from streamsvm import convert, open_dataset
 from streamsvm.rows.block import dense
-from streamsvm.storage.text import read_text, write_text
+from streamsvm.storage.text import read_text
+from streamsvm.storage.text_writer import write_text
 
 CLEAN = b"1 1:0.5 3:2\n-1 2:0.1\n1\n-1 1:-4 2:7 3:1\n"
 ROWS, LABELS = [[0.5, 0, 2], [0, 0.1, 0], [0, 0, 0], [-4, 7, 1]], [1, -1, 1, -1]
@@ -212,17 +213,17 @@ def test_written_text_reads_back_exactly(n_leading, form):
     rng = np.random.default_rng(0)
     X, leading = rng.normal(size=(3000, 9)).clip(0).astype("f4"), rng.normal(size=(3000, n_leading))
     X[:, 0] = 1
-    stream = io.BytesIO()
+    stream = io.StringIO()
     write_text(stream, leading, form(X))
-    (block,) = read_text(io.BytesIO(stream.getvalue()), "text", n_leading)
-    np.testing.assert_array_equal(block.leading, leading)
+    (block,) = read_text(io.BytesIO(stream.getvalue().encode()), "text", n_leading)
+    np.testing.assert_array_equal(block.labels, leading.ravel())
     np.testing.assert_array_equal(block.rows.toarray()[:, 1:], X)
 
 
 def test_written_text_has_no_needless_digits():
-    stream = io.BytesIO()
+    stream = io.StringIO()
     write_text(stream, np.array(LABELS), np.array(ROWS))
-    assert stream.getvalue() == CLEAN
+    assert stream.getvalue().encode() == CLEAN
 
 
 @pytest.mark.parametrize("line", [b"1 1:2", b"1", b"1 2 3 1:2", b"1,2 1:2"])

@@ -67,6 +67,7 @@ def test_labels_keep_their_type(tmp_path, y):
         ((FRAME, [1, 2]), "between text and numbers"),
         ((FRAME, [1, np.nan]), "y contains NaN in row 3"),
         ((FRAME, np.eye(2)), "y has shape"),
+        ((FRAME, np.eye(2, 10_001)), "limited to 10,000 different labels"),
         ((FRAME, None), "every chunk or for none"),
         ((FRAME, ["a", "b"], [1, -1]), "0 or more"),
     ],

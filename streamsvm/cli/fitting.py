@@ -1,0 +1,49 @@
+"""What `train` and `tune` both do around the fit: check the labels and the model's file, then save."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from streamsvm.cli.console import progress_bar
+
+if TYPE_CHECKING:
+    from streamsvm.model.report import Report
+    from streamsvm.storage.dataset import Dataset
+
+
+def classes_for(estimator: Any, data: "Dataset", name: str) -> list:
+    """A classifier's classes in order of first appearance. Refuses labels that the estimator cannot learn."""
+    from sklearn.base import is_classifier, is_regressor
+
+    from streamsvm.cli.labels import class_counts
+
+    if not data.has_labels and (is_classifier(estimator) or is_regressor(estimator)):
+        raise ValueError(f"{name} has no labels; in an HDF5 file, --y names them")
+    if data.label_names is not None and is_regressor(estimator):
+        raise ValueError(f"{name} has rows with several labels, but regression needs one; write 1.5, never 1,5")
+    return list(class_counts(data) or {}) if is_classifier(estimator) else []
+
+
+def require_model_file(estimator: Any, data: "Dataset", classes: list, path: str) -> None:
+    import numpy as np
+
+    from streamsvm.estimators.saving import require_savable
+    from streamsvm.storage.hdf5 import format_of, is_hdf5
+    from streamsvm.storage.model_file import FORMAT
+
+    if is_hdf5(path) and format_of(path) != FORMAT:
+        raise ValueError(f"{path} is a dataset or other HDF5 file, and the model would replace it; name another file")
+    require_savable(estimator, path, np.array(classes) if classes else None, data.label_names is not None)
+
+
+def fit_and_save(arguments: Namespace, estimator: Any, data: "Dataset", classes: list, path: str) -> "Report":
+    import numpy as np
+
+    with progress_bar(arguments):
+        estimator.fit(data)
+    if estimator._model.scheme in ("binary", "ovo"):
+        # LIBSVM breaks tied votes, and lists probabilities, by the classes' first appearance; but +1 precedes -1.
+        order = np.searchsorted(estimator.classes_, [1, -1] if classes == [-1, 1] else classes)
+        estimator._adopt(replace(estimator._model, class_order=order))
+    estimator.save(path)
+    return estimator.report_
