@@ -88,7 +88,7 @@ def _scores(team: Team, given: Given, job: Job) -> list[float]:
 
 
 def _score(estimator: Any, test: Given, metric: Metric) -> float:
-    if metric.name in ("accuracy", "r2") and hasattr(estimator, "score"):
+    if metric.is_score and hasattr(estimator, "score"):
         return estimator.score(test)  # a block at a time
     return metric(_truth(test), estimator.decision_function(test) if metric.on_decisions else estimator.predict(test))
 

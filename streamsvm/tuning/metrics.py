@@ -17,6 +17,7 @@ class Metric:
     name: str
     function: Callable[[np.ndarray, np.ndarray], Any]
     on_decisions: bool = False  # it takes decision values rather than predictions
+    is_score: bool = False  # it is what an estimator's own `score` gives
 
     def __call__(self, truth: np.ndarray, answers: np.ndarray) -> float:
         return float(self.function(truth[:, 0] if truth.shape[1:] == (1,) else truth, answers))
@@ -46,7 +47,7 @@ def _negated(loss: Callable[..., float], truth: np.ndarray, predicted: np.ndarra
 
 
 _FOR_LABELS = (
-    Metric("accuracy", _accuracy),
+    Metric("accuracy", _accuracy, is_score=True),
     Metric("balanced_accuracy", metrics.balanced_accuracy_score),
     Metric("f1", _f1),
     Metric("f1_macro", partial(metrics.f1_score, average="macro")),
@@ -54,7 +55,7 @@ _FOR_LABELS = (
     Metric("roc_auc", _roc_auc, on_decisions=True),
 )
 _FOR_VALUES = (
-    Metric("r2", metrics.r2_score),
+    Metric("r2", metrics.r2_score, is_score=True),
     Metric("neg_mean_squared_error", partial(_negated, metrics.mean_squared_error)),
     Metric("neg_mean_absolute_error", partial(_negated, metrics.mean_absolute_error)),
 )
@@ -62,6 +63,8 @@ _FOR_VALUES = (
 
 def metric_of(estimator: Any, metric: Any) -> Metric:
     """For a name, a function of (true, predicted), or None, which stands for accuracy or R²."""
+    if hasattr(metric, "set_score_request"):
+        raise ValueError(f"metric must be a function of (true, predicted), not a scikit-learn scorer; got {metric!r}")
     if callable(metric):
         return Metric(described(metric), metric)
     choices = _FOR_VALUES if is_regressor(estimator) else _FOR_LABELS

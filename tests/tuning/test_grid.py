@@ -7,11 +7,11 @@ import pytest
 from distributed import Client
 from scipy import sparse
 from sklearn import svm
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, get_scorer
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 
 import streamsvm
-from streamsvm import SVC, SVR, grid_search
+from streamsvm import SVC, SVR, NuSVC, grid_search
 from streamsvm.kernels import RBF, Linear
 from streamsvm.tuning.path import is_plain
 from tests.oracle import blobs, gram, wave
@@ -200,3 +200,17 @@ def test_bad_requests_are_refused(options, message):
     X, y = blobs(30, n_classes=3)
     with pytest.raises(ValueError, match=message):
         grid_search(SVC(), X, **{"y": y, "grid": {"C": [1]}} | options)
+
+
+def test_a_function_is_called_even_if_it_has_the_name_of_a_known_metric():
+    def metric(truth, predicted):
+        return 7.0
+
+    metric.__qualname__ = "accuracy"
+    result = grid_search(NuSVC(), *blobs(40), grid={"nu": [0.5]}, folds=2, metric=metric, refit=False)
+    assert result.best_score_ == 7
+
+
+def test_a_scorer_is_not_taken_for_a_metric():
+    with pytest.raises(ValueError, match="not a scikit-learn scorer"):
+        grid_search(SVC(), *blobs(40), metric=get_scorer("accuracy"))
