@@ -43,6 +43,11 @@ class Task:
     scheme: Scheme
     classes: Classes | None = None
 
+    def has_outputs_of(self, model: Model) -> bool:
+        if self.classes is None or model.classes is None:
+            return self.scheme == model.scheme
+        return self.scheme == model.scheme and np.array_equal(self.classes.names, model.classes)
+
 
 @dataclass(frozen=True)
 class Solved:
@@ -90,9 +95,12 @@ class KernelMachine(KernelAttributes):
 
     def verify(self, X: Any, y: Any = None, sample_weight: Any = None) -> Report:
         """Recompute the certificate from the training data, in float64, whatever training reported."""
+        self._check_parameters()
         given = self._given(X, y, sample_weight)
         with Session(self._resources()) as session:
             task = self._task(session, given)
+            if not task.has_outputs_of(self._model):
+                raise ValueError("the model was not trained on this data: their classes differ, or multi_class does")
             return verify(session, task.data, self._model, task.problems, self.tol)
 
     def _kernel(self) -> Kernel:
@@ -212,8 +220,7 @@ class KernelMachine(KernelAttributes):
         model = self._model
         if model.support is None:
             raise ValueError("warm_start needs a model that records its support vectors' rows; this one does not")
-        same_classes = task.classes is None or np.array_equal(task.classes.names, model.classes)  # type: ignore[arg-type]
-        if not same_classes or model.scheme != task.scheme or model.expansion.routing is not None:
+        if not task.has_outputs_of(model) or model.expansion.routing is not None:
             return None
         # Scaling β with C keeps it feasible, and keeps on their bound the vectors that were there.
         growth = getattr(self, "C", 1.0) / self._notes.C

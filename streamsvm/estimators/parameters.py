@@ -107,6 +107,8 @@ def kernel_of(kernel: Any, degree: int, coef0: float) -> Kernel:
     """The `kernel` parameter as an object, still without its gamma."""
     if isinstance(kernel, Kernel):
         return kernel
+    if isinstance(kernel, type):
+        raise ValueError(f"kernel is the class {kernel.__name__}; pass an object of it, as in {kernel.__name__}()")
     if callable(kernel):
         return Function(kernel)
     return {

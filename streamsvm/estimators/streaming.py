@@ -63,6 +63,8 @@ class StreamingMachine(KernelMachine):
         return self
 
     def _chunk_task(self, session: Session, given: Given, classes: Any) -> Task:
+        if classes is not None:  # scikit-learn's regressors take sample_weight in this place
+            raise ValueError(f"{type(self).__name__} has no classes; to give weights, name them as sample_weight=")
         return self._task(session, given)
 
     def _stream(self, session: Session, given: Given, task: Task, old: Model | None) -> Stream:

@@ -49,7 +49,7 @@ def _split(points: np.ndarray, metric: np.ndarray, n_leaves: int, seed: int) -> 
         return np.zeros(points.shape[1]), 0.0, n_leaves // 2
     some = points[:: -(-len(points) // _ROWS_PER_SPLIT)] * metric
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # all rows equal
-        left, right = KMeans(2, n_init=1, max_iter=20, random_state=seed).fit(some).cluster_centers_
+        left, right = KMeans(2, n_init=1, max_iter=20, random_state=seed % 2**32).fit(some).cluster_centers_
     normal, cut = (right - left) * metric, float((right - left) @ (right + left) / 2)
     heights = points @ normal
     share = float(np.mean(heights <= cut))

@@ -34,8 +34,6 @@ def verify(session: Session, data: Data, model: Model, problems: Sequence[Proble
     expansion = model.expansion
     if model.support is None or expansion.routing is not None:
         raise ValueError("only a single model that records which rows are its support vectors can be verified")
-    if len(problems) != expansion.n_outputs:
-        raise ValueError("the model was not trained on this data: their classes differ")
     run = open_run(session, data, expansion.kernel, problems, Method(tol, "incremental"))
     _require_own_vectors(run, model, model.support)
     scales = model.output_scales
@@ -74,7 +72,7 @@ def _move_to(data: Data, track: Track, beta: Coefficients) -> bool:
     if max(faults) > rounding:
         raise ValueError(
             "the model's coefficients break this data's bounds or equality constraint: "
-            "it was trained with other labels or weights"
+            "it was trained with other labels or weights, or on only a part of the rows"
         )
     return problem.n_sums == 2 and bool(unused[0] > rounding)
 

@@ -11,6 +11,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.exceptions import ConvergenceWarning
 
 import streamsvm
+from streamsvm.kernels import RBF
 from tests.oracle import blobs, svc_certificate, wave
 
 pytestmark = pytest.mark.filterwarnings("ignore:the features are badly scaled")
@@ -192,6 +193,7 @@ def test_a_function_that_fails_mercers_condition_warns():
         ({"gamma": [1, 2]}, "gamma has 2 values, but the data has 3 features"),
         ({"gamma": [1, "a", 1]}, "gamma must be .* one for each feature"),
         ({"class_weight": {0: "heavy"}}, "class_weight must be .* a dict of numbers >= 0"),
+        ({"kernel": RBF}, r"kernel is the class RBF; pass an object of it, as in RBF\(\)"),
         ({"memory": "lots"}, "memory must be"),
         ({"finish": "route", "strategy": "batch"}, 'finish="route" needs strategy="hierarchical"'),
         ({"class_weight": {7: 2}}, "class_weight has 7"),
@@ -245,6 +247,21 @@ def test_a_nu_svr_whose_tube_has_no_width_is_verified(kernel, target, seed):
     assert np.abs(svr.dual_coef_).sum() < 0.9 * svr.C * svr.nu * len(X)
     report = svr.verify(X, y)
     assert report.converged and report.objective == pytest.approx(svr.report_.objective, rel=1e-6)
+
+
+def test_a_model_is_not_verified_against_other_classes_in_the_same_order():
+    X, y = blobs(60)
+    with pytest.raises(ValueError, match="their classes differ"):
+        streamsvm.SVC().fit(X, y).verify(X, y + 5)
+
+
+def test_a_seed_of_more_than_32_bits_serves_the_clustering_too():
+    assert streamsvm.SVC(random_state=2**40, n_partitions=2).fit(*blobs(60)).report_.levels[0].partitions == 2
+
+
+def test_weights_in_the_place_of_a_regressors_classes_are_not_silently_dropped():
+    with pytest.raises(ValueError, match="name them as sample_weight="):
+        streamsvm.SVR().partial_fit(*wave(20), np.ones(20))
 
 
 def test_a_nu_svr_with_a_tube_is_no_optimum_for_a_larger_nu_and_infeasible_for_a_smaller():
