@@ -10,8 +10,9 @@ from streamsvm.solver.dual import Conditions, Dual, Iterate, duality_gap, urgenc
 from streamsvm.solver.exact import suspects
 from streamsvm.training.data import LABEL_STEP
 from streamsvm.training.ledger import Ledger
-from streamsvm.training.run import Pool, Run
+from streamsvm.training.run import Run
 from streamsvm.training.scans import catch_up, recompute
+from streamsvm.training.slices import Pool
 from streamsvm.training.tasks import Aim, Outcome
 from streamsvm.training.track import Certificate, Track, union
 

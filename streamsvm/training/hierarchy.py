@@ -20,7 +20,8 @@ from streamsvm.storage.column import Column
 from streamsvm.training.clustering import MOST_COLUMNS, fit_tree
 from streamsvm.training.data import LABEL_STEP
 from streamsvm.training.incremental import rough_tol
-from streamsvm.training.run import Pool, Run
+from streamsvm.training.run import Run
+from streamsvm.training.slices import Pool
 from streamsvm.training.track import Track, union
 
 LEAF_ROWS = 4000

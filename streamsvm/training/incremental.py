@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsvm.training.run import Pool, Run
+from streamsvm.training.run import Run
 from streamsvm.training.scans import contribution
+from streamsvm.training.slices import Pool
 from streamsvm.training.track import Coefficients, Track, matches, union
 
 _ROUGH_GAP = 0.3  # enough for a chunk, in units of the margin, when the finish follows

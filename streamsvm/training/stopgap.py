@@ -12,8 +12,9 @@ import numpy as np
 from streamsvm.execution.threads import Threads
 from streamsvm.kernels.team import Team
 from streamsvm.solver.dual import Iterate, duality_gap
-from streamsvm.training.run import Pool, Run
+from streamsvm.training.run import Run
 from streamsvm.training.scans import contribution
+from streamsvm.training.slices import Pool
 from streamsvm.training.track import Coefficients, Solution, Track
 
 _ROWS = 500
