@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.jit import compiled
 from streamsvm.kernels.team import Team
-from streamsvm.rows.block import is_sparse
 from streamsvm.solver.design import Design, Measure, conjugate_gradients, shortfalls, total_loss
+from streamsvm.solver.sweep import rows_of, sweep
 
-EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
+_EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
 _SLOW_EPOCHS = 12
 _MOST_CG_STEPS = 300
 _REDUCTION = 0.03  # of the largest violation, after which the rows that were set aside deserve another look
@@ -42,7 +41,7 @@ class Ascent:
             gap = loss - self.gain() + self.alpha @ (1 - shortfall)
             yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), int(np.count_nonzero(self.alpha)))
             team.check()
-            epochs = min(EPOCHS_PER_ROUND, most_epochs - self.epochs)
+            epochs = min(_EPOCHS_PER_ROUND, most_epochs - self.epochs)
             if epochs <= 0 or not self._round(shortfall, int(random.integers(1, 2**62)), epochs):
                 return
 
@@ -55,9 +54,8 @@ class Ascent:
         if violation == 0:
             return False
         order = np.flatnonzero((bound > 0) & (~held | (np.abs(slope) < violation)))
-        rows = (*_parts(self.design), self.design.offset, self.design.pulls, self.design.norms)
         limits = (_REDUCTION * violation, float(epochs * n_rows))
-        visits = _descend(rows, self.cost, self.power == 2, alpha, self.weights, order, limits, seed)
+        visits = sweep(rows_of(self.design), self.cost, self.power == 2, alpha, self.weights, order, limits, seed)
         self.epochs += max(visits / n_rows, 1)
         if visits >= limits[1] and self.epochs > _SLOW_EPOCHS:
             self._cross_face()
@@ -66,6 +64,8 @@ class Ascent:
     def _cross_face(self) -> None:
         """Move all free α at once. Rows that are nearly alike make valleys, along which single α only crawl."""
         free = np.flatnonzero((self.alpha > 0) & ((self.alpha < np.abs(self.cost)) | (self.power == 2)))
+        if self.power == 1 and len(free) > len(self.weights):
+            return  # such a face is singular: a move along it gains little, and throws the weights far off
         face, cost, alpha = self.design.subset(free), self.cost[free], self.alpha[free]
         sign, ridge = np.sign(cost), (self.power - 1) * 0.5 / np.abs(cost)
 
@@ -99,80 +99,3 @@ def feasible(alpha: np.ndarray, cost: np.ndarray, power: int) -> np.ndarray:
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
-
-
-def _parts(design: Design) -> list[np.ndarray]:
-    """CSR parts, the last two empty for dense rows. Always of the same types, so that the loop compiles once."""
-    block, nothing = design.values, np.zeros(0, np.int32)
-    values, indices, indptr = (
-        (block.data, block.indices, block.indptr) if is_sparse(block) else (block, nothing, nothing)
-    )
-    parts = [
-        values.ravel().view(),
-        *(np.ascontiguousarray(part, np.int32).view(np.uint32) for part in (indices, indptr)),
-    ]
-    for part in parts:
-        part.flags.writeable = False
-    return parts
-
-
-@compiled(_nrt=False, fastmath={"reassoc", "contract"})
-def _descend(
-    rows: tuple[np.ndarray, ...],
-    cost: np.ndarray,
-    squared: bool,
-    alpha: np.ndarray,
-    w: np.ndarray,
-    order: np.ndarray,
-    limits: tuple[float, float],
-    seed: int,
-) -> int:
-    """Sweep the rows of `order` until no violation is over limits[0], or for limits[1] visits. Returns the visits.
-
-    Meanwhile the weights are w + moved × offset, and w·offset is `along`, so a step costs only the row's nonzeros.
-    """
-    values, indices, indptr, offset, pulls, norms = rows
-    width, is_dense = np.uint64(len(w) - 1), len(indptr) == 0
-    moved = along = offset_norm = 0.0
-    for j in range(len(w)):
-        along += w[j] * offset[j]
-        offset_norm += offset[j] * offset[j]
-    size, visits, violation, state = len(order), 0, np.inf, np.uint64(seed)
-    while size > 0 and violation > limits[0] and visits < limits[1]:
-        for at in range(size - 1, 0, -1):
-            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            other = (state >> np.uint64(32)) * np.uint64(at + 1) >> np.uint64(32)
-            order[at], order[other] = order[other], order[at]
-        reach, violation, kept = violation, 0.0, 0
-        for at in range(size):
-            i = order[at]
-            output, first = along + moved * pulls[i], np.uint64(i) * width
-            if is_dense:
-                for j in range(width):
-                    output += w[j] * values[first + j]
-            else:
-                for j in range(indptr[i], indptr[i + 1]):
-                    output += w[indices[j]] * values[j]
-            sign = 1.0 if cost[i] > 0 else -1.0
-            ridge, bound = (0.5 / abs(cost[i]), np.inf) if squared else (0.0, abs(cost[i]))
-            slope = 1 - sign * output - ridge * alpha[i]
-            held = alpha[i] >= bound if slope > 0 else alpha[i] <= 0
-            order[kept] = i
-            kept += not held or abs(slope) < reach
-            if held or slope == 0:
-                continue
-            violation = max(violation, abs(slope))
-            new = min(max(alpha[i] + slope / (norms[i] + ridge), 0.0), bound)
-            step, alpha[i] = sign * (new - alpha[i]), new
-            moved += step
-            along += step * (pulls[i] - offset_norm)
-            if is_dense:
-                for j in range(width):
-                    w[j] += step * values[first + j]
-            else:
-                for j in range(indptr[i], indptr[i + 1]):
-                    w[indices[j]] += step * values[j]
-        visits, size = visits + size, kept
-    for j in range(len(w)):
-        w[j] += moved * offset[j]
-    return visits
