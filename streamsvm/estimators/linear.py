@@ -1,7 +1,7 @@
 """Linear support vector classification."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -57,10 +57,6 @@ class LinearSVC(Classifier):
         return dense(vectors.read(0, vectors.n_rows))
 
     @property
-    def intercept_(self) -> np.ndarray:
-        return self._fitted().expansion.intercepts
-
-    @property
     def n_iter_(self) -> int:
         return max(1, *(report.iterations for report in self.report_.problems or [self.report_]))
 
@@ -92,8 +88,3 @@ class LinearSVC(Classifier):
     def _start(self, shape: tuple[int, int]) -> Solution | None:
         earlier = getattr(self, "_solution", None)
         return earlier if self.warm_start and earlier is not None and earlier.weights.shape == shape else None
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

@@ -54,10 +54,6 @@ class ReducedSVC(Classifier):
         return self._fitted().expansion.coefficients.toarray().T
 
     @property
-    def intercept_(self) -> np.ndarray:
-        return self._fitted().expansion.intercepts
-
-    @property
     def n_iter_(self) -> int:
         """Passes over the rows."""
         return self.report_.passes
@@ -83,8 +79,3 @@ class ReducedSVC(Classifier):
         earlier, source = self._model.expansion, job.data.source
         shape = (min(self.n_basis, source.n_rows), len(job.courses))
         return earlier if earlier.coefficients.shape == shape and self._model.n_features == source.n_features else None
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

@@ -17,7 +17,8 @@ from streamsvm.solver.design import Design, Measure, shortfalls, total_loss
 from streamsvm.solver.primal import Loss
 from streamsvm.storage.column import Column
 from streamsvm.training.data import Labels
-from streamsvm.training.linear_job import Job, joined, stripes
+from streamsvm.training.linear_job import Job
+from streamsvm.training.miniature import joined, stripes
 
 
 class _Effort(NamedTuple):

@@ -1,37 +1,42 @@
 """Linear training: which solver suits the rows and the budget, and the solves in memory."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from streamsvm.budget import require
+from streamsvm.execution.blas import serial_blas
 from streamsvm.kernels.team import Stopped, Team
 from streamsvm.model.report import Report
 from streamsvm.rows.block import Block
 from streamsvm.rows.scaling import Scaling
-from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.rows.source import spans
 from streamsvm.solver.coordinate import Ascent, feasible
-from streamsvm.solver.design import Design
+from streamsvm.solver.design import Design, Measure
 from streamsvm.solver.primal import Loss, Newton, Penalty, newton_cg
 from streamsvm.storage.column import Column, MemoryColumn
 from streamsvm.training.block_descent import BlockDescent
-from streamsvm.training.data import LABEL_STEP, Labels
-from streamsvm.training.linear_job import Course, Job, miniature, solving, stopgap
+from streamsvm.training.data import LABEL_STEP
+from streamsvm.training.linear_job import Course, Job
+from streamsvm.training.miniature import miniature, stopgap
 from streamsvm.training.newton_passes import MATRIX_SHARE, Passes, matrix_bytes
 from streamsvm.training.survey import sample_of
 
 _USABLE = 0.7  # of the budget; the rest is for columns, and what the allocator keeps
-_FIXED_BYTES = 4e6  # thread stacks and file buffers
-_LEAST_ROWS = 128
+_FIXED_BYTES = 3e6  # thread stacks and file buffers
+_LEAST_ROWS, _LEAST_ROW_BYTES = 128, 1e6  # block descent crawls with no room for the rows on the margin
 _NARROW = 256  # features for which a written-out Hessian beats conjugate gradients
 _NARROW_STREAMED = 2048  # and for which it beats more passes
 _SAMPLE_ROWS = 20_000
 _BLUNTEST, _SHARPEST = 0.5, 0.003
 _ROUGH_PASSES, _FINE_PASSES = 3, 25
+
+_Measures = Generator[Measure, None, None]
+_Solver = Callable[[Team, Job, Course, Design, np.ndarray], _Measures]  # improves the course, given the rows' costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +74,7 @@ def row_capacity(job: Job) -> int:
     wide = source.row_bytes * 8 / sample.dtype.itemsize
     row = 2 * source.row_bytes + (1 + threads) * wide + 100 * (1 + threads) + 24 * n_problems
     fixed = _FIXED_BYTES + 8 * source.n_features * (4 * n_problems + 10 * threads)
-    least = fixed + min(source.n_rows, _LEAST_ROWS) * row
+    least = fixed + max(min(source.n_rows, _LEAST_ROWS) * row, _LEAST_ROW_BYTES)
     require(job.session.budget, least / _USABLE, f"{n_problems} weight vector(s) of {source.n_features:,} features")
     return max(int((_USABLE * job.session.budget - fixed) / row), _LEAST_ROWS)
 
@@ -78,26 +83,27 @@ def train_linear(
     job: Job, features: Features, capacity: int, dual: bool | None, start: Solution | None
 ) -> tuple[Solution, Report]:
     """`dual` says which form to solve in memory where both would do; None leaves it to the shape of the data."""
-    n_rows, width = job.data.source.n_rows, job.data.source.n_features + 1
-    fits, alpha = n_rows <= capacity, None
+    fits, width = job.data.source.n_rows <= capacity, job.data.source.n_features + 1
     is_narrow = width <= (_NARROW if fits else _NARROW_STREAMED)
     is_narrow &= matrix_bytes(job, width) <= MATRIX_SHARE * job.session.budget
-    may_be_primal = job.power == 2 and not (dual and fits)
+    if dual is None or not fits:
+        dual = not is_narrow and (not fits or job.data.source.n_rows < width)
+    alpha = _starting_alpha(job, start, fits) if dual or job.power == 1 else None
     for number, course in enumerate(job.courses):
         course.weights = np.zeros(width) if start is None else start.weights[number].copy()
     if fits:
         job.load()
-    with solving():
-        if is_narrow and (may_be_primal or not fits) and start is None:
+    with serial_blas(), suppress(Stopped):
+        if is_narrow and start is None and (alpha is None or not fits):
             _start_from_sample(job, features, min(_SAMPLE_ROWS, capacity // 2))
-        if may_be_primal and is_narrow:
+        if alpha is None and is_narrow:
             _newton_by_passes(job, features, Loss())(math.inf)
-        elif may_be_primal and fits and (dual is not None or n_rows >= width):
-            _in_memory(job, features, None)
+        elif alpha is None:
+            _in_memory(job, features, _newton)
         elif fits:
-            _in_memory(job, features, alpha := _starting_alpha(job, start, fits))
+            _in_memory(job, features, partial(_descend, alpha))
         else:
-            descent = BlockDescent(job, features, alpha := _starting_alpha(job, start, fits), capacity)
+            descent = BlockDescent(job, features, alpha, capacity)
             if is_narrow:
                 descent.resume(_approach_hinge(job, features, capacity / 5))
             elif start is not None:
@@ -119,7 +125,7 @@ def _start_from_sample(job: Job, features: Features, size: int) -> None:
 
 def _fill_in(job: Job, features: Features) -> None:
     small = stopgap(job)
-    _in_memory(small, features, None)  # the squared hinge, which is the quicker to a fair model
+    _in_memory(small, features, _newton)  # the squared hinge, which is the quicker to a fair model
     job.adopt(small)
 
 
@@ -162,40 +168,38 @@ def _starting_alpha(job: Job, start: Solution | None, fits: bool) -> Column:
     return alpha
 
 
-def _in_memory(job: Job, features: Features, alpha: Column | None) -> None:
-    """Each problem on a thread: by coordinate descent from `alpha`, or without one by Newton's method."""
+def _in_memory(job: Job, features: Features, solver: _Solver) -> None:
+    """Each problem on a thread."""
     source, executor = job.data.source, job.session.executor
-    assert isinstance(source, MemoryRows)
-    design, labels = features(source.block), job.data.labels(slice(0, source.n_rows))
+    design, labels = features(source.read(0, source.n_rows)), job.data.labels(slice(0, source.n_rows))
+
+    def solve(team: Team, course: Course) -> None:
+        with suppress(Stopped), closing(solver(team, job, course, design, job.cost(course, labels))) as measures:
+            for measure in measures:
+                job.record(course, measure)
+                if course.is_over:
+                    break
+            course.is_over = True
+
     job.passes = 1
-    if isinstance(alpha, MemoryColumn):
-        calls = [(job, course, design, labels, own) for course, own in zip(job.courses, alpha.array.T, strict=True)]
-        solves = executor.map("descend", _descend, calls, executor.threads)
-    else:
-        solves = executor.map("newton", _newton, [(job, one, design, labels) for one in job.courses], executor.threads)
-    list(solves)
+    list(executor.map("solve", solve, zip(job.courses), executor.threads))
 
 
-def _descend(team: Team, job: Job, course: Course, design: Design, labels: Labels, alpha: np.ndarray) -> None:
-    cost = job.cost(course, labels)
+def _descend(column: Column, team: Team, job: Job, course: Course, design: Design, cost: np.ndarray) -> _Measures:
+    assert isinstance(column, MemoryColumn)
+    alpha = column.array[:, job.courses.index(course)]
     start = feasible(alpha, cost, job.power)
     course.weights = design.summed(start * np.sign(cost))
     ascent = Ascent(design, cost, job.power, start, course.weights)
-    with suppress(Stopped):
+    try:
         for measure in ascent.rounds(team, np.random.default_rng(job.method.seed), job.most_iterations):
             course.iterations = math.ceil(min(ascent.epochs, job.most_iterations))
-            job.record(course, measure)
-            if course.is_over:
-                break
-        course.is_over = True
-    alpha[:] = ascent.alpha
+            yield measure
+    finally:
+        alpha[:] = ascent.alpha
 
 
-def _newton(team: Team, job: Job, course: Course, design: Design, labels: Labels) -> None:
-    with suppress(Stopped):
-        for steps, measure in enumerate(newton_cg(team, design, job.cost(course, labels), course.weights)):
-            course.iterations = steps
-            job.record(course, measure)
-            if course.is_over:
-                break
-        course.is_over = True
+def _newton(team: Team, job: Job, course: Course, design: Design, cost: np.ndarray) -> _Measures:
+    for steps, measure in enumerate(newton_cg(team, design, cost, course.weights)):
+        course.iterations = steps
+        yield measure

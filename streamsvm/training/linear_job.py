@@ -1,23 +1,13 @@
 """What the trainers of weight vectors share: the problems, their progress, and the report."""
 
 import math
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from streamsvm.execution.threads import Threads
-from streamsvm.kernels.team import Stopped, Team
 from streamsvm.model.report import Report, Step
-from streamsvm.rows.block import stack
 from streamsvm.rows.source import MemoryRows
 from streamsvm.solver.design import Measure
-from streamsvm.storage.column import MemoryColumn
 from streamsvm.training.data import Data, Labels
 from streamsvm.training.options import Method, Progress
 from streamsvm.training.problems import Split
@@ -25,9 +15,6 @@ from streamsvm.training.result import combined
 from streamsvm.training.session import Session
 
 _AIM = 0.1  # of tol: the last digit is cheap, and the weights settle more slowly than the objective
-_STRIPES = (8, 32)  # the least and most in a block
-_STRIPE_ROWS = 256  # that repay a read
-_STOPGAP_ROWS, _STOPGAP_ITERATIONS = 500, 20
 
 
 @dataclass(eq=False)
@@ -122,48 +109,3 @@ class Job:
         return (
             f'stopped at {limit}; {last}. Consider scaling the features (scale="standard" or "minmax"), or a smaller C'
         )
-
-
-def stripes(n_rows: int, n_blocks: int, block: int) -> list[slice]:
-    """One block's rows. They come from all through the data, so that sorted rows give blocks that are alike."""
-    per_block = int(np.clip(n_rows // n_blocks // _STRIPE_ROWS, *_STRIPES))
-    edges = (np.arange(per_block)[:, None] * n_blocks + [block, block + 1]) * n_rows // (per_block * n_blocks)
-    return [slice(start, stop) for start, stop in edges.tolist() if stop > start]
-
-
-def joined(pieces: list[Labels]) -> Labels:
-    return Labels(*map(np.concatenate, zip(*pieces, strict=True)))
-
-
-def miniature(job: Job, size: int) -> Job:
-    """The same problems on about `size` rows in memory, weighted to stand for all."""
-    data, n_rows = job.data, job.data.source.n_rows
-    parts = stripes(n_rows, max(n_rows // size, 1), 0)
-    labels = joined([data.labels(part) for part in parts])
-    rows = MemoryRows(stack([data.source.read(part.start, part.stop) for part in parts]))
-    sample = Data(rows, MemoryColumn(labels.y), MemoryColumn(labels.weight * n_rows / rows.n_rows))
-    return replace(job.aside(), data=sample)
-
-
-def stopgap(job: Job) -> Job:
-    """Time was up before the first step. A miniature with no deadline gives a better model than none."""
-    job.session.executor = Threads(Team())
-    return replace(miniature(job, _STOPGAP_ROWS), method=replace(job.method, max_iter=_STOPGAP_ITERATIONS))
-
-
-_blas = cache(ThreadpoolController)
-_blas_limits: list[Any] = []  # one for each job that is running
-_blas_lock = threading.Lock()
-
-
-@contextmanager
-def solving() -> Iterator[None]:
-    """Ends quietly at the deadline. Meanwhile BLAS has no threads of its own, which would fight with ours."""
-    with _blas_lock:
-        _blas_limits.append(_blas().limit(limits=1, user_api="blas"))
-    try:
-        with suppress(Stopped):
-            yield
-    finally:
-        with _blas_lock:  # the last job to leave restores what the first one found
-            _blas_limits.pop().restore_original_limits()

@@ -16,7 +16,7 @@ from streamsvm.training.linear_job import Course, Job
 _MOST_BLOCK_BYTES = 128e6
 _MOST_BLOCK_ROWS = 8192
 _BLOCK_SHARE = 0.25  # of the budget, for all threads
-MATRIX_SHARE = 0.4
+MATRIX_SHARE = 0.4  # of the budget, for `matrix_bytes`
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,6 @@ class Passes:
             design, labels = self.features(team, data.source.read(start, stop)), data.labels(slice(start, stop))
             outputs = design.times(weights).T.reshape(2, len(probes), -1)
             for probe, tally, now, before in zip(probes, tallies, *outputs, strict=True):
-                tally.count(
-                    design, self.job.cost(probe.course, labels), now, None if probe.previous is None else before
-                )
+                cost = self.job.cost(probe.course, labels)
+                tally.count(design, cost, now, None if probe.previous is None else before)
         return tallies

@@ -5,21 +5,24 @@ basis' Gram matrix. The basis is random (Lee and Mangasarian, 2001), or grown fr
 much they lower the objective (Keerthi, Chapelle and DeCoste, 2006), here a batch at a time.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, sparse
 
 from streamsvm.budget import require
+from streamsvm.execution.blas import serial_blas
 from streamsvm.kernels.standard import Kernel
-from streamsvm.kernels.team import Team
+from streamsvm.kernels.team import Stopped, Team
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
 from streamsvm.rows.block import Block, stack
 from streamsvm.rows.source import MemoryRows
 from streamsvm.solver.design import Design
 from streamsvm.solver.primal import Newton, Penalty, Tally, damped_cholesky
-from streamsvm.training.linear_job import Job, solving, stopgap
+from streamsvm.training.linear_job import Job
+from streamsvm.training.miniature import stopgap
 from streamsvm.training.newton_passes import MATRIX_SHARE, Passes, Probe, matrix_bytes
 
 CANDIDATES = {"random": 1, "greedy": 10}  # drawn for each place in the basis
@@ -130,7 +133,7 @@ def train_reduced(job: Job, kernel: Kernel, wanted: Wanted, start: Expansion | N
     if fits:
         job.load()
     growth = Growth(job, kernel, wanted)
-    with solving():
+    with serial_blas(), suppress(Stopped):
         if start is None:
             growth.grow(widest)
         else:

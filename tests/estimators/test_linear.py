@@ -89,6 +89,22 @@ def test_nearly_equal_long_rows_with_opposite_labels_do_not_stall_the_descent():
     assert LinearSVC(loss="hinge", max_iter=200).fit(X, y).report_.converged
 
 
+def test_many_free_rows_of_few_features_do_not_throw_the_descent_back():
+    random = np.random.default_rng(0)
+    X = np.hstack([random.random((5000, 10)), np.eye(30)[random.integers(30, size=5000)]])
+    score = X @ random.normal(size=40) + 2 * random.normal(size=len(X))
+    gaps = [step.gap for step in LinearSVC(loss="hinge", C=3).fit(X, score > np.median(score)).report_.history]
+    assert len(gaps) > 8 and max(gaps[4:]) < gaps[3]
+
+
+def test_the_least_budget_streams_the_hinge_loss_in_few_passes():
+    X, y = blobs(8000, 20, spread=4)
+    with pytest.raises(ValueError, match="the least that works") as refusal:
+        LinearSVC(loss="hinge", memory=1e5).fit(X, y)
+    report = LinearSVC(loss="hinge", memory=str(refusal.value).split()[-1], max_iter=3, n_jobs=2).fit(X, y).report_
+    assert report.converged and report.strategy == "incremental"
+
+
 @pytest.mark.parametrize("solver", SOLVERS[::2])
 def test_each_label_gets_its_own_binary_model(solver):
     X, y = blobs(n_classes=4)
@@ -117,7 +133,7 @@ def test_a_warm_start_from_other_rows_is_still_exact():
 @pytest.mark.parametrize("resources", [{}, TIGHT_BUDGET])
 @pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 1e-9}])
 def test_a_limit_gives_a_usable_model_and_a_warning_that_names_it(solver, resources, limit):
-    X, y = blobs(15_000, spread=0.5)
+    X, y = blobs(15_000, 30, spread=3)
     with pytest.warns(ConvergenceWarning, match=next(iter(limit))):
         model = LinearSVC(tol=1e-12, **solver, **resources, **limit).fit(X, y)
     assert not model.report_.converged and model.score(X, y) > 0.7
