@@ -41,6 +41,7 @@ BEYOND = {
     "train too-many-classes.txt": "more than 1,000 classes",
     "convert too-many-labels.txt out.h5": "limited to 10,000 different labels",
     "info too-many-labels.h5": "too-many-labels.h5: y has 2,000,000,000",
+    "convert --memory 16MB too-long.txt out.h5": "too small for line 2 of too-long.txt",
     "convert --memory 16MB endless.gz out.h5": "line 1 of endless.gz; it allows lines of up to 500,000 bytes",
     "info too-many-classes.model.gz": "line 3: nr_class must have whole numbers from 2 to 1,000",
     "info surplus.model.gz": "line 11: total_sv is 2, but more vectors follow",
@@ -70,6 +71,7 @@ def outcomes(tmp_path_factory):
         "most-labels.txt": ",".join(map(str, range(10_000))) + " 1:1\n0 1:2\n",
         "too-many-labels.txt": ",".join(map(str, range(10_001))) + " 1:1\n",
         "longest.txt": " ".join(["1", *(f"{index}:1" for index in range(1, 50_001))]).ljust(500_000),
+        "too-long.txt": "1 1:1\n" + "1 1:1".ljust(500_001) + "\n1 1:1\n",
         "vast.txt": "1 1:1e200\n-1 1:-1e200\n",
     }
     archives = {

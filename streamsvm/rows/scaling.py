@@ -80,7 +80,7 @@ class ColumnStatistics:
     def scaling(self, method: str) -> Scaling:
         """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard"."""
         if method == "minmax":
-            centre, spread = self.high / 2 + self.low / 2, self.high / 2 - self.low / 2
+            centre, spread = self.high / 2 + self.low / 2, (self.high - self.low) / 2
         else:
             centre, spread = self.mean, np.sqrt(self.scatter / self.n_rows)
         varies = self.high > self.low

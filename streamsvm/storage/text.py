@@ -14,6 +14,7 @@ from streamsvm.storage.text_file import naming_damage
 from streamsvm.storage.text_line import parse_line
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n)")
+_LINE_END = re.compile(rb"[\r\n]")
 _MAX_CHUNK = 1 << 20
 _SHORT_LINES_GROWTH = 128  # bytes of memory allowed per byte of text, when a line may be two bytes
 _LONG_LINE_GROWTH = 32
@@ -39,12 +40,13 @@ def read_text(
     """
     budget, line, rest = budget_bytes(memory), first_line, b""
     size = max(4096, min(_MAX_CHUNK, budget // _SHORT_LINES_GROWTH))
+    longest = max(size, budget // _LONG_LINE_GROWTH)  # so only a chunk's first line can be too long
     while True:
         with naming_damage(f"{name}, line {line} or later"):
             fresh = stream.read(max(size, len(rest) // 4))
         text = rest + fresh if fresh else rest + b"\n"
         end = text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1  # a last CR may be half of a CRLF
-        if len(rest) > (longest := budget // _LONG_LINE_GROWTH):
+        if len(text) > longest and not _LINE_END.search(text, 0, longest + 1):
             raise too_small(budget, f"line {line} of {name}", f"it allows lines of up to {longest:,} bytes")
         if end:
             whole = text if text.endswith(b"\n", 0, end) else text[:end] + b"\n"
