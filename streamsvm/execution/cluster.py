@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from functools import partial
-from itertools import chain, count, islice
+from itertools import count
 from typing import Any
 from uuid import uuid4
 
@@ -17,10 +17,12 @@ import distributed
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
+from streamsvm.execution.calls import Unread, counted
 from streamsvm.execution.dask_rows import DaskRows
 from streamsvm.execution.held import Held, joined
 from streamsvm.execution.link import Link
-from streamsvm.execution.parcel import Terms, Unread, from_file, halt, packed, perform, why_unreadable
+from streamsvm.execution.parcel import Terms, packed
+from streamsvm.execution.worker import from_file, halt, perform, why_unreadable
 from streamsvm.kernels.team import Stopped, Team
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import Selection, View
@@ -78,11 +80,10 @@ class Cluster:
 
     def map(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> Iterator[Any]:
         """Each task is offered to the idlest worker; Dask alone would queue them all where the shared rows are."""
-        calls, group, numbers = iter(calls), f"svm-{name}-{uuid4().hex}", count()
-        first = deque(islice(calls, self.slots))
-        if len(first) < self.slots:  # fewer tasks than threads, so each may have several
-            at_once = min(at_once, -(-len(first) // max(len(self._link.workers), 1)))
-        calls = chain((first.popleft() for _ in range(len(first))), calls)
+        group, numbers = f"svm-{name}-{uuid4().hex}", count()
+        n_calls, calls = counted(calls, self.slots)
+        if n_calls < self.slots:  # fewer tasks than threads, so each may have several
+            at_once = min(at_once, -(-n_calls // max(len(self._link.workers), 1)))
         pending: deque[futures.Future] = deque()
         running: dict[futures.Future, str | None] = {}
         try:

@@ -1,30 +1,13 @@
-"""What crosses the wire for one task, and how a Dask worker carries it out."""
+"""What crosses the wire for one task."""
 
 import io
 import pickle
-import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import cloudpickle
 import numpy as np
-from distributed import Future, get_worker
-
-from streamsvm.kernels.team import Team
-from streamsvm.rows.block import Block
-from streamsvm.rows.view import Selection, select
-
-
-@dataclass(frozen=True)
-class Unread:
-    """Stands for the block `function(*arguments)`, which the task that needs it makes."""
-
-    function: Callable[..., Block]
-    arguments: tuple
+from distributed import Future
 
 
 class Terms(NamedTuple):
@@ -71,69 +54,6 @@ class _Unpacker(pickle.Unpickler):
         return self.values[number]
 
 
-class _Gate:
-    """Lets `width` tasks compute, and one more read its rows meanwhile."""
-
-    def __init__(self, width: int) -> None:
-        self.entry, self.turn = threading.Semaphore(width + 1), threading.Semaphore(width)
-
-
-@dataclass
-class _Job:
-    """What a worker's process keeps between the tasks of one fit or prediction."""
-
-    stop: threading.Event = field(default_factory=threading.Event)
-    files: dict[bytes, Any] = field(default_factory=dict)
-    gates: WeakValueDictionary = field(default_factory=WeakValueDictionary)
-
-
-_lock = threading.Lock()
-
-
-@lru_cache(maxsize=256)  # bounded, since a driver that was killed never says that its job is over
-def _kept(job: str) -> _Job:
-    return _Job()
-
-
-def _job(job: str) -> _Job:
-    with _lock:
-        return _kept(job)
-
-
-def perform(pieces: list[bytes], *values: Any) -> Any:
-    """Run a packed call, given the values of its futures."""
-    terms, task, arguments = _Unpacker(pieces, values).load()
-    worker, job = get_worker(), _job(terms.job)
-    width = min(terms.at_once, worker.state.nthreads)
-    team = Team(worker.state.nthreads // width, job.stop, time.monotonic() + terms.seconds_left)
-    with _lock:
-        gate = job.gates.setdefault((worker.address, terms.group), _Gate(width))
-    with gate.entry:
-        ready = _read(arguments)
-        with gate.turn:
-            return task(team, *ready)
-
-
-def _read(arguments: tuple) -> list[Any]:
-    return [one.function(*_read(one.arguments)) if isinstance(one, Unread) else one for one in arguments]
-
-
-def from_file(job: str, pickled: bytes, selection: Selection) -> Block:
-    """Rows of a source that pickles by its path. The job's first read opens it, or says that it cannot."""
-    files = _job(job).files
-    return select(files.get(pickled) or files.setdefault(pickled, pickle.loads(pickled)), selection)
-
-
-def why_unreadable(pickled: bytes) -> Exception | None:
-    try:
-        pickle.loads(pickled).check_visible()
-    except (OSError, ValueError) as error:
-        return error
-    return None
-
-
-def halt(job: str) -> None:
-    """Give the job's tasks the stop signal, and let go of its files."""
-    state = _job(job)
-    state.stop.set()
-    state.files.clear()
+def unpacked(pieces: Iterable[bytes], values: Sequence[Any]) -> tuple[Terms, Callable[..., Any], tuple]:
+    """The call again, with the values in the places of its futures."""
+    return _Unpacker(pieces, values).load()

@@ -4,23 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
+from streamsvm.execution.calls import Unread, counted, resolved
 from streamsvm.kernels.team import Team
 from streamsvm.rows.source import RowSource
 from streamsvm.rows.view import Selection, select
-
-
-@dataclass(frozen=True)
-class _Unread:
-    source: RowSource
-    selection: Selection
-
-
-def _read(arguments: Iterable[Any]) -> list[Any]:
-    return [select(one.source, one.selection) if isinstance(one, _Unread) else one for one in arguments]
 
 
 class Threads:
@@ -31,26 +22,25 @@ class Threads:
         self.slots = self.threads = team.size
 
     def rows(self, source: RowSource, selection: Selection) -> Any:
-        return _Unread(source, selection)
+        return Unread(select, (source, selection))
 
     def share(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*_read(arguments))
+        return function(*resolved(arguments))
 
     def map(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> Iterator[Any]:
-        calls = iter(calls)
-        first = list(islice(calls, max(self.slots, 2)))
-        if len(first) == 1:
-            yield task(self.team, *_read(first.pop()))
+        n_calls, calls = counted(calls, max(self.slots, 2))
+        if n_calls == 1:
+            yield task(self.team, *resolved(next(calls)))
             return
-        at_once = max(min(at_once, self.slots, len(first)), 1)
+        at_once = max(min(at_once, self.slots, n_calls), 1)
         team, turn = replace(self.team, size=self.slots // at_once), threading.Semaphore(at_once)
 
         def run(arguments: tuple) -> Any:
-            ready = _read(arguments)  # before its turn, so that reading overlaps computing
+            ready = resolved(arguments)  # before its turn, so that reading overlaps computing
             with turn:
                 return task(team, *ready)
 
-        yield from self._spread(name, run, chain(_drained(first), calls), at_once)
+        yield from self._spread(name, run, calls, at_once)
 
     def _spread(self, name: str, run: Callable[[tuple], Any], calls: Iterator[tuple], at_once: int) -> Iterator[Any]:
         pool = ThreadPoolExecutor(at_once + 1, thread_name_prefix=f"streamsvm-{name}")
@@ -85,9 +75,3 @@ class DaskThreads(Threads):
                 done += len(batch)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _drained(items: list[tuple]) -> Iterator[tuple]:
-    """The items, each let go of as it is handed out."""
-    while items:
-        yield items.pop(0)

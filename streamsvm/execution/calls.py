@@ -1,0 +1,28 @@
+"""The arguments of tasks, on their way from an executor to the place where they run."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from streamsvm.rows.block import Block
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Stands for the block `function(*arguments)`, which the task that needs it makes."""
+
+    function: Callable[..., Block]
+    arguments: tuple
+
+
+def resolved(arguments: tuple) -> list[Any]:
+    return [one.function(*resolved(one.arguments)) if isinstance(one, Unread) else one for one in arguments]
+
+
+def counted(calls: Iterable[tuple], most: int) -> tuple[int, Iterator[tuple]]:
+    """How many calls there are, up to `most`; and all of them, each let go of as it is handed out."""
+    rest = iter(calls)
+    first = deque(islice(rest, most))
+    return len(first), chain((first.popleft() for _ in range(len(first))), rest)
