@@ -14,6 +14,7 @@ from streamsvm.solver.design import Design
 
 _AHEAD = 8  # rows, which take about as long as a read from main memory
 _LINE = 8  # float64 values in a cache line
+_MOST_FETCHED = 64  # values of a row; the processor fetches the rest of a long one by itself
 
 
 def rows_of(design: Design) -> tuple[np.ndarray, ...]:
@@ -42,22 +43,20 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @subroutine
-def _fetch(
-    rows: tuple[np.ndarray, ...], cost: np.ndarray, alpha: np.ndarray, width: np.uint64, near: int, far: int
-) -> None:
+def _fetch(rows: tuple[np.ndarray, ...], cost: np.ndarray, alpha: np.ndarray, near: int, far: int) -> None:
     """In a random order every read would wait for memory. Ask for the far row's place, and the near row's values."""
-    values, indices, indptr, _, pulls, norms = rows
+    values, indices, indptr, offset, pulls, norms = rows
     for numbers in (cost, alpha, pulls, norms):
         _prefetch(numbers, far)
     if len(indptr) == 0:
-        first, count = np.uint64(near) * width, np.int64(width)
+        first, stop = near * (len(offset) - 1), (near + 1) * (len(offset) - 1)
     else:
-        first, count = np.uint64(indptr[near]), np.int64(indptr[near + 1] - indptr[near])
+        first, stop = indptr[near], indptr[near + 1]
         _prefetch(indptr, far)
         _prefetch(indices, first)
-        _prefetch(indices, indptr[near + 1])
-    for j in range(0, min(count + _LINE, 8 * _LINE), _LINE):
-        _prefetch(values, np.int64(first) + j)
+        _prefetch(indices, stop)
+    for j in range(first, min(stop + _LINE, first + _MOST_FETCHED), _LINE):
+        _prefetch(values, j)
 
 
 @compiled(_nrt=False, fastmath={"reassoc", "contract"})
@@ -89,7 +88,7 @@ def sweep(
             order[at], order[other] = order[other], order[at]
         reach, violation, kept = violation, 0.0, 0
         for at in range(size):
-            _fetch(rows, cost, alpha, width, order[min(at + _AHEAD, size - 1)], order[min(at + 2 * _AHEAD, size - 1)])
+            _fetch(rows, cost, alpha, order[min(at + _AHEAD, size - 1)], order[min(at + 2 * _AHEAD, size - 1)])
             i = order[at]
             output, first = along + moved * pulls[i], np.uint64(i) * width
             if is_dense:
