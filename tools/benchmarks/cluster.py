@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from distributed import Client, LocalCluster
@@ -57,33 +58,53 @@ def warm_up(data: Dataset, settings: dict, **where: object) -> None:
     streamsvm.SVC(**settings, **where, n_partitions=8).fit(data.read(0, rows), data.labels(0, rows))
 
 
-def _fit(path: Path, settings: dict, **where: object) -> tuple[float, float, float]:
-    """Wall-clock seconds, this process's CPU seconds, and the objective."""
-    data = streamsvm.open_dataset(path)
-    warm_up(data, settings, **where)
+class _Fit(NamedTuple):
+    seconds: float
+    own_seconds: float  # of this process's CPU time
+    objective: float
+
+
+def _fit(data: Dataset, settings: dict, **where: object) -> _Fit:
     started = time.process_time()
     seconds, model = harness.timed(partial(streamsvm.SVC(**settings, **where).fit, data))
     assert model.report_.converged
-    return seconds, time.process_time() - started, model.report_.objective
+    return _Fit(seconds, time.process_time() - started, model.report_.objective)
+
+
+def _peak_bytes() -> int:
+    """This process's greatest resident size since the last call."""
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    Path("/proc/self/clear_refs").write_text("5")
+    return 1024 * int(peak.split()[1])
+
+
+def _fit_on_workers(data: Dataset, settings: dict, count: int) -> tuple[_Fit, int]:
+    """And the most by which a worker's resident size grew."""
+    with workers(count) as client:
+        warm_up(data, settings, client=client)
+        client.run(_peak_bytes)
+        before, fit, after = client.run(_peak_bytes), _fit(data, settings, client=client), client.run(_peak_bytes)
+    return fit, max(after[worker] - before[worker] for worker in before)
 
 
 def _compare(name: str, path: Path, settings: dict) -> Row:
-    local = _fit(path, settings, n_jobs=2)
-    with workers(1) as client:
-        one = _fit(path, settings, client=client)
-    with workers(2) as client:
-        two = _fit(path, settings, client=client)
-    objectives = [result[2] for result in (local, one, two)]
+    data = streamsvm.open_dataset(path)
+    warm_up(data, settings, n_jobs=2)
+    local = _fit(data, settings, n_jobs=2)
+    (one, growth_of_one), (two, growth_of_two) = (_fit_on_workers(data, settings, count) for count in (1, 2))
+    objectives = [fit.objective for fit in (local, one, two)]
     cells = {
         "data": name,
-        "rows": streamsvm.open_dataset(path).n_rows,
-        "one worker, s": round(one[0], 1),
-        "two workers, s": round(two[0], 1),
-        "two local threads, s": round(local[0], 1),
-        "speed-up from the second worker": round(one[0] / two[0], 2),
-        "two workers' time ÷ two threads'": round(two[0] / local[0], 2),
-        "driver's CPU with two workers, s": round(two[1], 1),
-        "relative spread of the objectives": f"{np.ptp(objectives) / abs(local[2]):.0e}",
+        "rows": data.n_rows,
+        "one worker, s": round(one.seconds, 1),
+        "two workers, s": round(two.seconds, 1),
+        "two local threads, s": round(local.seconds, 1),
+        "speed-up from the second worker": round(one.seconds / two.seconds, 2),
+        "two workers' time ÷ two threads'": round(two.seconds / local.seconds, 2),
+        "driver's CPU with two workers, s": round(two.own_seconds, 1),
+        "memory": settings.get("memory", "auto"),
+        "most growth of a worker, MB": round(max(growth_of_one, growth_of_two) / 1e6),
+        "relative spread of the objectives": f"{np.ptp(objectives) / abs(local.objective):.0e}",
     }
     return Row("Dask workers", cells)
 
