@@ -14,6 +14,7 @@ from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
 from streamsvm.rows.view import numbered
 from streamsvm.storage.dataset import column_of, is_h5py, rows_of
 
+_PLAIN = np.ndarray, sparse.csr_array, sparse.csr_matrix
 Reader = Callable[[int, int], Any]  # the values of rows start to stop - 1
 
 
@@ -65,7 +66,7 @@ def read_given(estimator: Any, kernel: Kernel, X: Any, y: Any = None, sample_wei
 def _rows(estimator: Any, kernel: Kernel, X: Any) -> Given:
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise ValueError(f"X is a path; pass streamsvm.open_dataset({str(X)!r}) instead")
-    if not isinstance(X, np.ndarray) and isinstance(X, LabelledSource):
+    if not isinstance(X, _PLAIN) and isinstance(X, LabelledSource):
         given = Given(
             X,
             labels=None if X.labels(0, 0) is None else X.labels,
@@ -84,15 +85,15 @@ def _rows(estimator: Any, kernel: Kernel, X: Any) -> Given:
 
 
 def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
-    if type(X) is np.ndarray and X.ndim == 2 and 0 < X.size < 4096 and X.dtype == np.float64 and np.isfinite(X).all():
-        return MemoryRows(as_block(X))  # for one row, scikit-learn's check would take longer than the prediction
+    if _is_small_and_sound(X):  # for one row, scikit-learn's check would take longer than the prediction
+        return MemoryRows(as_block(X))
     if is_h5py(X):
         return rows_of(X)
     if _is_dask(X):
         from streamsvm.execution.dask_rows import DaskRows
 
         return DaskRows(X)
-    if not isinstance(X, np.ndarray) and isinstance(X, RowSource):
+    if isinstance(X, RowSource):
         return X
     if all(leaf.name == "function" for leaf in kernel.leaves()) and not _is_table(X):
         return MemoryRows(np.fromiter(X, object, len(X)))
@@ -100,6 +101,12 @@ def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
     if sparse.issparse(checked) or (checked.flags.c_contiguous and checked.dtype in (np.float32, np.float64)):
         return MemoryRows(as_block(checked))
     return _ArrayRows(checked) if checked.size > 1 << 20 else MemoryRows(as_block(checked))
+
+
+def _is_small_and_sound(X: Any) -> bool:
+    if type(X) not in _PLAIN or X.ndim != 2 or 0 in X.shape or X.size > 4096 or X.dtype not in (np.float32, np.float64):
+        return False
+    return bool(np.isfinite(X.data if sparse.issparse(X) else X).all())
 
 
 def _is_table(X: Any) -> bool:

@@ -92,6 +92,7 @@ class Frame:
         return np.concatenate(values), np.concatenate(indices), indptr
 
 
+@np.errstate(over="ignore")  # rows too large for float64 are refused once they are packed
 def choose_frame(block: Block, scale: np.ndarray, scaling: Scaling | None, constant: float | None) -> Frame:
     """The frame that suits these rows, however they are stored.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamsvm.jit import compiled, subroutine
 from streamsvm.kernels.simd import PACK_BYTES
-from streamsvm.kernels.tiles import COARSE, GROUP, SPARSE, Packed
+from streamsvm.kernels.tiles import COARSE, GROUP, SPARSE, Packed, expand
 
 MAX_WIDTH = 256  # beyond this, boxes cost much and separate little
 _CELL = 8
@@ -33,15 +33,6 @@ def spatial_order(rows: Packed) -> np.ndarray:
 
 
 @subroutine
-def _expand(rows: Packed, row: int, point: np.ndarray) -> None:
-    for feature in range(rows.width):
-        point[feature] = 0.0 if rows.layout == SPARSE else rows.values[row * rows.width + feature]
-    if rows.layout == SPARSE:
-        for at in range(rows.indptr[row], rows.indptr[row + 1]):
-            point[rows.indices[at]] = rows.values[at]
-
-
-@subroutine
 def _coordinate(rows: Packed, row: int, feature: int) -> float:
     if rows.layout != SPARSE:
         return rows.values[row * rows.width + feature]
@@ -54,7 +45,7 @@ def _coordinate(rows: Packed, row: int, feature: int) -> float:
 @compiled(_nrt=False)
 def _enclose(rows: Packed, index: np.ndarray, boxes: np.ndarray, point: np.ndarray) -> None:
     for position in range(len(index)):
-        _expand(rows, index[position], point)
+        expand(rows, index[position], point)
         coarse, within = position // COARSE, position % COARSE
         for level in range(2):
             box = level * (1 + within // GROUP)
@@ -71,7 +62,7 @@ def _widest(rows: Packed, cell: np.ndarray, corners: np.ndarray, point: np.ndarr
     """The feature to cut a cell along, and where, judged on a sample."""
     size = min(len(cell), _SAMPLE)
     for draw in range(size):
-        _expand(rows, cell[draw * len(cell) // size], point)
+        expand(rows, cell[draw * len(cell) // size], point)
         for feature in range(rows.width):
             value = point[feature]
             corners[0, feature] = min(value, corners[0, feature]) if draw else value

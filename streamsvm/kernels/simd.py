@@ -182,6 +182,16 @@ def _as_integers(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return builder.bitcast(value, ir.VectorType(ir.IntType(_bits(value)), value.type.count))
 
 
+def _within_floor(builder: ir.IRBuilder, x: ir.Value, floor: ir.Value) -> ir.Value:
+    """x kept between a negative floor and 0. In float32 by its bits, which leaves the multipliers free."""
+    if _bits(x) == 64:
+        return _smaller(builder, _larger(builder, x, floor), _constant(x.type, 0.0))
+    bits, lowest = _as_integers(builder, x), _as_integers(builder, floor)
+    minus_zero = _constant(bits.type, -(2**31))
+    bits = builder.select(builder.icmp_unsigned("<", bits, lowest), bits, lowest)
+    return builder.bitcast(builder.select(builder.icmp_unsigned(">", bits, minus_zero), bits, minus_zero), x.type)
+
+
 def _exp2_series(bits: int) -> list[float]:
     """Coefficients of a polynomial for 2^r on [-1/2, 1/2] that is as exact as the type, and 1 at 0."""
     taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
@@ -210,6 +220,7 @@ mul = _binary(ir.IRBuilder.fmul)
 div = _binary(ir.IRBuilder.fdiv)
 larger = _binary(_larger)
 smaller = _binary(_smaller)
+within_floor = _binary(_within_floor)
 filled = _binary(lambda builder, like, value: value)
 absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 exp2 = _unary(_exp2)

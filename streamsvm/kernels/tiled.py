@@ -9,12 +9,15 @@ from scipy import sparse
 
 from streamsvm.kernels import locality, tiles
 from streamsvm.kernels.frame import Frame
+from streamsvm.kernels.gather import gathered
 from streamsvm.kernels.points import FLOAT32, FLOAT64, Points, Subset, Sums
 from streamsvm.kernels.simd import WIDE_BYTES
+from streamsvm.kernels.single import dots_with
 from streamsvm.kernels.team import Team, workspace
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 
+_FLOORS = {FLOAT32: -60.0, FLOAT64: -400.0}
 _FEW_ROWS = 3
 _COSTLY_LENGTH = 80
 _WORK_PER_THREAD = 4e6  # multiplications that repay waking a thread
@@ -28,6 +31,11 @@ class Activation:
 
     kind: int
     degree: int = 1
+
+    def of(self, dots: np.ndarray) -> np.ndarray:
+        if self.kind == tiles.GAUSSIAN:
+            return np.exp2(dots.clip(_FLOORS[FLOAT64], 0))
+        return np.tanh(dots) if self.kind == tiles.TANH else dots**self.degree
 
 
 class TiledPoints(Points):
@@ -60,12 +68,8 @@ class TiledPoints(Points):
 
     def combine(self, index: np.ndarray, coefficients: Any, rows: Subset, team: Team, slack: float = 0) -> Sums:
         n_rows, shape = len(rows.index), coefficients.shape[1:]
-        if n_rows <= _FEW_ROWS and self.dtype == FLOAT64:  # they would fill few lanes, so the vectors take those
-            gram = rows.points.gram(rows.index, Subset(self, index), team)
-            mass = float(np.abs(coefficients if coefficients.ndim == 1 else coefficients.data).sum())
-            values = np.einsum("ij,j->i", gram, coefficients) if coefficients.ndim == 1 else gram @ coefficients
-            sizes = mass * np.abs(gram).max(axis=1, initial=0)
-            return Sums(values, self.rounding(rows, sizes, mass), gram.size)
+        if 0 < n_rows <= _FEW_ROWS and self.dtype == FLOAT64 and self.frame.layout != tiles.DIFFERENCES:
+            return self._combine_singly(index, coefficients, rows)
         skips = slack > 0 and self.is_local()
         if self.frame.layout == tiles.SPARSE and coefficients.ndim == 1 and not skips:
             # Vectors of equal length in a row make the end of the loop over their nonzeros predictable.
@@ -77,7 +81,7 @@ class TiledPoints(Points):
         cap = 2.0**job.floor
         if skips and mass > slack:
             cap = max(cap, slack / mass)
-            job = job._replace(boxes=locality.bounding_boxes(self.packed, index), reach=-2 * math.log2(cap))
+            job = job._replace(reach=-2 * math.log2(cap))
         made = self._run(job._replace(sums=sums.reshape(-1)), rows.points, team)
         values = sums[:, :-1].transpose(0, 2, 1).reshape(-1, *shape)[:n_rows]
         sizes = sums[:, -1].reshape(-1)[:n_rows]
@@ -114,6 +118,12 @@ class TiledPoints(Points):
         degree = self.activation.degree
         return 20 * unit * (sizes + mass) + per_dot * degree * dot**degree * mass
 
+    def _combine_singly(self, index: np.ndarray, coefficients: Any, rows: Subset) -> Sums:
+        gram = self.activation.of(np.array([dots_with(self.packed, index, rows.points.packed, r) for r in rows.index]))
+        mass = float(np.abs(coefficients if coefficients.ndim == 1 else coefficients.data).sum())
+        values = np.einsum("ij,j->i", gram, coefficients) if coefficients.ndim == 1 else gram @ coefficients
+        return Sums(values, self.rounding(rows, mass * np.abs(gram).max(axis=1, initial=0), mass), gram.size)
+
     def _job(self, index: np.ndarray, rows: Subset) -> tiles.Job:
         nothing = np.zeros(0, self.dtype)
         return tiles.Job(
@@ -121,7 +131,7 @@ class TiledPoints(Points):
             vectors=index,
             activation=self.activation.kind,
             degree=self.activation.degree,
-            floor=-60.0 if self.dtype == FLOAT32 else -400.0,
+            floor=_FLOORS[self.dtype],
             gram=nothing.reshape(0, 0),
             n_outputs=0,
             coefficients=nothing,
@@ -130,8 +140,8 @@ class TiledPoints(Points):
             weights=_NO_WEIGHTS,
             sums=_NO_WEIGHTS,
             boxes=nothing,
-            reach=0.0,
-            counter=np.zeros(1, np.int64),
+            reach=math.inf,
+            counter=_NO_INDEX,
         )
 
     def _weighted(self, job: tiles.Job, coefficients: Any) -> tiles.Job:
@@ -148,6 +158,20 @@ class TiledPoints(Points):
         )
 
     def _run(self, job: tiles.Job, rows: "TiledPoints", team: Team) -> int:
+        made = 0
+        for piece, vectors, index in gathered(self.packed, job.vectors, len(job.rows) // self.lanes):
+            own = job._replace(
+                vectors=index,
+                gram=job.gram[piece],
+                coefficients=job.coefficients[piece],
+                starts=job.starts[piece.start :],
+                boxes=locality.bounding_boxes(vectors, index) if job.reach < math.inf else job.boxes,
+                counter=np.zeros(1, np.int64),
+            )
+            made += self._meet(rows, vectors, own, team)
+        return made
+
+    def _meet(self, rows: "TiledPoints", vectors: tiles.Packed, job: tiles.Job, team: Team) -> int:
         n_panels = -(-len(job.rows) // self.lanes)
         per_panel = self.lanes * self.cost * (len(job.vectors) + 16)
         made = []
@@ -156,8 +180,7 @@ class TiledPoints(Points):
             buffers = rows._buffers()
             while job.counter[0] < n_panels:
                 team.check()
-                most = 1 + int(_WORK_PER_CALL / per_panel)
-                made.append(tiles.run_panels(rows.packed, self.packed, job, buffers, most))
+                made.append(tiles.run_panels(rows.packed, vectors, job, buffers, 1 + int(_WORK_PER_CALL / per_panel)))
 
         team.together(work, min(n_panels, 1 + int(n_panels * per_panel / _WORK_PER_THREAD)))
         return sum(made)

@@ -31,6 +31,7 @@ from streamsvm.kernels.simd import (
     store,
     sub,
     total,
+    within_floor,
 )
 
 DENSE, SPARSE, DIFFERENCES = range(3)
@@ -79,6 +80,16 @@ class Buffers(NamedTuple):
     tile: np.ndarray  # and after it the rows' terms
     box: np.ndarray
     chosen: np.ndarray
+
+
+@subroutine
+def expand(rows: Packed, row: int, point: np.ndarray) -> None:
+    """Write out one row in full."""
+    for feature in range(rows.width):
+        point[feature] = 0.0 if rows.layout == SPARSE else rows.values[row * rows.width + feature]
+    if rows.layout == SPARSE:
+        for at in range(rows.indptr[row], rows.indptr[row + 1]):
+            point[rows.indices[at]] = rows.values[at]
 
 
 @subroutine
@@ -192,8 +203,8 @@ def _activate(job: Job, tile: np.ndarray, count: int) -> None:
     if job.activation == GAUSSIAN:
         for at in range(0, size, 2 * pack):
             first, second = load(tile, at), load(tile, at + pack)
-            store(tile, at, exp2(smaller(larger(first, job.floor), 0.0)))
-            store(tile, at + pack, exp2(smaller(larger(second, job.floor), 0.0)))
+            store(tile, at, exp2(within_floor(first, job.floor)))
+            store(tile, at + pack, exp2(within_floor(second, job.floor)))
     elif job.activation == TANH:
         for at in range(0, size, pack):
             growth = exp2(smaller(larger(mul(load(tile, at), 2 / np.log(2.0)), -60.0), 60.0))

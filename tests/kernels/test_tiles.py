@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from streamsvm.kernels import RBF, Function, Linear, Polynomial, Sigmoid
-from streamsvm.kernels.points import FLOAT32, FLOAT64
+from streamsvm.kernels.points import FLOAT32, FLOAT64, Subset
 from streamsvm.kernels.prepared import Prepared, Request
 from streamsvm.kernels.team import Team
 from streamsvm.rows.block import as_block
@@ -90,6 +90,25 @@ def test_a_narrow_kernel_skips_tiles_and_counts_them_in_the_error():
     assert sums.evaluations < 0.2 * 3000**2
     assert (np.abs(sums.values - gram(X, X) @ weights) <= sums.error).all()
     assert sums.error.max() < 1.01e-3
+
+
+@pytest.mark.parametrize("density", [0.2, 1.0])
+def test_many_scattered_vectors_give_the_same_values_piece_by_piece(density):
+    X, random = rows(30_000, 40, density, 1), np.random.default_rng(2)
+    points, index = RBF(0.2).prepare(X), random.permutation(len(X))[:20_000]
+    some, truth = Subset(points, np.arange(200)), expected(X[index], X[:200], "rbf")
+    np.testing.assert_allclose(points.gram(index, some, Team(2)), truth, atol=1e-13)
+    for weights in random.normal(size=len(index)), sparse.random_array((len(index), 3), density=0.5, rng=0).tocsr():
+        np.testing.assert_allclose(points.combine(index, weights, some, Team(2)).values, truth.T @ weights, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("density", [0.05, 1.0])
+def test_a_single_row_gets_the_sum_that_it_would_among_many(name, density):
+    A, B, weights = rows(1, 45, density, 1), rows(300, 40, density, 2), np.random.default_rng(3).normal(size=300)
+    vectors = KERNELS[name].prepare(B)
+    sums = vectors.combine(np.arange(300), weights, vectors.adopt(A).all(), Team())
+    np.testing.assert_allclose(sums.values, expected(A, np.pad(B, ((0, 0), (0, 5))), name) @ weights, rtol=1e-11)
 
 
 def test_the_number_of_threads_does_not_change_a_bit():

@@ -1,0 +1,59 @@
+"""Vectors copied side by side before they meet the rows.
+
+Every panel reads every vector. Short vectors that lie scattered through a large block each cost a cache miss
+that is longer than their arithmetic.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamsvm.jit import compiled
+from streamsvm.kernels.simd import item
+from streamsvm.kernels.team import workspace
+from streamsvm.kernels.tiles import SPARSE, Packed
+
+_MOST_VALUES = 1 << 17  # in one copy
+_LONG_ROW = 128  # values, from which a row is read as fast where it lies
+_CACHED_VALUES = 1 << 15  # in a block that the processor's cache holds whole
+_FEW_PANELS = 2
+
+
+def gathered(vectors: Packed, index: np.ndarray, n_panels: int) -> Iterator[tuple[slice, Packed, np.ndarray]]:
+    """Consecutive pieces of `index`, and where each piece's vectors are. A piece lasts until the next is made."""
+    if n_panels <= _FEW_PANELS or not _CACHED_VALUES < len(vectors.values) <= _LONG_ROW * len(vectors.terms):
+        yield slice(0, len(index)), vectors, index
+        return
+    room, most = min(_MOST_VALUES, len(vectors.values) + vectors.width), min(len(index), _MOST_VALUES // 8)
+    copy = vectors._replace(
+        values=workspace("values", room, vectors.values.dtype),
+        indices=workspace("indices", room * (vectors.layout == SPARSE), vectors.indices.dtype),
+        indptr=workspace("indptr", most + 1, vectors.indptr.dtype),
+        terms=workspace("terms", most, vectors.terms.dtype),
+    )
+    start = 0
+    while start < len(index):
+        count = _copy(vectors, index[start : start + most], copy)
+        piece = slice(start, start + max(count, 1))
+        yield (piece, copy, np.arange(count)) if count else (piece, vectors, index[piece])
+        start = piece.stop
+
+
+@compiled(_nrt=False)
+def _copy(vectors: Packed, index: np.ndarray, copy: Packed) -> int:
+    """As many of the vectors as there is room for. Returns their number."""
+    is_sparse, size = vectors.layout == SPARSE, np.uint64(0)
+    for position in range(len(index)):
+        row = index[position]
+        first, last = row * vectors.width, (row + 1) * vectors.width
+        if is_sparse:
+            first, last = vectors.indptr[row], vectors.indptr[row + 1]
+        if np.int64(size) + last - first > len(copy.values):
+            return position
+        for at in range(first, last):
+            copy.values[size] = item(vectors.values, at)
+            if is_sparse:
+                copy.indices[size] = item(vectors.indices, at)
+            size += np.uint64(1)
+        copy.indptr[position + 1], copy.terms[position] = size, vectors.terms[row]
+    return len(index)
