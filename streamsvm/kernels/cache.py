@@ -10,6 +10,8 @@ from streamsvm.kernels.simd import aligned, padded
 from streamsvm.kernels.team import Team
 from streamsvm.rows.block import Block
 
+_FETCHES_PER_THREAD = 200_000
+
 
 class CachedPoints(Points):
     """The first vectors that `combine` meets get a line of their values with all the rows in scope.
@@ -20,10 +22,10 @@ class CachedPoints(Points):
     def __init__(self, points: Points, n_bytes: float, longest: int) -> None:
         self.points, self.n_rows, self.dtype = points, points.n_rows, points.dtype
         self.room = aligned(int(min(n_bytes // self.dtype.itemsize, longest * padded(longest, self.dtype))), self.dtype)
-        self.narrow(np.zeros(0, np.int64))
+        self.attend(np.zeros(0, np.int64))
 
-    def narrow(self, scope: np.ndarray) -> None:
-        """Start afresh. Until the next call, all rows that are asked for must be among `scope`."""
+    def attend(self, scope: np.ndarray) -> None:
+        """Start afresh, with a column for each row of the scope."""
         length = padded(max(len(scope), 1), self.dtype)
         self.scope, self.n_lines = scope, 0
         self.table = self.room[: len(self.room) // length * length].reshape(-1, length)
@@ -34,37 +36,37 @@ class CachedPoints(Points):
         return self.points.adopt(block)
 
     def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, team: Team) -> int:
-        lines = self.lines[index]
+        lines, columns = self.lines[index], self.columns[rows.index]
         missing = np.flatnonzero(lines < 0)
-        out[missing, : len(rows.index)] = self.points.gram(index[missing], Subset(self.points, rows.index), team)
-        _fetch(self.table, lines, self.columns[rows.index], out)
-        return len(missing) * len(rows.index)
+        out[missing, : len(columns)] = self.points.gram(index[missing], Subset(self.points, rows.index), team)
+        threads = 1 + (len(lines) - len(missing)) * len(columns) // _FETCHES_PER_THREAD
+        team.each(lambda piece: _fetch(self.table, lines[piece], columns, out[piece]), len(lines), threads)
+        return len(missing) * len(columns)
 
     def combine(self, index: np.ndarray, coefficients: Any, rows: Subset, team: Team, slack: float = 0) -> Sums:
-        own = Subset(self.points, rows.index)
-        new = index[self.lines[index] < 0][: len(self.table) - self.n_lines]
-        first, last = self.n_lines, self.n_lines + len(new)
-        made = (
-            self.points.fill_gram(new, Subset(self.points, self.scope), self.table[first:last], team) if len(new) else 0
-        )
-        self.lines[new], self.n_lines = np.arange(first, last), last
-        lines, sums = self.lines[index], np.zeros((2, len(rows.index)))
-        columns, kept = self.columns[rows.index], np.flatnonzero(lines >= 0)
-        pieces = iter(np.array_split(np.arange(len(columns)), team.size))
+        made, own = self._keep(index, team), Subset(self.points, rows.index)
+        lines, columns = self.lines[index], self.columns[rows.index]
+        kept, sums = np.flatnonzero(lines >= 0), np.zeros((2, len(columns)))
 
-        def work() -> None:
-            for piece in pieces:
-                if len(piece):
-                    own_sums = np.zeros((2, len(piece)))
-                    _weigh(self.table, lines[kept], coefficients[kept], columns[piece], own_sums)
-                    sums[:, piece] = own_sums
+        def weigh(piece: slice) -> None:
+            _weigh(self.table, lines[kept], coefficients[kept], columns[piece], *sums[:, piece])
 
-        team.together(work, 1 + len(kept) * len(columns) // 500_000)
+        team.each(weigh, len(columns), 1 + len(kept) * len(columns) // _FETCHES_PER_THREAD)
         error = self.points.rounding(own, sums[1], float(np.abs(coefficients[kept]).sum()))
         if len(kept) == len(index):
             return Sums(sums[0], error, made)
         rest = self.points.combine(index[lines < 0], coefficients[lines < 0], own, team)
         return Sums(sums[0] + rest.values, error + rest.error, made + rest.evaluations)
+
+    def _keep(self, index: np.ndarray, team: Team) -> int:
+        """Give lines to those of these vectors that have none, while there is room. Returns the values made."""
+        new = index[self.lines[index] < 0][: len(self.table) - self.n_lines]
+        first, last = self.n_lines, self.n_lines + len(new)
+        if not len(new):
+            return 0
+        made = self.points.fill_gram(new, Subset(self.points, self.scope), self.table[first:last], team)
+        self.lines[new], self.n_lines = np.arange(first, last), last
+        return made
 
 
 @compiled(_nrt=False)
@@ -77,8 +79,14 @@ def _fetch(table: np.ndarray, lines: np.ndarray, columns: np.ndarray, out: np.nd
 
 
 @compiled(_nrt=False)
-def _weigh(table: np.ndarray, lines: np.ndarray, weights: np.ndarray, columns: np.ndarray, sums: np.ndarray) -> None:
-    values, sizes = sums[0], sums[1]
+def _weigh(
+    table: np.ndarray,
+    lines: np.ndarray,
+    weights: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    sizes: np.ndarray,
+) -> None:
     for i in range(len(lines)):
         source, weight = table[lines[i]], weights[i]
         for j in range(len(columns)):

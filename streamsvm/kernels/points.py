@@ -76,6 +76,9 @@ class Points(ABC):
         """Bound the error of the rows' sums, given Σ |coefficient × value| for each, and Σ |coefficient|."""
         return np.zeros(len(rows.index))
 
+    def attend(self, scope: np.ndarray) -> None:  # noqa: B027
+        """Announce that, until the next call, all rows that are asked for will be among these."""
+
     def is_local(self) -> bool:
         """Whether most pairs of rows are too far apart to matter, so that `order` and `slack` pay."""
         return False

@@ -9,6 +9,7 @@ from streamsvm.kernels.points import FLOAT32, FLOAT64, Points, Subset, Sums
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.team import Team
 from streamsvm.rows.block import Block
+from streamsvm.rows.duplicates import row_kinds
 
 _TOLERABLE_NOISE = 0.03  # in a sum, from one coefficient
 _FEW_ROWS = 400  # too few for float32 to repay a second preparation
@@ -29,6 +30,7 @@ class Prepared:
         self.kernel, self.block = kernel, block
         self._points: dict[np.dtype, Points] = {}
         self._places: np.ndarray | None = None
+        self._kinds: np.ndarray | None = None
 
     def __reduce__(self) -> tuple:
         return Prepared, (self.kernel, self.block)
@@ -46,6 +48,12 @@ class Prepared:
             if single.roughness * largest_coefficient < _TOLERABLE_NOISE:
                 return single
         return self.points(FLOAT64)
+
+    def kinds(self) -> np.ndarray:
+        """For each row a number, counting from 0, which only equal rows share."""
+        if self._kinds is None:
+            self._kinds = row_kinds(self.block)
+        return self._kinds
 
     def is_local(self) -> bool:
         return self._any_points().is_local()

@@ -38,6 +38,17 @@ class Team:
                 if not other.cancel():
                     other.result()
 
+    def each(self, work: Callable[[slice], None], length: int, most: int) -> None:
+        """Run `work` on consecutive pieces of range(length), one for each of up to `most` threads."""
+        count = min(self.size, most)
+        pieces = iter([slice(part * length // count, (part + 1) * length // count) for part in range(count)])
+
+        def take_pieces() -> None:
+            for piece in pieces:
+                work(piece)
+
+        self.together(take_pieces, count)
+
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:

@@ -21,8 +21,8 @@ class Dual(NamedTuple):
     upper: np.ndarray
     n_sums: int = 1
 
-    def rows(self, index: np.ndarray | slice) -> "Dual":
-        return Dual(self.target[index], self.lower[index], self.upper[index], self.n_sums)
+    def rows(self, index: np.ndarray) -> "Dual":
+        return Dual(self.target.take(index, 0), self.lower.take(index, 0), self.upper.take(index, 0), self.n_sums)
 
     def by_sum(self, values: np.ndarray) -> np.ndarray:
         """For each variable, the entry of `values` that belongs to its sum."""
@@ -36,8 +36,8 @@ class Iterate(NamedTuple):
     fit: np.ndarray
     error: np.ndarray
 
-    def rows(self, index: np.ndarray | slice) -> "Iterate":
-        return Iterate(self.beta[index], self.fit[index], self.error[index])
+    def rows(self, index: np.ndarray) -> "Iterate":
+        return Iterate(self.beta.take(index, 0), self.fit[index], self.error[index])
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,18 @@ in float64. A reported gap therefore holds whichever precision made the tiles.
 import numpy as np
 
 from streamsvm.kernels.cache import CachedPoints
-from streamsvm.kernels.points import FLOAT32, FLOAT64, Points, Subset
+from streamsvm.kernels.points import FLOAT32, FLOAT64, Subset
 from streamsvm.kernels.prepared import Prepared
-from streamsvm.solver.descent import Descent, Effort
+from streamsvm.solver.descent import descend, grow
 from streamsvm.solver.dual import Conditions, Dual, Iterate, urgency
+from streamsvm.solver.effort import Effort
+from streamsvm.solver.subproblem import Subproblem, Whole
+from streamsvm.solver.twins import Twins
 
-AIM = 0.9  # the search aims this far inside tol, which leaves room for rounding
+AIM = 0.8  # the search aims this far inside tol, which leaves room for rounding
 _FEW_VECTORS = 2000  # cheap enough to refit all, for the objective's last digits
+_MANY_ROWS = 5000
+_FEW_KINDS = 0.97  # distinct rows for each row, under which merging the others repays its copies
 SEARCH_SLACK, EXACT_SLACK = 0.1, 1e-5  # shares of tol that one update may lose to skipped tiles
 
 
@@ -26,35 +31,42 @@ class Solve:
         self.bound = float((dual.upper - dual.lower).max(initial=0))
         self.points = rows.points_for(self.bound)
         self.noise = self.points.roughness * self.bound if self.points.dtype == FLOAT32 else 0.0
+        self.twins = None
+        if len(index) > 2 * effort.working_set and rows.kinds().max() < _FEW_KINDS * rows.block.shape[0]:
+            self.twins = Twins(rows.kinds()[index], dual, start)
+            index, (dual, start) = index[self.twins.staying], self.twins.merged(dual, start)
         self.is_local = effort.clustered and rows.is_local()
         self.order = rows.sorter(index) if self.is_local else np.arange(len(index))
         self.levels = np.zeros(dual.n_sums)
         self.index, self.dual, self.at = index[self.order], dual.rows(self.order), start.rows(self.order)
+        self.latest = self.at.beta.copy()
         self.everything = np.arange(len(index))
 
     def result(self) -> Iterate:
         """The iterate in the caller's order. After a stop signal only its β holds."""
         inverse = np.empty_like(self.order)
         inverse[self.order] = self.everything
-        return self.at.rows(inverse)
+        at = self.at._replace(beta=self.latest).rows(inverse)
+        return at if self.twins is None else self.twins.shared_out(at)
 
     def search(self, tol: float) -> None:
         """Close the gap as far as the search's precision can see."""
         single = self.points.dtype == FLOAT32
         slack = (SEARCH_SLACK if single else EXACT_SLACK) * tol
-        self._descent(self.points, slack).refit(np.flatnonzero(np.isnan(self.at.fit)))
+        self._problem(Subset(self.points, self.index), slack).refit(np.flatnonzero(np.isnan(self.at.fit)))
         points, n_rows = self.points, len(self.index)
         if points.is_costly and self.effort.cache_bytes and n_rows > self.effort.working_set and not self.is_local:
             points = CachedPoints(points, self.effort.cache_bytes, n_rows)
-        descent = self._descent(points, slack)
-        descent.attend(self.everything)
-        if not self.at.beta.any() and not self.at.fit.any():
-            descent.grow(self.everything)
-        descent.run(self.everything, max(AIM * tol, 0.1 * self.noise))
+        problem = self._problem(Subset(points, self.index), slack)
+        if self.at.beta.any() or self.at.fit.any():
+            points.attend(self.index)
+        else:
+            grow(problem)
+        descend(problem, max(AIM * tol, 0.1 * self.noise))
 
     def close(self, tol: float) -> None:
         """Close the gap in float64, trusting the fit as it stands."""
-        self._descent(self.rows.points(FLOAT64), EXACT_SLACK * tol).run(self.everything, AIM * tol)
+        descend(self._exact_problem(tol), AIM * tol)
 
     def certify(self, tol: float) -> Conditions:
         """Go on until the gap, errors included, is within tol, or no progress is left to make.
@@ -66,18 +78,31 @@ class Solve:
         for _ in range(12):
             if conditions.certified_gap <= tol or stuck:
                 break
-            descent = self._descent(self.rows.points(FLOAT64), EXACT_SLACK * tol)
             self.levels[:] = conditions.levels
             with_vectors = self.noise > 1e-3 or int(np.count_nonzero(self.at.beta)) <= _FEW_VECTORS
-            descent.refit(np.flatnonzero(suspects(self.dual, self.at, conditions.levels, tol, with_vectors)))
+            self._refit(suspects(self.dual, self.at, conditions.levels, tol, with_vectors), EXACT_SLACK * tol)
             conditions = Conditions.of(self.dual, self.at)
             if conditions.certified_gap > tol:
-                stuck = not descent.run(self.everything, aim * tol)
+                stuck = not descend(self._exact_problem(tol), aim * tol)
                 conditions, aim = Conditions.of(self.dual, self.at), max(aim * 0.8, 0.2)
         return conditions
 
-    def _descent(self, points: Points, slack: float) -> Descent:
-        return Descent(Subset(points, self.index), self.dual, self.at, self.levels, self.effort, slack * self.is_local)
+    def _refit(self, marked: np.ndarray, slack: float) -> None:
+        """Get the marked rows' fit in float64. If they and the vectors are few of many, only they are prepared."""
+        needed = np.flatnonzero(marked | self.at.beta.any(axis=1))
+        if self.points.dtype == FLOAT32 and len(marked) > _MANY_ROWS and 0 < 2 * len(needed) < len(marked):
+            points, index = self.rows.kernel.prepare(self.rows.block[self.index[needed]]), np.zeros_like(self.index)
+            index[needed] = np.arange(len(needed))
+        else:
+            points, index = self.rows.points(FLOAT64), self.index
+        self._problem(Subset(points, index), slack).refit(np.flatnonzero(marked))
+
+    def _problem(self, rows: Subset, slack: float) -> Subproblem:
+        whole = Whole(rows.points, rows.index, self.latest, self.levels, self.effort, slack * self.is_local)
+        return Subproblem(whole, self.everything, self.dual, self.at)
+
+    def _exact_problem(self, tol: float) -> Subproblem:
+        return self._problem(Subset(self.rows.points(FLOAT64), self.index), EXACT_SLACK * tol)
 
 
 def suspects(dual: Dual, at: Iterate, levels: np.ndarray, tol: float, with_vectors: bool = True) -> np.ndarray:

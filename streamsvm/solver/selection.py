@@ -1,34 +1,81 @@
-"""Which variables the inner solver works on next."""
+"""How far each row is from its optimality condition, and which variables the inner solver works on next."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from streamsvm.jit import compiled, subroutine
+from streamsvm.kernels.simd import item
 from streamsvm.solver.dual import Dual, Iterate
 
 
-class Ranking(NamedTuple):
-    """One line per sum and direction: [2 × sum] for rising, [2 × sum + 1] for falling."""
+class Survey(NamedTuple):
+    """`steepest` and `excess` have a line per sum and direction: [2 × sum] for rising, [2 × sum + 1] for falling."""
 
-    keys: np.ndarray  # a min-heap per line
-    held: np.ndarray  # the variables under those keys; -1 for none
-    steepest: np.ndarray  # the variable that violates the most
+    wish: np.ndarray  # per row, its urgency
+    steepest: np.ndarray  # the variable that violates the most; -1 for none
     excess: np.ndarray  # and how far its slope is past the level
+    eager: int  # variables that violate or are free
+    free: int
 
     @classmethod
-    def empty(cls, n_sums: int, size: int) -> "Ranking":
-        lines, places = 2 * n_sums, max(size // (2 * n_sums) - 1, 1)
-        keys, excess = np.full((lines, places), -np.inf), np.full(lines, -np.inf)
-        return cls(keys, np.full((lines, places), -1), np.full(lines, -1), excess)
+    def of(cls, dual: Dual, at: Iterate, levels: np.ndarray) -> "Survey":
+        """The dual and β are flat."""
+        found = np.empty(len(at.fit)), np.full(2 * dual.n_sums, -1), np.full(2 * dual.n_sums, -np.inf)
+        return cls(*found, *_survey(dual, at, levels, *found))
+
+    @property
+    def gap(self) -> float:
+        excess = self.excess.tolist()
+        return max(map(sum, zip(excess[0::2], excess[1::2], strict=True)))
+
+
+def most_urgent(dual: Dual, at: Iterate, levels: np.ndarray, kept: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Up to `size` variables other than `kept`, as many for each sum and direction. One may come twice.
+
+    The worst violators tend to lie together, where the model is off, and a working set of them alone
+    overshoots. So each violation is multiplied by a heavy-tailed pseudo-random number.
+    """
+    shape = 2 * dual.n_sums, max(size // (2 * dual.n_sums), 1)
+    keys, held, is_kept = np.full(shape, -np.inf), np.full(shape, -1), np.zeros(len(at.beta), bool)
+    is_kept[kept] = True
+    _fill_heaps(dual, at, levels, is_kept, keys, held, seed)
+    return held[held >= 0]
 
 
 @subroutine
-def _offer(ranking: Ranking, line: int, variable: int, excess: float, boost: float) -> None:
-    keys, held = ranking.keys[line], ranking.held[line]
-    key = excess * boost if excess > 0 else excess
-    if key <= keys[0]:
-        return
+def _excesses(dual: Dual, at: Iterate, levels: np.ndarray, row: int, variable: int) -> tuple[int, float, float]:
+    """The variable's rising line, and how far its slope is past the level in each direction that is open."""
+    number = int((dual.n_sums == 2) & (dual.upper[variable] <= 0))
+    excess = dual.target[variable] - at.fit[row] - item(levels, number)
+    up = excess if at.beta[variable] < dual.upper[variable] else -np.inf
+    down = -excess if at.beta[variable] > dual.lower[variable] else -np.inf
+    return 2 * number, up, down
+
+
+@compiled(_nrt=False)
+def _survey(
+    dual: Dual, at: Iterate, levels: np.ndarray, wish: np.ndarray, steepest: np.ndarray, excess: np.ndarray
+) -> tuple[int, int]:
+    sides, eager, free = len(at.beta) // max(len(at.fit), 1), 0, 0
+    for row in range(len(wish)):
+        most = -np.inf
+        for variable in range(row * sides, (row + 1) * sides):
+            line, up, down = _excesses(dual, at, levels, row, np.uint64(variable))
+            if up > excess[line]:
+                excess[line], steepest[line] = up, variable
+            if down > excess[line + 1]:
+                excess[line + 1], steepest[line + 1] = down, variable
+            most = max(most, max(up, down))
+            eager += max(up, down) >= 0
+            free += min(up, down) > -np.inf
+        wish[row] = most
+    return eager, free
+
+
+@subroutine
+def _offer(keys: np.ndarray, held: np.ndarray, key: float, variable: int) -> None:
+    """Replace the least entry of a heap."""
     at = 0
     while 2 * at + 1 < len(keys):
         child = 2 * at + 1
@@ -41,34 +88,16 @@ def _offer(ranking: Ranking, line: int, variable: int, excess: float, boost: flo
 
 
 @compiled(_nrt=False)
-def rank(
-    dual: Dual, at: Iterate, active: np.ndarray, levels: np.ndarray, kept: np.ndarray, ranking: Ranking, seed: int
-) -> tuple[int, int]:
-    """Fill the ranking from the active rows, passing over `kept` variables. Counts the eager and the free.
-
-    A variable is eager if it violates or is free. The worst violators tend to lie together, where the model is
-    off, and a working set of them alone overshoots. So each violation is multiplied by a heavy-tailed
-    pseudo-random number. The dual and β are flat.
-    """
-    sides, eager, free, state = len(at.beta) // len(at.fit), 0, 0, np.uint64(seed)
-    for row in active:
+def _fill_heaps(
+    dual: Dual, at: Iterate, levels: np.ndarray, is_kept: np.ndarray, keys: np.ndarray, held: np.ndarray, seed: int
+) -> None:
+    sides, state = len(at.beta) // len(at.fit), np.uint64(seed)
+    for row in range(len(at.fit)):
         for variable in range(row * sides, (row + 1) * sides):
-            line = 2 if dual.n_sums == 2 and dual.upper[variable] <= 0 else 0
-            excess = dual.target[variable] - at.fit[row] - levels[line // 2]
-            up = excess if at.beta[variable] < dual.upper[variable] else -np.inf
-            down = -excess if at.beta[variable] > dual.lower[variable] else -np.inf
-            if up > ranking.excess[line]:
-                ranking.excess[line], ranking.steepest[line] = up, variable
-            if down > ranking.excess[line + 1]:
-                ranking.excess[line + 1], ranking.steepest[line + 1] = down, variable
-            boost = 1.0
-            if max(up, down) >= 0:
-                eager += 1
-                free += min(up, down) > -np.inf
-                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                boost = np.sqrt(2.0**24 / (1 + np.int64(state >> np.uint64(40))))
-            if max(up, up * boost) > ranking.keys[line, 0] and not kept[variable]:
-                _offer(ranking, line, variable, up, boost)
-            if max(down, down * boost) > ranking.keys[line + 1, 0] and not kept[variable]:
-                _offer(ranking, line + 1, variable, down, boost)
-    return eager, free
+            first, up, down = _excesses(dual, at, levels, row, np.uint64(variable))
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            boost = np.sqrt(2.0**24 / (1 + np.int64(state >> np.uint64(40))))
+            for line, excess in ((first, up), (first + 1, down)):
+                key = max(excess, excess * boost)
+                if key > keys[line, 0] and not is_kept[variable]:
+                    _offer(keys[line], held[line], key, variable)

@@ -9,7 +9,7 @@ from streamsvm.kernels.simd import WIDE_BYTES
 from streamsvm.kernels.standard import Kernel
 from streamsvm.rows.block import Block, block_bytes, is_sparse
 from streamsvm.rows.source import RowSource
-from streamsvm.solver.descent import WORKING_SET
+from streamsvm.solver.effort import WORKING_SET
 
 _USABLE = 0.68  # the rest is for columns, coefficients, and what the allocator keeps
 _FIXED_BYTES = 6e6  # thread stacks, file buffers, conversion chunks

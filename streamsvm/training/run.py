@@ -136,7 +136,7 @@ class Run:
     def _listen(self, pool: Pool, heard: list[float], so_far: Callable[[], Outcome]) -> None:
         """Take over a running solve's β now and then, ever less often, for the history and the checkpoint."""
         now = time.monotonic()
-        pause = np.clip(self.session.seconds / 8, 0.02, 1.0)
+        pause = np.clip(self.session.seconds / 4, 0.04, 1.0)
         if now - heard[0] >= pause or now - self._saved >= self.save_every:
             self._adopt(pool, so_far())
             heard[0] = time.monotonic()

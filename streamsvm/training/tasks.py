@@ -13,8 +13,8 @@ from streamsvm.kernels.prepared import Prepared, Request
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.team import Stopped, Team
 from streamsvm.rows.block import Block
-from streamsvm.solver.descent import Effort
 from streamsvm.solver.dual import Conditions, Dual, Iterate, duality_gap
+from streamsvm.solver.effort import Effort
 from streamsvm.solver.exact import Solve
 from streamsvm.training.track import Certificate
 

@@ -19,11 +19,11 @@ from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.rows.source import MemoryRows
-from streamsvm.solver.dual import Conditions, Dual, Iterate
+from streamsvm.solver.dual import Iterate
 from streamsvm.training.plan import Plan
 from streamsvm.training.prediction import outputs
 from streamsvm.training.session import Session
-from streamsvm.training.start import cold_tracks
+from streamsvm.training.start import bounded, cold_tracks
 from streamsvm.training.survey import sample_of
 from streamsvm.training.tasks import Part, solve_part
 from streamsvm.training.track import Coefficients, Track, union
@@ -97,21 +97,14 @@ class Path:
         for cost in self.costs:
             ratio, problem = cost / problem.C, replace(problem, C=cost)
             dual = problem.dual(labels)
-            start = Iterate(_snapped(ratio * at.beta, dual), ratio * at.fit, ratio * at.error)
+            start = Iterate(bounded(ratio * at.beta, dual), ratio * at.fit, ratio * at.error)
             part = Part(labels.rows, dual, start, tol, "certify", working_set, track.most_steps)
             outcome = solve_part(team, rows, part)
             team.check()
             if outcome.certificate is None or outcome.certificate.gap > tol:
                 warnings.warn(f"a fold did not converge at C={cost:g}", ConvergenceWarning, stacklevel=1)
-            at = outcome.at._replace(beta=_snapped(outcome.at.beta, dual))
-            yield Coefficients.of(labels.rows, at.beta).net(), float(Conditions.of(dual, at).levels.mean())
-
-
-def _snapped(beta: np.ndarray, dual: Dual) -> np.ndarray:
-    """A value that rounding left beside 0 or its bound would count as free, and alone decide the intercept."""
-    width = dual.upper - dual.lower
-    nearest = np.rint(beta / width) * width
-    return np.where(np.abs(beta - nearest) <= 1e-12 * width, nearest, beta)
+            at = outcome.at
+            yield Coefficients.of(labels.rows, at.beta).net(), float(outcome.levels.mean())
 
 
 def _as_columns(betas: Sequence[Coefficients], support: np.ndarray) -> sparse.csr_array:

@@ -1,0 +1,51 @@
+"""Rows that a problem cannot tell apart, solved as one row with their bounds added up.
+
+Twins have the same slope, so every way of sharing out their β has the same objective and the same gap.
+"""
+
+import numpy as np
+
+from streamsvm.solver.dual import Dual, Iterate
+
+
+class Twins:
+    """Groups of rows of one kind, with equal targets and fits, and bounds of one sign."""
+
+    def __init__(self, kinds: np.ndarray, dual: Dual, start: Iterate) -> None:
+        repeated = np.flatnonzero(np.bincount(kinds)[kinds] > 1)
+        keys = np.array([dual.upper[repeated, 0] > 0, *dual.target[repeated].T, kinds[repeated]])
+        order = np.lexsort(keys)
+        self.members = repeated[order]  # group after group
+        keys = np.vstack([keys[:, order], np.nan_to_num(start.fit[self.members], nan=np.inf)])
+        is_first = np.ones(len(repeated), bool)
+        is_first[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+        self.firsts, self.groups = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+        self.bounds, self.start = (dual.lower + dual.upper)[self.members], start.beta[self.members]
+
+        stays = np.ones(len(kinds), bool)
+        stays[self.members[~is_first]] = False
+        self.staying, self.places = np.flatnonzero(stays), np.cumsum(stays) - 1
+        self.places[self.members] = self.places[self.members[self.firsts]][self.groups]
+
+    def merged(self, dual: Dual, at: Iterate) -> tuple[Dual, Iterate]:
+        """The problem and the iterate on the rows that stay."""
+        own_dual, own = dual.rows(self.staying), at.rows(self.staying)
+        for whole, part in ((dual.lower, own_dual.lower), (dual.upper, own_dual.upper), (at.beta, own.beta)):
+            part[self.places[self.members]] = self._totals(whole[self.members])
+        return own_dual, own
+
+    def shared_out(self, at: Iterate) -> Iterate:
+        """The iterate on all rows. A group that moved fills its rows in turn, which makes the fewest vectors."""
+        whole = at.rows(self.places)
+        amount, room = whole.beta[self.members], np.abs(self.bounds)
+        before = np.cumsum(room, axis=0) - room
+        before -= before[self.firsts][self.groups]
+        shares = np.clip(np.abs(amount) - before, 0, room)
+        shares[shares < 1e-12 * before] = 0  # what rounding left over
+        shares = np.where(amount == self._totals(self.bounds), room, shares) * np.sign(self.bounds)
+        whole.beta[self.members] = np.where(amount == self._totals(self.start), self.start, shares)
+        return whole
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        """For each member, the sum over its group."""
+        return np.add.reduceat(values, self.firsts, axis=0)[self.groups]
