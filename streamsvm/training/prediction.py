@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from streamsvm.model.model import Scheme, leeway
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows, RowSource, spans
 from streamsvm.training.options import Progress, Resources
-from streamsvm.training.plan import Plan
+from streamsvm.training.plan import Plan, reading_rows
 from streamsvm.training.session import Session
 from streamsvm.training.survey import sample_of
 
@@ -30,6 +30,11 @@ class _Batch:
     vectors: Prepared
     coefficients: Any
     routing: Routing | None
+
+    @classmethod
+    def of(cls, kernel: Kernel, vectors: Block, coefficients: Any, routing: Routing | None) -> Self:
+        is_single = coefficients.shape[1] == 1
+        return cls(Prepared(kernel, vectors), coefficients.toarray()[:, 0] if is_single else coefficients, routing)
 
     def sums(self, team: Team, block: Block, dtype: np.dtype) -> Sums:
         n_rows, n_vectors = block.shape[0], self.coefficients.shape[0]
@@ -95,15 +100,9 @@ def _outputs(
 def _blocks(
     session: Session, expansion: Expansion, source: RowSource, labels_of: Scheme | None
 ) -> Iterator[np.ndarray]:
-    executor, vectors, kernel, n_outputs = (
-        session.executor,
-        expansion.vectors,
-        expansion.kernel,
-        expansion.n_outputs,
-    )
-    plan = Plan.of(session.budget, source, sample_of(session, source), kernel, executor.threads, n_outputs)
-    own = Plan.of(session.budget, vectors, vectors.read(0, min(vectors.n_rows, 64)), kernel, executor.threads)
-    step = min(plan.block_rows, max(-(-source.n_rows // (2 * executor.slots)), 512), max(2**18 // n_outputs, 64))
+    executor, vectors, n_outputs = session.executor, expansion.vectors, expansion.n_outputs
+    block_rows, vector_rows = _room(session, expansion, source)
+    step = min(block_rows, max(-(-source.n_rows // (2 * executor.slots)), 512), max(2**18 // n_outputs, 64))
     blocks = [slice(*span) for span in spans(source.n_rows, step)]
 
     def meet(rows: list[slice], span: tuple[int, int], scheme: Scheme | None) -> Iterator[np.ndarray]:
@@ -111,16 +110,34 @@ def _blocks(
         calls = ((batch, executor.rows(source, block), base, scheme) for block in rows)
         return executor.map("predict", _evaluate, calls, executor.threads)
 
-    if vectors.n_rows <= own.vector_rows:
+    if vectors.n_rows <= vector_rows:
         yield from meet(blocks, (0, vectors.n_rows), labels_of)
         return
     # The vectors do not fit at once, so a stretch of rows meets them batch by batch.
     for first, last in spans(len(blocks), max(int(0.04 * session.budget / (8 * n_outputs * step)), 1)):
         totals: list[Any] = [0.0] * (last - first)
-        for span in spans(vectors.n_rows, own.vector_rows):
+        for span in spans(vectors.n_rows, vector_rows):
             for number, values in enumerate(meet(blocks[first:last], span, None)):
                 totals[number] += values
         yield from totals
+
+
+def _room(session: Session, expansion: Expansion, source: RowSource) -> tuple[int, int]:
+    """How many rows make a block, and how many vectors a batch."""
+    budget, threads, vectors = session.budget, session.executor.threads, expansion.vectors
+    if _are_weights(expansion):
+        return min(
+            reading_rows(budget, source, threads), budget // (100 * threads * expansion.n_outputs) + 1
+        ), vectors.n_rows
+    plan = Plan.of(budget, source, sample_of(session, source), expansion.kernel, threads, expansion.n_outputs)
+    own = Plan.of(budget, vectors, vectors.read(0, min(vectors.n_rows, 64)), expansion.kernel, threads)
+    return plan.block_rows, own.vector_rows
+
+
+def _are_weights(expansion: Expansion) -> bool:
+    vectors = expansion.vectors
+    is_linear = expansion.kernel == Linear() and expansion.routing is None
+    return is_linear and not vectors.is_sparse and vectors.n_rows <= expansion.n_outputs
 
 
 def _shared_batch(session: Session, expansion: Expansion, span: tuple[int, int]) -> Any:
@@ -131,17 +148,10 @@ def _shared_batch(session: Session, expansion: Expansion, span: tuple[int, int])
     if routing is not None:
         routing = Routing(routing.tree, routing.vector_leaves[own], routing.intercepts * (span[0] == 0))
     parts = (expansion.kernel, expansion.vectors.read(*span), expansion.coefficients[own], routing)
-    batch = session.executor.share("model", _batch, *parts)
+    batch = session.executor.share("model", (_Weights if _are_weights(expansion) else _Batch).of, *parts)
     if keep:
         expansion.cache["batch"] = batch
     return batch
-
-
-def _batch(kernel: Kernel, vectors: Block, coefficients: Any, routing: Routing | None) -> _Batch:
-    single = coefficients.shape[1] == 1
-    are_weights = kernel == Linear() and routing is None and isinstance(vectors, np.ndarray)
-    kind = _Weights if are_weights and len(vectors) <= coefficients.shape[1] else _Batch
-    return kind(Prepared(kernel, vectors), coefficients.toarray()[:, 0] if single else coefficients, routing)
 
 
 def _evaluate(team: Team, batch: _Batch, block: Block, intercepts: np.ndarray, labels_of: Scheme | None) -> np.ndarray:

@@ -195,3 +195,9 @@ def test_a_file_ten_times_the_budget_trains_within_it(large_file, loss):
     assert large_file.stat().st_size >= 160e6
     converged, growth = subprocess.check_output([sys.executable, "-c", GROWTH, large_file, loss], text=True).split()
     assert converged == "True" and int(growth) <= 16e6
+
+
+def test_a_budget_that_trains_also_predicts():
+    X, y = blobs(3000)
+    model = LinearSVC(memory="6MB", n_jobs=2).fit(X, y)
+    np.testing.assert_allclose(model.decision_function(X), X @ model.coef_[0] + model.intercept_, atol=1e-12)
