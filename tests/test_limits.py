@@ -46,6 +46,7 @@ BEYOND = {
     "info too-many-classes.model.gz": "line 3: nr_class must have whole numbers from 2 to 1,000",
     "info surplus.model.gz": "line 11: total_sv is 2, but more vectors follow",
     "info huge.model.gz": "total_sv is 2,000,000,000, and the coefficients alone",
+    "train too-dense.h5 dense-model.h5": "too small for rows of 2,000,000,000 features",
     "train -t 1 vast.txt": "kernel values overflow",
 }
 
@@ -86,6 +87,9 @@ def outcomes(tmp_path_factory):
     with h5py.File(folder / "too-many-labels.h5", "w") as file:
         file["X"] = np.eye(2)
         file.create_dataset("y", (2, 2_000_000_000), np.int8, chunks=(1, 1000))
+    with h5py.File(folder / "too-dense.h5", "w") as file:
+        file["y"] = np.arange(8) % 2
+        file.create_dataset("X", (8, 2_000_000_000), np.float32, chunks=(1, 1000))
     command = [sys.executable, "-c", CAPPED, *INSIDE, *BEYOND]
     return json.loads(subprocess.check_output(command, cwd=folder, timeout=300))
 

@@ -9,7 +9,7 @@ import streamsvm
 from streamsvm.budget import budget_bytes
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.supplied import Function
-from streamsvm.storage.archive import is_hdf5
+from streamsvm.storage.hdf5 import is_hdf5
 from streamsvm.storage.libsvm_model import read_libsvm_model
 from streamsvm.storage.model_file import is_model_name, read_model
 from streamsvm.training.result import MODEL_SHARE

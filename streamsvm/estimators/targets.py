@@ -10,12 +10,11 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamsvm.estimators.inputs import Given, Reader
-from streamsvm.rows.source import spans
+from streamsvm.rows.source import MAX_CLASSES, spans
 from streamsvm.storage.column import Column
 from streamsvm.training.data import Data
 from streamsvm.training.session import Session
 
-_MAX_CLASSES = 1000
 _STEP = 1 << 16
 
 
@@ -64,8 +63,8 @@ def count_classes(blocks: Iterable[np.ndarray]) -> Counter:
         _check_classes(labels)
         names, sizes = np.unique(labels, return_counts=True)
         counts.update(dict(zip(names.tolist(), sizes.tolist(), strict=True)))
-        if len(counts) > _MAX_CLASSES:
-            raise ValueError(f"y has more than {_MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
+        if len(counts) > MAX_CLASSES:
+            raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
     return counts
 
 

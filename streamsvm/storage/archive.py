@@ -13,10 +13,8 @@ from streamsvm.rows.block import is_sparse, value_type
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.storage.arrays import ArrayWriter, StoredArray, decoded, is_contiguous, write_array
 from streamsvm.storage.column import PIECE_BYTES, Column
-from streamsvm.storage.hdf5 import Output, checked_version, create_file, is_hdf5, open_file, reading
+from streamsvm.storage.hdf5 import Output, checked_version, create_file, open_file, reading
 from streamsvm.storage.matrix import MatrixForm, MatrixWriter, StoredMatrix
-
-__all__ = ["Archive", "ArchiveWriter", "is_hdf5", "read_archive", "write_archive"]
 
 
 class ArchiveWriter:

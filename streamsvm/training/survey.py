@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.budget import too_small
 from streamsvm.kernels.standard import Gamma, Kernel
 from streamsvm.kernels.team import Team
 from streamsvm.rows.block import Block, is_sparse
@@ -16,6 +17,7 @@ from streamsvm.training.plan import reading_rows
 from streamsvm.training.session import Session
 
 _SAMPLE_ROWS = 512
+_HARMLESS_BYTES = 1e8  # a sample this small is read anyway, so that the plan can name the least budget that works
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Recipe:
 def sample_of(session: Session, source: RowSource) -> Block:
     """Rows from all through the source."""
     size = min(source.n_rows, _SAMPLE_ROWS, max(rows_within(source, session.budget / 32), 8))
+    if size * source.row_bytes > max(session.budget, _HARMLESS_BYTES):
+        advice = f"each takes {source.row_bytes / 1e6:,.0f}MB"
+        raise too_small(session.budget, f"rows of {source.n_features:,} features", advice)
     rows = session.executor.rows(source, np.arange(size) * source.n_rows // size)
     return next(session.executor.map("sample", _itself, [(rows,)], 1))
 
@@ -88,6 +93,7 @@ def _odd(positions: np.ndarray) -> np.ndarray:
     return _mixed(_mixed(positions.astype(np.uint64) + np.uint64(1))) | np.uint64(1)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the caller refuses what overflowed
 def _variance(session: Session, source: RowSource) -> float:
     """Of all entries, as scikit-learn's gamma="scale" has it."""
     counts, means, scatters = np.array(list(_each_block(session, source, _moments, 0))).T
@@ -115,6 +121,7 @@ def _digest(team: Team, block: Block, first_row: int) -> int:
     return block_digest(block, first_row)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _moments(team: Team, block: Block, first_row: int) -> tuple[float, float, float]:
     count = max(block.shape[0] * block.shape[1], 1)
     values = block.data if is_sparse(block) else block.reshape(-1)
