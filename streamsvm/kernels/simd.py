@@ -106,6 +106,36 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def transpose(_: Any, source: Any, rows: Any, width: Any, column: Any, target: Any, offset: Any) -> Any:
+    """target[offset + j × pack + i] = source[rows[i] × width + column + j], for i and j from 0 to 7."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        def data(at: int) -> ir.Value:
+            return context.make_array(signature.args[at])(context, builder, arguments[at]).data
+
+        def eight(pointer: ir.Value, start: ir.Value) -> ir.Value:
+            kind = ir.VectorType(context.get_value_type(source.dtype), 8)
+            return builder.bitcast(builder.gep(pointer, [start]), kind.as_pointer())
+
+        origin, destination = builder.gep(data(0), [arguments[3]]), builder.gep(data(4), [arguments[5]])
+        starts = [builder.mul(builder.load(builder.gep(data(1), [_INT(i)])), arguments[2]) for i in range(8)]
+        lines = [builder.load(eight(origin, start), align=1) for start in starts]
+        for bit in (1, 2, 4):  # exchange one bit of the line's number with the same bit of the position
+            masks = [
+                [j ^ bit | 8 if j & bit else j for j in range(8)],
+                [j | 8 if j & bit else j ^ bit for j in range(8)],
+            ]
+            low, high = (ir.Constant(ir.VectorType(_INT, 8), mask) for mask in masks)
+            lines = [
+                builder.shuffle_vector(lines[i & ~bit], lines[i | bit], high if i & bit else low) for i in range(8)
+            ]
+        for j, line in enumerate(lines):
+            builder.store(line, eight(destination, _INT(j * 8 * PACK_BYTES // source.dtype.bitwidth)), 1)
+
+    return types.none(source, rows, types.intp, types.intp, target, types.intp), emit
+
+
+@intrinsic
 def accumulate(_: Any, array: Any, offset: Any, vector: Any, factor: Any) -> Any:
     """Add factor × vector to float64 memory, whatever the vector's precision."""
 

@@ -31,6 +31,7 @@ from streamsvm.kernels.simd import (
     store,
     sub,
     total,
+    transpose,
     within_floor,
 )
 
@@ -93,6 +94,19 @@ def expand(rows: Packed, row: int, point: np.ndarray) -> None:
 
 
 @subroutine
+def _pack_eight(rows: Packed, chosen: np.ndarray, lane: int, panel: np.ndarray) -> None:
+    """Dense rows, eight features at a time. The last eight may overlap those before."""
+    pack, width = pack_lanes(panel), rows.width
+    base = lane // pack * pack * width + lane % pack
+    for first in range(0, width if width >= 8 else 0, 8):
+        feature = min(first, width - 8)
+        transpose(rows.values, chosen[lane:], width, feature, panel, base + feature * pack)
+    for feature in range(width if width < 8 else 0):
+        for own in range(8):
+            panel[base + feature * pack + own] = item(rows.values, item(chosen, lane + own) * width + feature)
+
+
+@subroutine
 def _pack(rows: Packed, index: np.ndarray, first: int, buffers: Buffers) -> None:
     """Transpose rows into the panel. The last row is repeated to fill the last panel."""
     panel, slots = buffers.panel, buffers.slots
@@ -102,12 +116,8 @@ def _pack(rows: Packed, index: np.ndarray, first: int, buffers: Buffers) -> None
         chosen[lane] = index[min(first + lane, len(index) - 1)]
         buffers.tile[TILE * lanes + lane] = rows.terms[chosen[lane]]
     if rows.layout != SPARSE:
-        for start in range(0, lanes, 8):  # eight streams are as many as a processor follows well
-            base = start // pack * pack * rows.width + start % pack
-            for feature in range(rows.width):
-                for lane in range(8):
-                    value = item(rows.values, item(chosen, start + lane) * rows.width + feature)
-                    panel[np.uint64(base + feature * pack + lane)] = value
+        for lane in range(0, lanes, 8):
+            _pack_eight(rows, chosen, lane, panel)
         return
     zero, used = filled(load_wide(panel, 0), 0.0), 0
     store(panel, 0, zero)
