@@ -1,7 +1,7 @@
 """All classes as Weston and Watkins' single problem, in memory."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -46,7 +46,8 @@ class Joint:
         used = np.flatnonzero(solution.coefficients.any(axis=1))
         vectors, coefficients = MemoryRows(kernel.essentials(block[used])), solution.coefficients[used]
         expansion = Expansion(kernel, vectors, sparse.csr_array(coefficients), solution.biases)
-        return Trained(expansion, rows[used], np.ones(len(self.costs)), _report(session, solution, kernel, method.tol))
+        report = replace(_report(session, solution, kernel, method.tol), rows=data.source.n_rows)
+        return Trained(expansion, rows[used], np.ones(len(self.costs)), report)
 
     def _require_room(self, session: Session, data: Data, kernel: Kernel) -> None:
         source, n_rows = data.source, data.source.n_rows
@@ -81,7 +82,6 @@ def _report(session: Session, solution: Solution, kernel: Kernel, tol: float) ->
         kernel_evaluations=n_rows**2,
         iterations=solution.steps,
         support_vectors=int(solution.coefficients.any(axis=1).sum()),
-        rows=n_rows,
         seconds=session.seconds,
         strategy="batch",
         global_optimum=converged and kernel.is_psd,

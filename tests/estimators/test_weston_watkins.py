@@ -35,6 +35,7 @@ def test_weighted_objective_is_a_general_solvers(kernel, C, n_classes):
     X, y = blobs(36, 3, n_classes)
     weight = np.random.default_rng(0).integers(0, 4, len(y))
     model = joint(kernel=kernel, C=C, gamma=0.3, tol=1e-6, class_weight={1: 2}).fit(X, y, weight)
+    assert model.shape_fit_ == X.shape
     expected = general_solver_objective(gram(X, X, kernel, 0.3), y, C * weight * np.where(y == 1, 2, 1), n_classes)
     assert model.report_.converged
     assert model.report_.objective == pytest.approx(expected, rel=1e-6)
