@@ -25,7 +25,7 @@ from streamsvm.training.run import Position, Run
 from streamsvm.training.session import Session
 from streamsvm.training.start import cold_tracks
 from streamsvm.training.stopgap import make_usable
-from streamsvm.training.survey import Recipe, digest, sample_of
+from streamsvm.training.survey import Recipe, sample_of
 from streamsvm.training.track import Coefficients
 from streamsvm.training.warm_start import Earlier, Fits, kernel_identity, start_from
 
@@ -54,6 +54,7 @@ def train(
     run = open_run(session, data, kernel, problems, method)
     earlier = continuity.earlier if method.finish == "exact" else None
     known = {} if earlier is None else start_from(run, earlier)
+    confirmed = earlier.fits if earlier and known else None
     if earlier is not None:
         run.position.stage = "finish"
     partition, fits = None, []
@@ -76,8 +77,7 @@ def train(
         make_usable(run)
     trained = result_of(run, partition)
     if len(fits) == len(problems) and kernel_identity(run) and (trained.scales == 1).all():
-        rows = run.data.source
-        return replace(trained, fits=Fits(fits, rows.n_rows, digest(session, rows), kernel_identity(run)))
+        return replace(trained, fits=Fits.of(run, fits, confirmed))
     return trained
 
 

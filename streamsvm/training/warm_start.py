@@ -21,6 +21,13 @@ class Fits:
     digest: int
     kernel: str
 
+    @classmethod
+    def of(cls, run: Run, each: list[Coefficients], confirmed: "Fits | None") -> "Fits":
+        """`confirmed` are earlier fits whose rows are known to be the first of these, and need no second digest."""
+        source = run.data.source
+        start, head = (confirmed.n_rows, confirmed.digest) if confirmed else (0, 0)
+        return cls(each, source.n_rows, (head + digest(run.session, source, start)) % 2**64, kernel_identity(run))
+
 
 @dataclass(frozen=True, eq=False)
 class Earlier:

@@ -140,6 +140,15 @@ def test_a_grown_file_is_refitted_exactly_with_less_work(tmp_path, memory):
     assert model.report_.kernel_evaluations < 0.7 * fresh.kernel_evaluations
 
 
+def test_known_fits_serve_again_each_time_the_rows_grow():
+    X, y = blobs(6000, 4)
+    model = streamsvm.SVC(gamma=0.2, warm_start=True)
+    for stop in (5000, 5500, 6000, 6000):
+        model.fit(X[:stop], y[:stop])
+    assert svc_certificate(model, X, y)[1] <= 1e-3
+    assert model.report_.kernel_evaluations < 0.5 * len(y) * len(model.support_)
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [

@@ -36,6 +36,7 @@ def _refit(name: str) -> Row:
 def _kills(count: int) -> Row:
     problem, context = case("a9a"), multiprocessing.get_context("fork")
     with stored(problem.X, problem.y) as data, tempfile.TemporaryDirectory() as folder:
+        _fit(data, Path(folder) / "first.h5")  # compiles
         seconds, whole = timed(partial(streamsvm.SVC(**KILLED, checkpoint=Path(folder) / "whole.h5").fit, data))
         objectives, ages = [whole.report_.objective], []
         for number, moment in enumerate(np.random.default_rng(0).uniform(0.05, 0.9, count) * seconds):
