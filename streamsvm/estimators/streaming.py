@@ -1,5 +1,6 @@
 """`partial_fit`, for the kernel estimators."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -64,7 +65,8 @@ class StreamingMachine(KernelMachine):
 
     def _chunk_task(self, session: Session, given: Given, classes: Any) -> Task:
         if classes is not None:  # scikit-learn's regressors take sample_weight in this place
-            raise ValueError(f"{type(self).__name__} has no classes; to give weights, name them as sample_weight=")
+            advice = "to give weights, name them as sample_weight="
+            warnings.warn(f"{type(self).__name__} ignores classes; {advice}", stacklevel=3)
         return self._task(session, given)
 
     def _stream(self, session: Session, given: Given, task: Task, old: Model | None) -> Stream:

@@ -260,7 +260,7 @@ def test_a_seed_of_more_than_32_bits_serves_the_clustering_too():
 
 
 def test_weights_in_the_place_of_a_regressors_classes_are_not_silently_dropped():
-    with pytest.raises(ValueError, match="name them as sample_weight="):
+    with pytest.warns(UserWarning, match="name them as sample_weight="):
         streamsvm.SVR().partial_fit(*wave(20), np.ones(20))
 
 
