@@ -56,7 +56,7 @@ def descend(problem: Subproblem, goal: float) -> bool:
         elif _is_one_set(problem, len(problem)):
             progress = problem.step(np.arange(problem.at.beta.size), max(0.98 * goal, _LAST_CUT * gap))
         elif whole.slack or (whole.points.is_radial and survey.free > _PATCH_FROM * effort.working_set):
-            kept, progress = _NONE, _patch(problem, survey, goal)
+            kept, progress = _NONE, _patch(problem, gap, goal)
         else:
             variables = _working_set(problem, survey, kept)
             progress = problem.step(distinct(variables), max(0.98 * goal, _INNER_CUT * gap))
@@ -119,16 +119,9 @@ def _shrink(problem: Subproblem, survey: Survey, goal: float) -> bool:
     return finished
 
 
-def _patch(problem: Subproblem, survey: Survey, goal: float) -> bool:
+def _patch(problem: Subproblem, gap: float, goal: float) -> bool:
     """Solve some neighbourhoods in turn, keeping only them up to date, then update the other rows once."""
-    whole, effort, gap = problem.whole, problem.whole.effort, survey.gap
-    whole.levels[:] = Conditions.of(problem.dual, problem.at).levels
-    survey = Survey.of(problem.flat_dual, problem.flat, whole.levels)
-    size, near = effort.working_set // problem.sides, np.flatnonzero(survey.wish > -0.02 * gap)
-    most = 1 + len(near) // (4 * size) if whole.slack else 1
-    found = patches(Subset(whole.points, problem.index[near]), survey.wish[near], size - 4, most, effort.team)
-    sets = [distinct(np.concatenate([near[patch], _steepest_rows(problem, survey)])) for patch in found]
-    set_goal = max(0.7 * goal, _INNER_CUT * gap)
+    sets, set_goal = _neighbourhoods(problem), max(0.7 * goal, _INNER_CUT * gap)
     if len(sets) == 1:
         return problem.step(problem.variables(sets[0]), set_goal)
     chosen = distinct(np.concatenate(sets))
@@ -136,3 +129,14 @@ def _patch(problem: Subproblem, survey: Survey, goal: float) -> bool:
     moved = [covered.step(covered.variables(np.searchsorted(chosen, rows)), set_goal) for rows in sets]
     problem.take_back(chosen, covered)
     return any(moved)
+
+
+def _neighbourhoods(problem: Subproblem) -> list[np.ndarray]:
+    """One set of rows; or, in spatial order, as many as hold a quarter of the rows that are near the margin."""
+    whole, size = problem.whole, problem.whole.effort.working_set // problem.sides
+    whole.levels[:] = Conditions.of(problem.dual, problem.at).levels
+    survey = Survey.of(problem.flat_dual, problem.flat, whole.levels)
+    near = np.flatnonzero(survey.wish > -0.02 * survey.gap)
+    most = 1 + len(near) // (4 * size) if whole.slack else 1
+    found = patches(Subset(whole.points, problem.index[near]), survey.wish[near], size - 4, most, whole.effort.team)
+    return [distinct(np.concatenate([near[patch], _steepest_rows(problem, survey)])) for patch in found]

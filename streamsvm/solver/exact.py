@@ -26,11 +26,14 @@ SEARCH_SLACK, EXACT_SLACK = 0.1, 1e-5  # shares of tol that one update may lose 
 class Solve:
     """One problem on some rows of a prepared block. A NaN in the fit asks for that row's fit from β."""
 
-    def __init__(self, rows: Prepared, index: np.ndarray, dual: Dual, start: Iterate, effort: Effort) -> None:
+    def __init__(
+        self, rows: Prepared, index: np.ndarray, dual: Dual, start: Iterate, effort: Effort, dtype: np.dtype
+    ) -> None:
+        """`dtype` is the least precision that the search may have."""
         self.rows, self.effort = rows, effort
-        self.bound = float((dual.upper - dual.lower).max(initial=0))
-        self.points = rows.points_for(self.bound)
-        self.noise = self.points.roughness * self.bound if self.points.dtype == FLOAT32 else 0.0
+        bound = float((dual.upper - dual.lower).max(initial=0))
+        self.points = rows.points_for(bound) if dtype == FLOAT32 else rows.points(FLOAT64)
+        self.noise = self.points.roughness * bound if self.points.dtype == FLOAT32 else 0.0
         self.twins = None
         if len(index) > 2 * effort.working_set and rows.kinds().max() < _FEW_KINDS * rows.block.shape[0]:
             self.twins = Twins(rows.kinds()[index], dual, start)
@@ -64,10 +67,6 @@ class Solve:
             grow(problem)
         descend(problem, max(AIM * tol, 0.1 * self.noise))
 
-    def close(self, tol: float) -> None:
-        """Close the gap in float64, trusting the fit as it stands."""
-        descend(self._exact_problem(tol), AIM * tol)
-
     def certify(self, tol: float) -> Conditions:
         """Go on until the gap, errors included, is within tol, or no progress is left to make.
 
@@ -83,7 +82,8 @@ class Solve:
             self._refit(suspects(self.dual, self.at, conditions.levels, tol, with_vectors), EXACT_SLACK * tol)
             conditions = Conditions.of(self.dual, self.at)
             if conditions.certified_gap > tol:
-                stuck = not descend(self._exact_problem(tol), aim * tol)
+                exact = self._problem(Subset(self.rows.points(FLOAT64), self.index), EXACT_SLACK * tol)
+                stuck = not descend(exact, aim * tol)
                 conditions, aim = Conditions.of(self.dual, self.at), max(aim * 0.8, 0.2)
         return conditions
 
@@ -100,9 +100,6 @@ class Solve:
     def _problem(self, rows: Subset, slack: float) -> Subproblem:
         whole = Whole(rows.points, rows.index, self.latest, self.levels, self.effort, slack * self.is_local)
         return Subproblem(whole, self.everything, self.dual, self.at)
-
-    def _exact_problem(self, tol: float) -> Subproblem:
-        return self._problem(Subset(self.rows.points(FLOAT64), self.index), EXACT_SLACK * tol)
 
 
 def suspects(dual: Dual, at: Iterate, levels: np.ndarray, tol: float, with_vectors: bool = True) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from streamsvm.kernels.points import Sums
+from streamsvm.kernels.points import FLOAT32, FLOAT64, Sums
 from streamsvm.kernels.prepared import Prepared, Request
 from streamsvm.kernels.standard import Kernel
 from streamsvm.kernels.team import Stopped, Team
@@ -55,7 +55,7 @@ class Part:
 def solve_part(team: Team, rows: Prepared, part: Part, pause_at: float = math.inf) -> Outcome:
     """On the stop signal, returns what it has. From `pause_at` on, it brings the fit up to date and returns."""
     effort = Effort(team, part.working_set, part.most_steps, part.cache_bytes, part.clustered)
-    solve = Solve(rows, part.index, part.dual, part.start, effort)
+    solve = Solve(rows, part.index, part.dual, part.start, effort, FLOAT64 if part.aim == "close" else FLOAT32)
 
     def so_far() -> Outcome:
         return Outcome(solve.result(), solve.levels.copy(), effort.gap, effort.steps, effort.evaluations, False)
@@ -68,7 +68,7 @@ def solve_part(team: Team, rows: Prepared, part: Part, pause_at: float = math.in
 
     effort.on_round = on_round
     try:
-        (solve.close if part.aim == "close" else solve.search)(part.tol)
+        solve.search(part.tol)
         certifies = part.aim == "certify" and effort.most_steps == part.most_steps
         conditions = solve.certify(part.tol) if certifies else Conditions.of(solve.dual, solve.at)
     except Stopped:
