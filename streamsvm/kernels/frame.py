@@ -74,10 +74,11 @@ class Frame:
     def _sparse_values(
         self, block: Block, dtype: np.dtype, norms: np.ndarray, pulls: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        n_rows = block.shape[0]
-        centred = np.flatnonzero(self.centre)
-        per_row = (block.nnz / max(n_rows, 1) if is_sparse(block) else block.shape[1]) + len(centred)
-        values, indices, indptr = [np.zeros(0, dtype)], [_NO_INDICES], np.zeros(n_rows + 1, np.int64)
+        n_rows, centred = block.shape[0], np.flatnonzero(self.centre)
+        stored = block.nnz if is_sparse(block) else np.count_nonzero(block)
+        most = min(stored + n_rows * len(centred), n_rows * self.width)  # pages never written cost nothing
+        values, indices, indptr = np.empty(most, dtype), np.empty(most, np.int32), np.zeros(n_rows + 1, np.int64)
+        per_row = (stored / max(n_rows, 1) if is_sparse(block) else block.shape[1]) + len(centred)
         for start, stop in spans(n_rows, 1 + int(2 * _CHUNK / (per_row + 1))):
             data, features, starts = _entries(block, start, stop)
             if self.columns is not None:
@@ -87,9 +88,9 @@ class Frame:
             moved, kept = np.empty(room), np.empty(room, np.int32)
             outputs = (moved, kept, indptr[start : stop + 1], norms[start:stop], pulls[start:stop])
             size = _move_entries(data, features, starts, centred, self.centre, self.scale, self.shift, outputs)
-            values.append(moved[:size].astype(dtype))
-            indices.append(kept[:size].copy())
-        return np.concatenate(values), np.concatenate(indices), indptr
+            own = slice(indptr[start], indptr[stop])
+            values[own], indices[own] = moved[:size], kept[:size]
+        return values[: indptr[-1]], indices[: indptr[-1]], indptr
 
 
 @np.errstate(over="ignore")  # rows too large for float64 are refused once they are packed
