@@ -13,18 +13,20 @@ from streamsvm.kernels.simd import item
 from streamsvm.kernels.team import workspace
 from streamsvm.kernels.tiles import SPARSE, Packed
 
-_MOST_VALUES = 1 << 17  # in one copy
+_LEAST_VALUES, _MOST_VALUES = 1 << 15, 1 << 17  # in one copy; fewer than the least stay in the cache as they are
 _LONG_ROW = 128  # values, from which a row is read as fast where it lies
-_CACHED_VALUES = 1 << 15  # in a block that the processor's cache holds whole
-_FEW_PANELS = 2
 
 
-def gathered(vectors: Packed, index: np.ndarray, n_panels: int) -> Iterator[tuple[slice, Packed, np.ndarray]]:
-    """Consecutive pieces of `index`, and where each piece's vectors are. A piece lasts until the next is made."""
-    if n_panels <= _FEW_PANELS or not _CACHED_VALUES < len(vectors.values) <= _LONG_ROW * len(vectors.terms):
+def gathered(vectors: Packed, index: np.ndarray, room: int) -> Iterator[tuple[slice, Packed, np.ndarray]]:
+    """Consecutive pieces of `index`, and where each piece's vectors are. A piece lasts until the next is made.
+
+    `room` is how many values a copy may hold.
+    """
+    room, is_long = min(room, len(vectors.values), _MOST_VALUES), len(vectors.values) > _LONG_ROW * len(vectors.terms)
+    if room < _LEAST_VALUES or is_long:
         yield slice(0, len(index)), vectors, index
         return
-    room, most = min(_MOST_VALUES, len(vectors.values) + vectors.width), min(len(index), _MOST_VALUES // 8)
+    most = min(len(index), room // 8)
     copy = vectors._replace(
         values=workspace("values", room, vectors.values.dtype),
         indices=workspace("indices", room * (vectors.layout == SPARSE), vectors.indices.dtype),

@@ -19,6 +19,7 @@ from streamsvm.rows.source import spans
 
 _FLOORS = {FLOAT32: -60.0, FLOAT64: -400.0}
 _FEW_ROWS = 3
+_FEW_PANELS = 2  # that read the vectors too seldom to repay a copy
 _COSTLY_LENGTH = 80
 _WORK_PER_THREAD = 4e6  # multiplications that repay waking a thread
 _WORK_PER_CALL = 1e9  # and that are done between two looks at the stop signal
@@ -158,8 +159,9 @@ class TiledPoints(Points):
         )
 
     def _run(self, job: tiles.Job, rows: "TiledPoints", team: Team) -> int:
-        made = 0
-        for piece, vectors, index in gathered(self.packed, job.vectors, len(job.rows) // self.lanes):
+        # A copy no larger than the rows fits in the memory that is planned for them, however many threads make one.
+        made, room = 0, len(rows.packed.values) if len(job.rows) > _FEW_PANELS * self.lanes else 0
+        for piece, vectors, index in gathered(self.packed, job.vectors, room):
             own = job._replace(
                 vectors=index,
                 gram=job.gram[piece],

@@ -21,6 +21,8 @@ _SAFE_MARGIN = 0.3
 _LEAST_CORE = 96
 _PATCH_FROM = 1.5  # working sets' worth of free variables, from which sets are neighbourhoods
 _CHEAP_UPDATE = 3e6  # kernel values that cost less than a nest of cores would
+_SET_AIM, _PATCH_AIM = 0.98, 0.7  # of the goal; a patch's neighbours will disturb it again
+_NEAR = 0.02  # of the gap: a row that rests by less may join a patch
 _NONE = np.zeros(0, np.int64)
 
 
@@ -54,12 +56,12 @@ def descend(problem: Subproblem, goal: float) -> bool:
         if _shrinks(len(problem), survey.eager):
             kept, progress = _NONE, _shrink(problem, survey, goal)
         elif _is_one_set(problem, len(problem)):
-            progress = problem.step(np.arange(problem.at.beta.size), max(0.98 * goal, _LAST_CUT * gap))
+            progress = problem.step(np.arange(problem.at.beta.size), max(_SET_AIM * goal, _LAST_CUT * gap))
         elif whole.slack or (whole.points.is_radial and survey.free > _PATCH_FROM * effort.working_set):
             kept, progress = _NONE, _patch(problem, gap, goal)
         else:
             variables = _working_set(problem, survey, kept)
-            progress = problem.step(distinct(variables), max(0.98 * goal, _INNER_CUT * gap))
+            progress = problem.step(distinct(variables), max(_SET_AIM * goal, _INNER_CUT * gap))
             kept = problem.free_among(variables)[: effort.working_set // 2]
         if not progress:
             return False
@@ -91,11 +93,7 @@ def _working_set(problem: Subproblem, survey: Survey, kept: np.ndarray) -> np.nd
     whole = problem.whole
     size = whole.effort.working_set - len(kept) - len(survey.steepest)
     urgent = most_urgent(problem.flat_dual, problem.flat, whole.levels, kept, size, whole.effort.steps)
-    return np.concatenate([distinct(np.concatenate([urgent, survey.steepest[survey.steepest >= 0]])), kept])
-
-
-def _steepest_rows(problem: Subproblem, survey: Survey) -> np.ndarray:
-    return survey.steepest[survey.steepest >= 0] // problem.sides
+    return np.concatenate([distinct(np.concatenate([urgent, survey.extremes])), kept])
 
 
 def _shrink(problem: Subproblem, survey: Survey, goal: float) -> bool:
@@ -104,7 +102,7 @@ def _shrink(problem: Subproblem, survey: Survey, goal: float) -> bool:
     The core's size lies between the number that want to move and the number of rows. That nests the
     cores, and the outer ones, whose updates cost the most, are seldom visited.
     """
-    survey.wish[_steepest_rows(problem, survey)] = np.inf
+    survey.wish[survey.extremes // problem.sides] = np.inf
     eager = max(survey.eager, _LEAST_CORE)
     size = int(eager**_CORE_LEAN * len(problem) ** (1 - _CORE_LEAN))
     if len(problem) * eager < _CHEAP_UPDATE:
@@ -112,7 +110,7 @@ def _shrink(problem: Subproblem, survey: Survey, goal: float) -> bool:
     chosen = np.argpartition(survey.wish, -size - 1)[-size - 1 :]
     chosen, margin = np.sort(chosen[1:]), -survey.wish[chosen[0]]
     if _is_one_set(problem, size) and not _shrinks(size, survey.eager):
-        return problem.step(problem.variables(chosen), max(0.98 * goal, _LAST_CUT * survey.gap))
+        return problem.step(problem.variables(chosen), max(_SET_AIM * goal, _LAST_CUT * survey.gap))
     core = problem.narrowed(chosen)
     finished = descend(core, goal if margin > _SAFE_MARGIN * survey.gap else max(goal, _CORE_CUT * survey.gap))
     problem.take_back(chosen, core)
@@ -121,7 +119,7 @@ def _shrink(problem: Subproblem, survey: Survey, goal: float) -> bool:
 
 def _patch(problem: Subproblem, gap: float, goal: float) -> bool:
     """Solve some neighbourhoods in turn, keeping only them up to date, then update the other rows once."""
-    sets, set_goal = _neighbourhoods(problem), max(0.7 * goal, _INNER_CUT * gap)
+    sets, set_goal = _neighbourhoods(problem), max(_PATCH_AIM * goal, _INNER_CUT * gap)
     if len(sets) == 1:
         return problem.step(problem.variables(sets[0]), set_goal)
     chosen = distinct(np.concatenate(sets))
@@ -136,7 +134,7 @@ def _neighbourhoods(problem: Subproblem) -> list[np.ndarray]:
     whole, size = problem.whole, problem.whole.effort.working_set // problem.sides
     whole.levels[:] = Conditions.of(problem.dual, problem.at).levels
     survey = Survey.of(problem.flat_dual, problem.flat, whole.levels)
-    near = np.flatnonzero(survey.wish > -0.02 * survey.gap)
+    near = np.flatnonzero(survey.wish > -_NEAR * survey.gap)
     most = 1 + len(near) // (4 * size) if whole.slack else 1
     found = patches(Subset(whole.points, problem.index[near]), survey.wish[near], size - 4, most, whole.effort.team)
-    return [distinct(np.concatenate([near[patch], _steepest_rows(problem, survey)])) for patch in found]
+    return [distinct(np.concatenate([near[patch], survey.extremes // problem.sides])) for patch in found]

@@ -17,9 +17,12 @@ from streamsvm.solver.subproblem import Subproblem, Whole
 from streamsvm.solver.twins import Twins
 
 AIM = 0.8  # the search aims this far inside tol, which leaves room for rounding
+MOST_RECHECKS = 12
+_BLURRING_NOISE = 1e-3  # in a fit, from which the objective needs the vectors' fits again
 _FEW_VECTORS = 2000  # cheap enough to refit all, for the objective's last digits
-_MANY_ROWS = 5000
+_MANY_ROWS = 5000  # from which preparing all of them in float64 takes noticeable time
 _FEW_KINDS = 0.97  # distinct rows for each row, under which merging the others repays its copies
+_NEGLIGIBLE = 0.01  # of tol
 SEARCH_SLACK, EXACT_SLACK = 0.1, 1e-5  # shares of tol that one update may lose to skipped tiles
 
 
@@ -74,12 +77,14 @@ class Solve:
         """
         aim, stuck = AIM, False
         conditions = Conditions.of(self.dual, self.at)
-        for _ in range(12):
+        for _ in range(MOST_RECHECKS):
             if conditions.certified_gap <= tol or stuck:
                 break
             self.levels[:] = conditions.levels
-            with_vectors = self.noise > 1e-3 or int(np.count_nonzero(self.at.beta)) <= _FEW_VECTORS
-            self._refit(suspects(self.dual, self.at, conditions.levels, tol, with_vectors), EXACT_SLACK * tol)
+            marked = suspects(self.dual, self.at, conditions.levels, tol)
+            if self.noise > _BLURRING_NOISE or np.count_nonzero(self.at.beta) <= _FEW_VECTORS:
+                marked |= rough_vectors(self.at, tol)
+            self._refit(marked, EXACT_SLACK * tol)
             conditions = Conditions.of(self.dual, self.at)
             if conditions.certified_gap > tol:
                 exact = self._problem(Subset(self.rows.points(FLOAT64), self.index), EXACT_SLACK * tol)
@@ -92,7 +97,7 @@ class Solve:
         needed = np.flatnonzero(marked | self.at.beta.any(axis=1))
         if self.points.dtype == FLOAT32 and len(marked) > _MANY_ROWS and 0 < 2 * len(needed) < len(marked):
             points, index = self.rows.kernel.prepare(self.rows.block[self.index[needed]]), np.zeros_like(self.index)
-            index[needed] = np.arange(len(needed))
+            index[needed] = np.arange(len(needed))  # a refit reads no other row
         else:
             points, index = self.rows.points(FLOAT64), self.index
         self._problem(Subset(points, index), slack).refit(np.flatnonzero(marked))
@@ -102,7 +107,11 @@ class Solve:
         return Subproblem(whole, self.everything, self.dual, self.at)
 
 
-def suspects(dual: Dual, at: Iterate, levels: np.ndarray, tol: float, with_vectors: bool = True) -> np.ndarray:
-    """Marks the rows whose error could hide a part of the gap and, `with_vectors`, blur the objective."""
-    matters = urgency(dual, at, levels) + at.error > -tol
-    return (at.error > 0.01 * tol) & (matters | at.beta.any(axis=1) if with_vectors else matters)
+def suspects(dual: Dual, at: Iterate, levels: np.ndarray, tol: float) -> np.ndarray:
+    """Marks the rows whose error could hide a part of the gap."""
+    return (at.error > _NEGLIGIBLE * tol) & (urgency(dual, at, levels) + at.error > -tol)
+
+
+def rough_vectors(at: Iterate, tol: float) -> np.ndarray:
+    """Marks the rows whose error could blur the objective."""
+    return (at.error > _NEGLIGIBLE * tol) & at.beta.any(axis=1)

@@ -25,6 +25,11 @@ class Survey(NamedTuple):
         return cls(*found, *_survey(dual, at, levels, *found))
 
     @property
+    def extremes(self) -> np.ndarray:
+        """The variables that set the gap."""
+        return self.steepest[self.steepest >= 0]
+
+    @property
     def gap(self) -> float:
         excess = self.excess.tolist()
         return max(map(sum, zip(excess[0::2], excess[1::2], strict=True)))

@@ -9,18 +9,19 @@ from streamsvm.solver.dual import Dual, Iterate
 
 
 class Twins:
-    """Groups of rows of one kind, with equal targets and fits, and bounds of one sign."""
+    """Groups of rows of one kind, with equal targets, bounds and fits."""
 
     def __init__(self, kinds: np.ndarray, dual: Dual, start: Iterate) -> None:
         repeated = np.flatnonzero(np.bincount(kinds)[kinds] > 1)
-        keys = np.array([dual.upper[repeated, 0] > 0, *dual.target[repeated].T, kinds[repeated]])
+        bounds = dual.lower[repeated] + dual.upper[repeated]  # one of them is 0
+        keys = np.array([*bounds.T, *dual.target[repeated].T, kinds[repeated]])
         order = np.lexsort(keys)
         self.members = repeated[order]  # group after group
         keys = np.vstack([keys[:, order], np.nan_to_num(start.fit[self.members], nan=np.inf)])
         is_first = np.ones(len(repeated), bool)
         is_first[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
         self.firsts, self.groups = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        self.bounds, self.start = (dual.lower + dual.upper)[self.members], start.beta[self.members]
+        self.bounds, self.start = bounds[order], start.beta[self.members]
 
         stays = np.ones(len(kinds), bool)
         stays[self.members[~is_first]] = False
@@ -38,10 +39,9 @@ class Twins:
         """The iterate on all rows. A group that moved fills its rows in turn, which makes the fewest vectors."""
         whole = at.rows(self.places)
         amount, room = whole.beta[self.members], np.abs(self.bounds)
-        before = np.cumsum(room, axis=0) - room
-        before -= before[self.firsts][self.groups]
+        before = (np.arange(len(room)) - self.firsts[self.groups])[:, None] * room
         shares = np.clip(np.abs(amount) - before, 0, room)
-        shares[shares < 1e-12 * before] = 0  # what rounding left over
+        shares[shares < 1e-14 * before] = 0  # what rounding left over
         shares = np.where(amount == self._totals(self.bounds), room, shares) * np.sign(self.bounds)
         whole.beta[self.members] = np.where(amount == self._totals(self.start), self.start, shares)
         return whole

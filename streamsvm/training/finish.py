@@ -7,16 +7,14 @@ import numpy as np
 
 from streamsvm.kernels.points import FLOAT32, FLOAT64
 from streamsvm.solver.dual import Conditions, Dual, Iterate, duality_gap, urgency
-from streamsvm.solver.exact import suspects
+from streamsvm.solver.exact import MOST_RECHECKS, rough_vectors, suspects
 from streamsvm.training.data import LABEL_STEP
-from streamsvm.training.ledger import Ledger
+from streamsvm.training.ledger import Ledger, Page
 from streamsvm.training.run import Run
 from streamsvm.training.scans import catch_up, recompute
 from streamsvm.training.slices import Pool
 from streamsvm.training.tasks import Aim, Outcome
 from streamsvm.training.track import Certificate, Track, union
-
-_MOST_RECHECKS = 12
 
 
 def finish_in_memory(run: Run, known: dict[int, Iterate]) -> Iterator[tuple[Pool, Outcome]]:
@@ -91,18 +89,18 @@ def _settle(run: Run, ledger: Ledger, conditions: dict[int, Conditions], standin
     tol, doubtful = run.method.tol, []
     for number, own in conditions.items():
         standing = standings[number]
-        hopeless = standing.rechecks >= _MOST_RECHECKS or (standing.stuck and standing.precise)
+        hopeless = standing.rechecks >= MOST_RECHECKS or (standing.stuck and standing.precise)
         if own.certified_gap > tol and not hopeless:
             standings[number] = _Standing(precise=True, rechecks=standing.rechecks + 1)
             doubtful.append(number)
     certify(run, ledger, {number: own for number, own in conditions.items() if number not in doubtful})
+
+    def needs_float64(page: Page) -> np.ndarray:
+        dual, at = ledger.state(page)
+        return suspects(dual, at, run.tracks[page.number].levels, tol) | rough_vectors(at, tol)
+
     if doubtful:
-        recompute(
-            run,
-            ledger,
-            doubtful,
-            lambda page: suspects(*ledger.state(page), run.tracks[page.number].levels, tol),
-        )
+        recompute(run, ledger, doubtful, needs_float64)
 
 
 class _Shortlist:

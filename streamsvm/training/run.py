@@ -122,12 +122,20 @@ class Run:
         fit = np.full(size, np.nan) if pool.fit is None else pool.fit
         start = Iterate(track.beta.at(pool.rows), fit, np.zeros(size) if pool.error is None else pool.error)
         listener = None if self.executor.is_remote else partial(self._listen, pool, [time.monotonic()])
-        index = np.searchsorted(rows, pool.rows)
-        limits = self.plan.working_set, self.steps_left(track), self._slice_seconds()
         spare = self.plan.pool_rows / (self.plan.solvers + 1) - len(rows) * track.problem.sides
-        cache_bytes = float(np.clip(spare * self.plan.row_bytes, 0, self.method.cache_bytes))
-        clustered = self.position.strategy != "batch"
-        return Part(index, dual, start, pool.tol, pool.aim, *limits, listener, cache_bytes, clustered)
+        return Part(
+            index=np.searchsorted(rows, pool.rows),
+            dual=dual,
+            start=start,
+            tol=pool.tol,
+            aim=pool.aim,
+            working_set=self.plan.working_set,
+            most_steps=self.steps_left(track),
+            seconds=self._slice_seconds(),
+            listener=listener,
+            cache_bytes=float(np.clip(spare * self.plan.row_bytes, 0, self.method.cache_bytes)),
+            clustered=self.position.strategy != "batch",
+        )
 
     def _slice_seconds(self) -> float:
         """Half an interval, so that saving after every other slice loses no more than a whole one."""

@@ -52,6 +52,14 @@ def test_repeated_rows_in_the_other_problem_types_match_libsvm(name):
     assert model.verify(X, y).converged
 
 
+def test_huge_bounds_of_other_rows_cost_the_small_ones_no_digits():
+    X, y = blobs(300, 3)
+    drawn = np.random.default_rng(0).integers(300, size=N_ROWS)
+    X, y = X[drawn], y[drawn]
+    model = streamsvm.SVC(C=0.1, gamma=0.5, class_weight={0: 1e12}).fit(X, y)
+    assert svc_certificate(model, X, y, np.where(y, 1, 1e12))[1] - 1e-9 <= model.report_.kkt_gap <= model.tol
+
+
 def test_copies_of_the_rows_cost_no_more_kernel_values():
     X, y = blobs(1500, 3)
     once = streamsvm.SVC(C=8, gamma=0.5).fit(X, y).report_
