@@ -1,6 +1,8 @@
 import pytest
 
 from streamsvm.budget import available_bytes, budget_bytes, container_room, require
+from streamsvm.training.options import Resources
+from streamsvm.training.session import Session
 
 
 @pytest.mark.parametrize(
@@ -49,3 +51,9 @@ def test_a_parent_groups_limit_counts_and_its_page_cache_does_not(tmp_path, memb
         (folder / "memory.stat").write_text(f"{names[2]} 300\n")
     (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{membership}\n")
     assert container_room(tmp_path / "cgroup", tmp_path) == [600]
+
+
+def test_a_small_budget_is_not_shared_among_very_many_threads():
+    for memory, expected in (("20MB", 16), ("100MB", 50), ("1GB", 64)):
+        with Session(Resources(memory=memory, n_jobs=64)) as session:
+            assert session.executor.threads == expected

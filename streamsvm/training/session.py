@@ -21,6 +21,8 @@ from streamsvm.training.options import Progress, Resources
 
 COLUMN_SHARE = 0.1  # of the budget, for all per-row state that stays in memory
 _listener: ContextVar[Callable[[Progress], None] | None] = ContextVar("listener", default=None)
+# Each thread has its own stack and heap. The plan's slack covers some; more need their share of the budget.
+_ALWAYS_THREADS, _BYTES_PER_THREAD = 16, 2_000_000
 
 
 @contextmanager
@@ -38,8 +40,9 @@ class Session:
         self.resources, self.started = resources, time.monotonic()
         self.on_progress = _listener.get()
         deadline = math.inf if resources.max_time is None else self.started + resources.max_time
-        team = Team(thread_count(resources.n_jobs), deadline=deadline)
         self.budget = budget_bytes(resources.memory)
+        most_threads = max(self.budget // _BYTES_PER_THREAD, _ALWAYS_THREADS)
+        team = Team(min(thread_count(resources.n_jobs), most_threads), deadline=deadline)
         self.executor: Executor = Threads(team)
         if resources.client is not None:
             from streamsvm.execution.cluster import Cluster
