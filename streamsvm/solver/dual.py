@@ -69,11 +69,12 @@ class Conditions:
         return cls(np.full((n_sums, 4), -np.inf), np.zeros((n_sums, 2)), 0.0)
 
     def steepest(self, dual: Dual, at: Iterate) -> np.ndarray:
-        """Among these rows, the first of those that set each end of the gap."""
+        """Among these rows, the first of those that set each end of each sum's gap."""
         slope = dual.target - at.fit[:, None]
         rising = (at.beta < dual.upper) & (slope == dual.by_sum(self.extremes[:, 0]))
         falling = (at.beta > dual.lower) & (-slope == dual.by_sum(self.extremes[:, 1]))
-        return np.concatenate([np.nonzero(rising)[0][:2], np.nonzero(falling)[0][:2]])
+        sums = [dual.by_sum(np.arange(2)) == number for number in range(dual.n_sums)]
+        return np.concatenate([np.nonzero(end & own)[0][:1] for end in (rising, falling) for own in sums])
 
     def __add__(self, other: "Conditions") -> "Conditions":
         extremes = np.maximum(self.extremes, other.extremes)

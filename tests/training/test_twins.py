@@ -73,3 +73,11 @@ def test_a_warm_start_at_the_optimum_moves_no_coefficient_between_repeated_rows(
     model = streamsvm.SVC(gamma=0.5, tol=1e-5, warm_start=True, strategy="incremental", chunk_size=300).fit(X, y)
     support = model.support_
     np.testing.assert_array_equal(model.set_params(tol=1e-3).fit(X, y).support_, support)
+
+
+@pytest.mark.filterwarnings("ignore:NuSVC. nu is too small")
+def test_rows_that_tie_do_not_crowd_either_class_out_of_a_streamed_pool():
+    random = np.random.default_rng(0)
+    X, y = blobs(6, 3)[0][random.integers(6, size=8000)], random.integers(7, size=8000)
+    model = streamsvm.NuSVC(nu=0.02, gamma=0.1, strategy="hierarchical", memory="11MB", n_jobs=1).fit(X, y)
+    assert model.report_.converged and model.verify(X, y).converged
