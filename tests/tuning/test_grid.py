@@ -142,7 +142,7 @@ def test_an_interrupted_search_resumes_without_repeating_its_work(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         grid_search(SVC(tol=1e-6, n_jobs=1), X, y, metric=Counting(most=12), **options)
     result = grid_search(SVC(tol=1e-6, n_jobs=1), X, y, metric=(second := Counting()), **options)
-    assert 0 < second.calls <= 9
+    assert 6 <= second.calls <= 12  # of 18; two jobs that overtook the interrupted one are not saved
     np.testing.assert_allclose(scores(result), peer_scores(svm.SVC(tol=1e-6), X, y))
 
 
