@@ -87,9 +87,15 @@ def _weigh(
     values: np.ndarray,
     sizes: np.ndarray,
 ) -> None:
-    for i in range(len(lines)):
-        source, weight = table[lines[i]], weights[i]
+    """Four lines at a time, so that their cache misses overlap. The last is repeated, with no weight."""
+    last = len(lines) - 1
+    for i in range(0, len(lines), 4):
+        a, b = table[lines[i]], table[lines[min(i + 1, last)]]
+        c, d = table[lines[min(i + 2, last)]], table[lines[min(i + 3, last)]]
+        wa, wb = weights[i], weights[i + 1] if i + 1 <= last else 0.0
+        wc, wd = weights[i + 2] if i + 2 <= last else 0.0, weights[i + 3] if i + 3 <= last else 0.0
         for j in range(len(columns)):
-            term = weight * source[np.uint64(columns[j])]
-            values[j] += term
-            sizes[j] += abs(term)
+            at = np.uint64(columns[j])
+            ta, tb, tc, td = wa * a[at], wb * b[at], wc * c[at], wd * d[at]
+            values[j] += (ta + tb) + (tc + td)
+            sizes[j] += (abs(ta) + abs(tb)) + (abs(tc) + abs(td))

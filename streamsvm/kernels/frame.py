@@ -6,7 +6,7 @@ import numpy as np
 
 from streamsvm.jit import compiled
 from streamsvm.kernels.tiles import DENSE, DIFFERENCES, SPARSE, Packed
-from streamsvm.rows.block import Block, csr, dense, is_sparse
+from streamsvm.rows.block import Block, csr, dense, is_sparse, widened
 from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import spans
 
@@ -54,21 +54,15 @@ class Frame:
 
     def _dense_values(self, block: Block, dtype: np.dtype, norms: np.ndarray, pulls: np.ndarray) -> np.ndarray:
         width, given = self.width, block.shape[1]
-        values = np.empty((block.shape[0], width), dtype)
+        values, shift = np.empty((block.shape[0], width), dtype), self.shift * (not self.gaussian)
         for start, stop in spans(block.shape[0], max(1, _CHUNK // width)):
-            rows = block[start:stop]
-            moved = np.zeros((stop - start, width))
-            moved[:, :given] = dense(rows if given <= width else rows[:, :width])
-            moved -= self.centre[:-1]
-            moved *= self.scale[:-1]
-            values[start:stop] = moved
-            np.einsum("ij,ij->i", moved, moved, out=norms[start:stop])
-            if not self.gaussian:
-                np.einsum("ij,j->i", moved, self.shift[:-1], out=pulls[start:stop])
-            elif given > width:
+            rows, own = block[start:stop], slice(start, stop)
+            inside = _read_only(dense(widened(rows, width) if given <= width else rows[:, :width]))
+            _move_rows(inside, self.centre, self.scale, shift, (values[own], norms[own], pulls[own]))
+            if self.gaussian and given > width:
                 unseen = rows[:, width:].astype(np.float64) * self.scale[-1]
-                pulls[start:stop] = (unseen * unseen).sum(axis=1)
-                norms[start:stop] += pulls[start:stop]
+                pulls[own] = (unseen * unseen).sum(axis=1)
+                norms[own] += pulls[own]
         return values.reshape(-1)
 
     def _sparse_values(
@@ -142,12 +136,33 @@ def _entries(block: Block, start: int, stop: int) -> tuple[np.ndarray, np.ndarra
         first, last = block.indptr[start], block.indptr[stop]
         starts = block.indptr[start : stop + 1].astype(np.int64) - first
         return block.data[first:last].astype(np.float64), block.indices[first:last].astype(np.int32), starts
-    rows = block[start:stop].astype(np.float64, copy=False).view()
-    rows.flags.writeable = False
+    rows = _read_only(block[start:stop])
     data, features = np.empty(rows.size + 1), np.empty(rows.size + 1, np.int32)
     starts = np.zeros(len(rows) + 1, np.int64)
     _compress(rows, data, features, starts)
     return data[: starts[-1]], features[: starts[-1]], starts
+
+
+def _read_only(rows: np.ndarray) -> np.ndarray:
+    """Dense rows as one type of array, so that their readers compile once."""
+    rows = np.ascontiguousarray(rows, np.float64).view()
+    rows.flags.writeable = False
+    return rows
+
+
+@compiled(_nrt=False)
+def _move_rows(
+    rows: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: np.ndarray, outputs: tuple[np.ndarray, ...]
+) -> None:
+    moved, norms, pulls = outputs
+    for row in range(rows.shape[0]):
+        norm = pull = 0.0
+        for feature in range(rows.shape[1]):
+            value = (rows[row, feature] - centre[feature]) * scale[feature]
+            moved[row, feature] = value
+            norm += value * value
+            pull += value * shift[feature]
+        norms[row], pulls[row] = norm, pull
 
 
 @compiled(_nrt=False)
