@@ -25,9 +25,9 @@ def _tiles(width: int) -> Row:
     X = np.random.default_rng(0).normal(size=(16_384, width)).astype(np.float32)
     points, product = RBF(1 / width).prepare(X, FLOAT32), np.empty((2048, len(X)), np.float32)
     work = partial(points.combine, np.arange(2048), np.ones(2048), points.all())
-    with threadpool_limits(1):
-        sgemm = timed(partial(np.matmul, X[:2048], X.T, out=product), 5)[0]
-    one, two = (timed(partial(work, Team(size)), 5)[0] for size in (1, 2))
+    rivals = partial(np.matmul, X[:2048], X.T, out=product), partial(work, Team(1)), partial(work, Team(2))
+    with threadpool_limits(1):  # in turns, so that a slow spell of the machine hits all three
+        sgemm, one, two = np.min([[timed(rival)[0] for rival in rivals] for _ in range(20)], axis=0).tolist()
     cells = {"features": width, "GFLOP/s, one thread": 2e-9 * product.size * width / one}
     return Row(
         "Dense RBF tiles", cells | {"share of sgemm's rate": f"{sgemm / one:.0%}", "two threads ÷ one": one / two}

@@ -13,6 +13,7 @@ from tools.benchmarks.cases import Case
 from tools.benchmarks.harness import shuffled, timed
 
 MODULES = {"LIBSVM": "sklearn.svm", "intelex": "sklearnex.svm"}
+_REPEATED_UNDER = 10.0  # seconds; a short fit is as noisy as ours, and also gets the best of three
 
 
 class Result(NamedTuple):
@@ -69,6 +70,8 @@ def _serve(peer: str, case: Case, pipe: Any) -> None:
     pipe.send("begun")
     seconds, _ = timed(partial(model.fit, X, case.y))
     pipe.send("ended")
+    if seconds < _REPEATED_UNDER:
+        seconds = min(seconds, timed(partial(model.fit, X, case.y), 2)[0])
     pipe.send(measured(model, seconds, case, form(case.test), gamma_of(case)))
 
 
