@@ -59,22 +59,29 @@ def is_contiguous(node: h5py.Dataset) -> bool:
 class _Descriptor:
     """The file that h5py has open, opened again so that it can outlive h5py's handle and lock."""
 
-    def __init__(self, file: h5py.File) -> None:
-        self.number = os.open(file.filename, os.O_RDONLY)
+    def __init__(self, path: str) -> None:
+        self.number = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.number)
-        if not os.path.sameopenfile(self.number, file.id.get_vfd_handle()):
-            raise ValueError(f"{file.filename} was replaced while it was being opened; try again")
 
 
 # A file's arrays share one descriptor, or a dataset of a hundred files would use up the usual 1,024.
 _DESCRIPTORS: weakref.WeakValueDictionary[tuple[int, int], _Descriptor] = weakref.WeakValueDictionary()
 
 
+def _descriptor_of(file: h5py.File) -> _Descriptor | None:
+    """None if another file has taken this one's name, as a running fit's next checkpoint may at any moment."""
+    if not still_on_disk(file):
+        return None
+    status = os.fstat(file.id.get_vfd_handle())
+    key = status.st_dev, status.st_ino
+    descriptor = _DESCRIPTORS.get(key) or _Descriptor(file.filename)
+    return _DESCRIPTORS.setdefault(key, descriptor) if os.path.samestat(os.fstat(descriptor.number), status) else None
+
+
 class _Contiguous:
-    def __init__(self, node: h5py.Dataset, file: h5py.File) -> None:
+    def __init__(self, node: h5py.Dataset, descriptor: _Descriptor) -> None:
         self._offset, self._row_bytes = node.id.get_offset() or 0, node.nbytes // max(len(node), 1)
-        status = os.fstat(file.id.get_vfd_handle())
-        self._file = _DESCRIPTORS.setdefault((status.st_dev, status.st_ino), _Descriptor(file))
+        self._file = descriptor
 
     def fill(self, out: np.ndarray, start: int) -> None:
         read_at(self._file.number, out, self._offset + start * self._row_bytes)
@@ -101,8 +108,8 @@ class StoredArray:
         self.checked = checked
         self.piece_rows = max(1, PIECE_BYTES // max(8, self.dtype.itemsize * math.prod(self.shape[1:])))
         self._bytes: _Contiguous | UnpackedCopy | _Selected
-        if still_on_disk(file) and is_contiguous(node):
-            self._bytes = _Contiguous(node, file)
+        if (descriptor := _descriptor_of(file)) and is_contiguous(node):
+            self._bytes = _Contiguous(node, descriptor)
         else:
             self._bytes = UnpackedCopy(node) if worth_unpacking(node) else _Selected(node)
         if checked:
