@@ -126,9 +126,8 @@ def _room(session: Session, expansion: Expansion, source: RowSource) -> tuple[in
     """How many rows make a block, and how many vectors a batch."""
     budget, threads, vectors = session.budget, session.executor.threads, expansion.vectors
     if _are_weights(expansion):
-        return min(
-            reading_rows(budget, source, threads), budget // (100 * threads * expansion.n_outputs) + 1
-        ), vectors.n_rows
+        for_outputs = budget // (100 * threads * expansion.n_outputs) + 1
+        return min(reading_rows(budget, source, threads), for_outputs), vectors.n_rows
     plan = Plan.of(budget, source, sample_of(session, source), expansion.kernel, threads, expansion.n_outputs)
     own = Plan.of(budget, vectors, vectors.read(0, min(vectors.n_rows, 64)), expansion.kernel, threads)
     return plan.block_rows, own.vector_rows

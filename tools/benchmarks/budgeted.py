@@ -11,6 +11,7 @@ import psutil
 
 import streamsvm
 from streamsvm.budget import budget_bytes
+from tools.benchmarks.harness import peak_bytes
 
 _ADDRESS_SLACK = 200e6  # the limit also counts pages that are reserved but never touched, such as threads' stacks
 
@@ -25,19 +26,18 @@ def _fit(path: Path, memory: str, parameters: dict[str, Any]) -> dict[str, Any]:
     some = min(data.n_rows, int(4e5 / data.row_bytes) + 500)
     warm_up = streamsvm.SVC(**parameters, n_partitions=2, tol=1e-6)  # loads all the code
     warm_up.fit(data.read(0, some), [row % 2 for row in range(some)])
-    Path("/proc/self/clear_refs").write_text("5")
+    peak_bytes()
     before = psutil.Process().memory_info()
     if memory != "auto":
         resource.setrlimit(resource.RLIMIT_DATA, (int(before.data + budget_bytes(memory) + _ADDRESS_SLACK),) * 2)
     started = time.perf_counter()
     report = streamsvm.SVC(**parameters, memory=memory).fit(streamsvm.open_dataset(path)).report_
     seconds = time.perf_counter() - started
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     return {
         "rows": data.n_rows,
         "file, MB": path.stat().st_size // 10**6,
         "memory": memory,
-        "growth, MB": round((int(peak.split()[1]) * 1024 - before.rss) / 1e6),
+        "growth, MB": round((peak_bytes() - before.rss) / 1e6),
         "seconds": seconds,
         "support vectors": report.support_vectors,
         "passes": report.passes,

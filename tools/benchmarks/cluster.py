@@ -16,7 +16,7 @@ import streamsvm
 from streamsvm.rows.source import spans
 from streamsvm.storage.dataset import Dataset
 from tools.benchmarks import harness
-from tools.benchmarks.harness import Row
+from tools.benchmarks.harness import Row, peak_bytes
 
 CLUMPS = {"C": 10, "strategy": "hierarchical", "memory": "512MB"}
 COVTYPE = {"C": 32, "gamma": 32, "strategy": "hierarchical"}
@@ -71,19 +71,12 @@ def _fit(data: Dataset, settings: dict, **where: object) -> _Fit:
     return _Fit(seconds, time.process_time() - started, model.report_.objective)
 
 
-def _peak_bytes() -> int:
-    """This process's greatest resident size since the last call."""
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    Path("/proc/self/clear_refs").write_text("5")
-    return 1024 * int(peak.split()[1])
-
-
 def _fit_on_workers(data: Dataset, settings: dict, count: int) -> tuple[_Fit, int]:
     """And the most by which a worker's resident size grew."""
     with workers(count) as client:
         warm_up(data, settings, client=client)
-        client.run(_peak_bytes)
-        before, fit, after = client.run(_peak_bytes), _fit(data, settings, client=client), client.run(_peak_bytes)
+        client.run(peak_bytes)
+        before, fit, after = client.run(peak_bytes), _fit(data, settings, client=client), client.run(peak_bytes)
     return fit, max(after[worker] - before[worker] for worker in before)
 
 

@@ -38,6 +38,13 @@ def shuffled(X: Any, y: np.ndarray, start: int, stop: int) -> tuple[Any, np.ndar
     return X[chosen], y[chosen]
 
 
+def peak_bytes() -> int:
+    """This process's greatest resident size since the last call."""
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    Path("/proc/self/clear_refs").write_text("5")
+    return 1024 * int(peak.split()[1])
+
+
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     """The least wall-clock seconds of some calls, and the last result."""
     best, result = float("inf"), None

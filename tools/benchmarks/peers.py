@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
+from streamsvm.rows.block import dense
 from tools.benchmarks.cases import Case
 from tools.benchmarks.harness import shuffled, timed
 
@@ -28,8 +29,8 @@ class Result(NamedTuple):
 
 def measured(model: Any, seconds: float, case: Case, test: Any, gamma: float, repeats: int = 1) -> Result:
     """The objective is recomputed here, in float64, in the same way for every trainer."""
-    vectors, beta = case.X[model.support_], _dense(model.dual_coef_)[0].astype(np.float64)
-    vectors = _dense(vectors) if vectors.shape[1] < 1000 else vectors
+    vectors, beta = case.X[model.support_], dense(model.dual_coef_)[0].astype(np.float64)
+    vectors = dense(vectors) if vectors.shape[1] < 1000 else vectors
     fit = np.concatenate(
         [rbf_kernel(vectors[at : at + 1000], vectors, gamma) @ beta for at in range(0, len(beta), 1000)]
     )
@@ -63,7 +64,7 @@ def run_peer(peer: str, case: Case, limit: float) -> Result:
 
 def _serve(peer: str, case: Case, pipe: Any) -> None:
     model = import_module(MODULES[peer]).SVC(**case.parameters, cache_size=2000)
-    forms = [_dense, sparse.csr_matrix] if peer == "LIBSVM" else [lambda X: _dense(X).astype(np.float32), _dense]
+    forms = [dense, sparse.csr_matrix] if peer == "LIBSVM" else [lambda X: dense(X).astype(np.float32), dense]
     X, y = shuffled(case.X, case.y, 0, 2500)
     form = min(forms, key=lambda form: timed(partial(model.fit, form(X), y), 1 + (peer != "LIBSVM"))[0])
     X = form(case.X)
@@ -73,7 +74,3 @@ def _serve(peer: str, case: Case, pipe: Any) -> None:
     if seconds < _REPEATED_UNDER:
         seconds = min(seconds, timed(partial(model.fit, X, case.y), 2)[0])
     pipe.send(measured(model, seconds, case, form(case.test), gamma_of(case)))
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if sparse.issparse(X) else X
