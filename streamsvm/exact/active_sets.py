@@ -83,8 +83,9 @@ def _offer(
     """The worst of these rows. At β = 0 all violate equally, and noise makes the choice a sample of all the data."""
     violations = kkt_violations(dual, at, summary.multipliers)
     n_violators, total = int(np.count_nonzero(violations >= 0)), float(np.maximum(violations, 0).sum())
-    violations *= 1 + _TIE * (rows * 0.6180339887498949 % 1)
-    if turn is not None:
+    if turn is None:
+        violations *= 1 + _TIE * (rows * 0.6180339887498949 % 1)
+    else:
         violations = 1 - (noise(rows) - turn) % 1
     violations[summary.maximal_violators(dual, at)] = np.inf
     share = _UNEVENNESS * len(rows) / n_members

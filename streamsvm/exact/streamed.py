@@ -32,7 +32,7 @@ from streamsvm.solver.finish import (
 )
 
 _LEAST_ACTIVE_ROWS = 256  # for one of many problems
-_FILLED_SHARE, _MOST_FILLED = 1 / 8, 16_384  # of one slot's rows, and in all
+_FILLED_SHARE, _MOST_FILLED = 1 / 32, 16_384  # of the rows, and in all
 _LIKELY_SHARE = 0.01  # of its bound, which a rounding error is likely to reach
 
 
@@ -147,10 +147,8 @@ class StreamedGradients:
             if blocks := self.blocks.get(number):
                 size = max(min(size, int(blocks.most_rows(summary))), min(size, _LEAST_ACTIVE_ROWS))
             # Rows near the margin save passes, but one thread solves them, and a cluster sends them through the driver.
-            n_members, slots = self.duals[number].n_members, self.context.executor.slots
-            filled_to = (
-                min(_FILLED_SHARE * n_members / slots, _MOST_FILLED) if blocks or self.context.shards else n_members
-            )
+            n_members = self.duals[number].n_members
+            filled_to = min(_FILLED_SHARE * n_members, _MOST_FILLED) if blocks or self.context.shards else n_members
             found[number] = Violators(size, n_members, filled_to, blocks.turn if blocks else None)
         questions = {number: found[number].question(summary) for number, summary in summaries.items()}
         for number, answer in self.store.ask(questions):

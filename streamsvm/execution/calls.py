@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
+from streamsvm.execution.executor import Executor
 from streamsvm.rows.block import Block
 
 
@@ -17,12 +20,22 @@ class LazyBlock:
     arguments: tuple
 
 
-def unchanged(block: Block) -> Block:
-    """Sharing this of some rows reads them once for many tasks."""
+class SharedRows:
+    """Rows that are read once for many tasks, each of which takes some of them."""
+
+    def __init__(self, executor: Executor, name: str, rows: np.ndarray, block: Any) -> None:
+        """`rows` are increasing row numbers, and `block` stands for those rows."""
+        self.rows, self.block = rows, executor.share(name, _unchanged, block)
+
+    def some(self, rows: np.ndarray) -> LazyBlock:
+        return LazyBlock(_taken, (self.block, np.searchsorted(self.rows, rows)))
+
+
+def _unchanged(block: Block) -> Block:
     return block
 
 
-def taken(block: Block, places: Any) -> Block:
+def _taken(block: Block, places: np.ndarray) -> Block:
     return block[places]
 
 

@@ -6,15 +6,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.kernels.base import Kernel
-from streamsvm.kernels.operator import FLOAT32, FLOAT64, KernelOperator, NeighbourSearch, Subset, Sums
+from streamsvm.kernels.operator import (
+    FLOAT32,
+    FLOAT64,
+    KernelOperator,
+    NeighbourSearch,
+    Subset,
+    Sums,
+    added_up,
+    magnitudes,
+)
 from streamsvm.kernels.plain_sums import plain_sums
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
 from streamsvm.rows.duplicates import equal_row_ids
+from streamsvm.rows.source import spans
 
 _TOLERABLE_NOISE = 0.03  # the largest likely error that one term may add to a sum in float32
 _FEW_ROWS = 400  # too few for float32 to repay a second preparation
 _SEARCHED_VECTORS = 16_384  # among more vectors of a narrow kernel, those near the rows are first searched for
+_ROWS_A_SEARCH = 8192
 
 
 class Request(NamedTuple):
@@ -88,31 +99,42 @@ class Prepared:
         is_large = block.shape[0] > 64 or self.block.shape[0] > _SEARCHED_VECTORS
         if not (skip_error and is_large and vectors.is_narrow()):
             return [vectors.matvec(r.vectors, r.coefficients, Subset(rows, r.rows), threads) for r in requests]
-        places, answers = _inverse(rows.order()), []
-        for request in requests:
-            theirs = np.argsort(places[request.rows])
-            subset = Subset(rows, request.rows[theirs])
-            ours, skipped = self._near(vectors, request, subset, skip_error / 2)
-            sums = vectors.matvec(
-                request.vectors[ours], request.coefficients[ours], subset, threads, skip_error - skipped
-            )
-            back = _inverse(theirs)
-            answers.append(Sums(sums.values[back], sums.error[back] + skipped, sums.evaluations))
-        return answers
+        places = _inverse(rows.order())
+        return [self._narrow_sums(vectors, one, rows, places, skip_error, threads) for one in requests]
 
-    def _near(
-        self, vectors: KernelOperator, request: Request, rows: Subset, skip_error: float
-    ) -> tuple[np.ndarray, float]:
-        """The request's vectors that matter to the rows, in spatial order, and a bound on the terms of the others.
+    def _narrow_sums(
+        self,
+        vectors: KernelOperator,
+        request: Request,
+        rows: KernelOperator,
+        places: np.ndarray,
+        skip_error: float,
+        threads: ThreadGroup,
+    ) -> Sums:
+        """Among many vectors, each stretch of nearby rows meets only those that a search finds near it."""
+        theirs, coefficients = np.argsort(places[request.rows]), request.coefficients
+        is_searched = len(request.vectors) > _SEARCHED_VECTORS
+        if is_searched and request.weight:  # it has all the vectors, and the time need not depend on their number
+            order = self._ordered()[0]
+            if vectors.dtype not in self._searches:
+                self._searches[vectors.dtype] = vectors.neighbour_search(order)
+            search, weight = self._searches[vectors.dtype], request.weight
+        else:
+            order = self.sorter(request.vectors)
+            if not (is_searched and len(theirs) > _ROWS_A_SEARCH):
+                subset = Subset(rows, request.rows[theirs])
+                sums = vectors.matvec(request.vectors[order], coefficients[order], subset, threads, skip_error)
+                return added_up(len(theirs), coefficients, [(theirs, sums)])
+            search, weight = vectors.neighbour_search(request.vectors[order]), float(magnitudes(coefficients).sum())
 
-        A request with a `weight` has all the vectors, so that the time need not depend on their number.
-        """
-        if not request.weight or len(request.vectors) <= _SEARCHED_VECTORS:
-            return self.sorter(request.vectors), 0.0
-        order = self._ordered()[0]
-        if vectors.dtype not in self._searches:
-            self._searches[vectors.dtype] = vectors.neighbour_search(order)
-        return order[self._searches[vectors.dtype](rows, skip_error / request.weight)], skip_error
+        def part(own: np.ndarray) -> tuple[np.ndarray, Sums]:
+            subset = Subset(rows, request.rows[own])
+            near = order[search(subset, skip_error / 2 / max(weight, skip_error))]
+            sums = vectors.matvec(request.vectors[near], coefficients[near], subset, threads, skip_error / 2)
+            return own, sums._replace(error=sums.error + skip_error / 2)
+
+        parts = (part(theirs[start:stop]) for start, stop in spans(len(theirs), _ROWS_A_SEARCH))
+        return added_up(len(theirs), coefficients, parts)
 
     def _ordered(self) -> tuple[np.ndarray, np.ndarray]:
         if self._order is None:

@@ -21,7 +21,6 @@ _REDUCTION, _GOAL_SHARE = 0.01, 0.45  # a set is solved to that share of the lar
 _FEW_VIOLATORS = 0.05  # of the rows that take part
 _LEAST_CLOSENESS = 0.003  # the kernel value from which a row is a neighbour
 _ENOUGH = 0.5  # a sweep is to leave at most this share of the violations
-_FEW_ROWS = 8000  # a problem that has shrunk to so few has only its hard rows left, which need large working sets
 _AMPLE_STEPS = 20  # for each variable. A sweep cannot stop midway, so it needs that many to be left.
 
 
@@ -29,8 +28,7 @@ def suits_sweeps(problem: Subproblem) -> bool:
     """Whether the kernel is narrow, and sweeps have gained enough so far."""
     limits = problem.whole.limits
     has_steps = limits.most_steps - limits.steps > _AMPLE_STEPS * problem.at.beta.size
-    is_remnant = len(problem) <= _FEW_ROWS < len(problem.whole.index)
-    return problem.whole.skip_error > 0 and limits.segment <= limits.working_set and has_steps and not is_remnant
+    return problem.whole.skip_error > 0 and limits.segment <= limits.working_set and has_steps
 
 
 def sweep(problem: Subproblem, goal: float) -> None:

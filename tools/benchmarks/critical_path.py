@@ -14,6 +14,14 @@ from distributed import Client, SubprocessCluster
 import streamsvm
 
 _INTERVAL = 0.05
+# Dask's timers take 3% of a core in every process, by the wall clock. Many workers on two cores stretch that clock, and
+# 32 would spend one core on timers alone, so they are slowed down.
+_SLOW_TIMERS = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+}
 
 
 class Cost(NamedTuple):
@@ -31,6 +39,7 @@ class Cost(NamedTuple):
 def workers(count: int) -> Iterator[Client]:
     """A scheduler and one-thread workers, each in its own process, with their compiled code loaded."""
     os.environ["DASK_LOGGING__DISTRIBUTED"] = "error"  # nobody reads the pipe that the scheduler logs to
+    os.environ.update(_SLOW_TIMERS)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     each = {"memory_limit": "4GB", "dashboard_address": "127.0.0.1:0"}
     site = SubprocessCluster(
@@ -75,6 +84,19 @@ def cost_of(client: Client, work: Callable[[], Any]) -> tuple[Cost, Any]:
     used, seconds = np.diff([*clocks, _cpu_seconds(processes)], axis=0), time.perf_counter() - started
     times = (used.max(axis=1).sum(), used.sum(), used[:, 0].sum(), used[:, -1].sum())
     return Cost(seconds, *map(float, times), *(counters() - before).tolist()), result
+
+
+def best_speed_up(client: Client) -> float:
+    """What this method shows for work that is divided perfectly. The system shares the cores unevenly in 50 ms."""
+    count = len(client.nthreads())
+    cost, _ = cost_of(client, lambda: client.gather(client.map(_spin, [8 / count] * count, pure=False)))
+    return 8 / cost.critical_path
+
+
+def _spin(seconds: float) -> None:
+    values, end = np.ones(1 << 16), time.thread_time() + seconds
+    while time.thread_time() < end:
+        np.exp(values)
 
 
 def _cpu_seconds(processes: list[int]) -> list[float]:

@@ -9,7 +9,7 @@ import numpy as np
 import streamsvm
 from tools.benchmarks import harness
 from tools.benchmarks.cases import stored
-from tools.benchmarks.critical_path import cost_of, load_code, workers
+from tools.benchmarks.critical_path import best_speed_up, cost_of, load_code, workers
 from tools.benchmarks.flights import NARROW_GAMMAS, flights
 from tools.benchmarks.harness import SCALE, Row
 
@@ -45,10 +45,12 @@ def _curve(name: str, make: Any, n_rows: int, settings: dict[str, Any], counts: 
                 cost, model = cost_of(
                     client, partial(streamsvm.SVC(**settings, client=client, random_state=0).fit, data)
                 )
+                best = best_speed_up(client)
             assert alone.converged and model.report_.converged
             paths.append(cost.critical_path)
             cells = {"data": name, "rows": data.n_rows, "one thread, s": one_thread, "workers": count}
             cells |= {"critical path, s": cost.critical_path, "speed-up": one_thread / cost.critical_path}
+            cells["if divided perfectly"] = best
             cells |= {"total CPU, s": cost.cpu, "÷ one thread's": cost.cpu / one_thread}
             cells |= {"driver, s": cost.driver_cpu, "scheduler, s": cost.scheduler_cpu, "passes": model.report_.passes}
             cells |= {"tasks": cost.tasks, "sent, MB": cost.network_bytes / 1e6}

@@ -22,7 +22,7 @@ from streamsvm.exact.parallel.biases import BiasBalance
 from streamsvm.exact.parallel.cells import narrow_blocks
 from streamsvm.exact.slices import ActiveSet
 from streamsvm.exact.solving import solve_apart
-from streamsvm.execution.calls import LazyBlock, taken, unchanged
+from streamsvm.execution.calls import SharedRows
 from streamsvm.solver.dual import KKTSummary
 
 BLOCK_ROWS = 4000  # for each slot, in one round under a wide kernel
@@ -30,7 +30,7 @@ LEAST_BLOCK_ROWS = 1500
 _ROUND_SHARE, _LARGE_ROUND = 0.1, 50_000  # few workers take this share of the rows in a round, up to so many
 # More blocks of a wide kernel take less time, and leave more to correct. So there are only as many as make a block's
 # Gram matrix this share of a slot's part of the scan: while violators wait for later rounds, and once none do.
-_EARLY_SHARE, _LATE_SHARE = 1 / 32, 1 / 2
+_EARLY_SHARE, _LATE_SHARE = 1 / 32, 1 / 8
 _REDUCTION = 0.03  # a block is solved until its gap is this share of the problem's
 _GOAL_SHARE = 0.5  # or this share of the goal, which leaves room for what the blocks do to each other
 _MANY_VIOLATORS = 0.05  # while over this share of the rows violate, a first turn through them all goes on to its end
@@ -94,18 +94,14 @@ class Blocks:
     def solve(self, active: ActiveSet, count: int, goal: float, gap: float) -> None:
         """Take one step of so many blocks."""
         context = self.context
-        rows = context.executor.share("active-rows", unchanged, context.rows(active.rows))
+        rows = SharedRows(context.executor, "active-rows", active.rows, context.rows(active.rows))
         assert active.k_beta is not None
         like = active._replace(tol=max(_GOAL_SHARE * goal, _REDUCTION * gap), n_blocks=count)
         groups = [
             [like._replace(rows=active.rows[own], k_beta=active.k_beta[own])]
-            for own in self._divided(rows, len(active.rows), count)
+            for own in self._divided(rows.block, len(active.rows), count)
         ]
-
-        def rows_of(own: np.ndarray) -> LazyBlock:
-            return LazyBlock(taken, (rows, np.searchsorted(active.rows, own)))
-
-        solved = [one for (one,) in solve_apart(context, "block", groups, context.plan.solvers, rows_of)]
+        solved = [one for (one,) in solve_apart(context, "block", groups, context.plan.solvers, rows.some)]
         if context.is_narrow:
             self.biases.equalise(context, solved)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.exact.context import Context
-from streamsvm.execution.calls import LazyBlock, taken, unchanged
+from streamsvm.execution.calls import SharedRows
 from streamsvm.problems.coefficients import union
 from streamsvm.rows.source import MemoryRows
 
@@ -20,25 +20,23 @@ _BATCH_SHARE = 0.25  # of the rows that may be held for solving. As they are rea
 
 class NodeReader:
     def __init__(self, context: Context) -> None:
-        self.context, self.rows = context, np.zeros(0, np.int64)
-        self.block: Any = None
+        self.context = context
+        self.shared: SharedRows | None = None
 
     def ahead_of(self, nodes: Nodes) -> Nodes:
         """The same nodes. When one is yielded, `rows_of` serves its rows."""
         context = self.context
         is_at_hand = context.executor.is_remote or context.shards or isinstance(context.data.source, MemoryRows)
         for batch in _batches(nodes, 0 if is_at_hand else _BATCH_SHARE * context.capacity):
-            self.block = None
+            self.shared = None
             if len(batch) > 1:
-                self.rows = union([rows for _, rows in batch])
-                self.block = context.executor.share("nodes", unchanged, context.rows(self.rows))
+                rows = union([own for _, own in batch])
+                self.shared = SharedRows(context.executor, "nodes", rows, context.rows(rows))
             yield from batch
-        self.block = None
+        self.shared = None
 
     def rows_of(self, rows: np.ndarray) -> Any:
-        if self.block is None:
-            return self.context.rows(rows)
-        return LazyBlock(taken, (self.block, np.searchsorted(self.rows, rows)))
+        return self.shared.some(rows) if self.shared else self.context.rows(rows)
 
 
 def _batches(nodes: Nodes, most_rows: float) -> Iterator[list[tuple[int, np.ndarray]]]:

@@ -39,9 +39,10 @@ class SchedulerConnection:
         self.workers = dict(sorted(workers.items(), key=lambda worker: hash((self._salt, worker[0]))))
 
     def map(self, function: Callable[..., Any], *arguments: list[Any], **options: Any) -> Any:
+        """The options must give the keys. Dask would hash every byte of a pure call's arguments all the same."""
         self.require_alive()
         try:
-            return self.client.map(function, *arguments, **options)
+            return self.client.map(function, *arguments, pure=False, **options)
         except ClosedClientError:
             self.require_alive()
             raise

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.exact.starts.clustering import Metric
-from streamsvm.execution.calls import LazyBlock, taken, unchanged
+from streamsvm.execution.calls import SharedRows
 from streamsvm.execution.memory_plan import SAMPLE_SHARE, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Kernel
@@ -80,8 +80,7 @@ class Neighbourhoods:
     def reader(self, sets: list[np.ndarray]) -> Callable[[np.ndarray], Any]:
         """Read the sets' rows once. The result gives what stands, in a task's arguments, for any of those rows."""
         executor, rows = self.session.executor, union(sets)
-        shared = executor.share("neighbourhood-rows", unchanged, executor.rows(self.data.source, rows))
-        return lambda own: LazyBlock(taken, (shared, np.searchsorted(rows, own)))
+        return SharedRows(executor, "neighbourhood-rows", rows, executor.rows(self.data.source, rows)).some
 
 
 def _distances(points: np.ndarray, rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
