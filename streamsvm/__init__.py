@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from streamsvm.estimators.components import KernelPCA as KernelPCA
     from streamsvm.estimators.inspection import ScalingWarning as ScalingWarning
     from streamsvm.estimators.linear import LinearSVC as LinearSVC
+    from streamsvm.estimators.linear import LinearSVR as LinearSVR
     from streamsvm.estimators.loading import load as load
     from streamsvm.estimators.one_class import OneClassSVM as OneClassSVM
     from streamsvm.estimators.reduced import ReducedSVC as ReducedSVC
@@ -51,6 +52,7 @@ else:
         "NuSVR": "streamsvm.estimators.regressors",
         "OneClassSVM": "streamsvm.estimators.one_class",
         "LinearSVC": "streamsvm.estimators.linear",
+        "LinearSVR": "streamsvm.estimators.linear",
         "ReducedSVC": "streamsvm.estimators.reduced",
         "ReducedSVR": "streamsvm.estimators.reduced",
         "KernelPCA": "streamsvm.estimators.components",

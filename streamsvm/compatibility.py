@@ -15,7 +15,7 @@ MOVED = {
     "storage.dataset": {"Dataset": "storage.datasets.dataset.Dataset"},
     "storage.part": {"Names": "storage.datasets.part.Names", "Stamp": "storage.files.stamp.FileStamp"},
     "training.data": {"Labels": "problems.labels.Labels"},
-    "training.linear": {"Solution": "primal.linear.LinearSolution"},
+    "training.linear": {"Solution": "primal.linear.train.LinearSolution"},
     "training.retention": {"Retained": "training.partial_fit.Retained"},
     "training.track": {"Coefficients": "problems.coefficients.Coefficients"},
     "training.warm_start": {

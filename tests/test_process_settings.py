@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import streamsvm
-from streamsvm.execution.blas import serial_blas
+from streamsvm.kernels.blas import serial_blas
 from tests.oracle import blobs
 
 

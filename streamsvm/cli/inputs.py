@@ -72,6 +72,4 @@ def loaded_model(arguments: Namespace) -> Any:
         raise ValueError(
             f"{arguments.model} is a {type(estimator).__name__}, which only Python's `transform` can apply"
         )
-    if arguments.client is not None and not hasattr(estimator, "client"):
-        raise ValueError(f"--scheduler does not apply to {type(estimator).__name__}")
     return estimator.set_params(**resource_parameters(arguments))

@@ -11,6 +11,7 @@ import streamsvm
 from streamsvm.cli.inputs import resource_parameters
 
 _SVM_TYPES = ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")
+_PRIMAL_TYPES = ("LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR")
 _LIBSVM_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 # svm-train ignores these where they do not apply, and scripts rely on that.
 _LIBSVM_PARAMETERS = ("degree", "gamma", "coef0", "C", "nu", "epsilon", "cache_size", "shrinking")
@@ -18,13 +19,13 @@ _OPTIONS = {"client": "--scheduler", "random_state": "--seed", "kernel": "-t", "
 _OUR_PARAMETERS = (
     "kernel", "tol", "probability", "class_weight", "multi_class", "scale", "strategy", "finish", "chunk_size",
     "n_partitions", "subsample", "selection", "random_state", "max_iter", "max_time", "checkpoint",
-    "checkpoint_interval", "loss", "n_basis", "basis",
+    "checkpoint_interval", "loss", "penalty", "n_basis", "basis",
 )  # fmt: skip
 
 
 def add_estimator_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("LIBSVM's options").add_argument
-    types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or LinearSVC, ReducedSVC or ReducedSVR"
+    types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or one of " + ", ".join(_PRIMAL_TYPES)
     add("-s", "--estimator", type=estimator_type, default="SVC", metavar="TYPE", help=types)
     kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed; or laplacian, chi2 or cosine"
     add("-t", "--kernel", type=kernel_type, metavar="TYPE", help=kernels)
@@ -56,13 +57,15 @@ def add_estimator_options(parser: ArgumentParser) -> None:
     add("--seed", dest="random_state", type=int, metavar="N")
     add("--max-iter", type=int, metavar="N", help="stop after this many solver steps")
     add("--max-time", type=float, metavar="SECONDS", help="stop with the model reached by then")
-    add("--loss", choices=("hinge", "squared_hinge"), help="for LinearSVC")
+    losses = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive")
+    add("--loss", choices=losses, metavar="NAME", help=f"for the linear models: {', '.join(losses)}")
+    add("--penalty", choices=("l2", "l1"), help="for LinearSVC")
     add("--n-basis", type=int, metavar="N", help="the number of vectors of a reduced model")
     add("--basis", choices=("greedy", "random"), help="how a reduced model picks them")
 
 
 def estimator_type(word: str) -> str:
-    return _chosen(word, (*_SVM_TYPES, "LinearSVC", "ReducedSVC", "ReducedSVR"), len(_SVM_TYPES))
+    return _chosen(word, (*_SVM_TYPES, *_PRIMAL_TYPES), len(_SVM_TYPES))
 
 
 def kernel_type(word: str) -> str:

@@ -72,7 +72,7 @@ def _warm_started(arguments: Namespace, estimator: Any) -> Any:
     from streamsvm.estimators.parameters import described
 
     previous = streamsvm.load(arguments.init, memory=arguments.memory)
-    if arguments.estimator == "LinearSVC" or previous.report_.strategy == "libsvm":
+    if arguments.estimator.startswith("Linear") or previous.report_.strategy == "libsvm":
         raise ValueError("--init needs a kernel model in our format (.h5); other files lack the solver's state")
     if type(previous) is not type(estimator):
         kinds = type(previous).__name__, type(estimator).__name__

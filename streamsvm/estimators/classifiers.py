@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
 
-from streamsvm.estimators.classifying import Classifier
+from streamsvm.estimators.classifying import ProbabilisticClassifier
 from streamsvm.estimators.docstrings import documented
 from streamsvm.estimators.formulation import Formulation
 from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.kernel_machine import FitResult, KernelMachine
+from streamsvm.estimators.kernel_machine import FitResult
 from streamsvm.estimators.parameters import UNSET
 from streamsvm.estimators.predicting import Answer
 from streamsvm.estimators.streaming import StreamingMachine
@@ -22,11 +21,12 @@ from streamsvm.estimators.targets import Classes, class_data, with_stream_classe
 from streamsvm.execution.memory_plan import Plan, Problems
 from streamsvm.execution.session import Session
 from streamsvm.model.model import class_scores
-from streamsvm.model.probability import probabilities
 from streamsvm.model.report import Report
 from streamsvm.passes.statistics import sample_of
-from streamsvm.problems.formulations import Classification, NuClassification, Problem, Split
+from streamsvm.problems.formulations import Classification, NuClassification, Separation, Split, lightest
 from streamsvm.problems.labels import Data
+from streamsvm.problems.pairs import Pairs
+from streamsvm.rows.source import MAX_PAIRED_CLASSES
 from streamsvm.training.weston_watkins import train_jointly
 
 _MANY_PAIRS = 1000  # with more pairs of classes, the memory budget is checked before they are listed
@@ -40,33 +40,14 @@ _JOINT_SETTINGS: dict[str, tuple] = {
 }
 
 
-def _has_probabilities(estimator: KernelMachine) -> bool:
-    if not estimator._fits_probabilities():
-        raise AttributeError("predict_proba is not available when probability=False")
-    return True
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
-class _KernelClassifier(Classifier, StreamingMachine):
+class _KernelClassifier(ProbabilisticClassifier, StreamingMachine):
     multi_class: str = "ovo"
     decision_function_shape: str = "ovr"
     break_ties: bool = False
 
     @abstractmethod
-    def _problem(self, split: Split) -> Problem: ...
-
-    @available_if(_has_probabilities)
-    @documented()
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, or of each label of multi-label data. It needs probability=True."""
-        return self._gathered(lambda inputs: (probabilities(self._model, block) for block in self._outputs(inputs)), X)
-
-    @available_if(_has_probabilities)
-    @documented()
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        values = self.predict_proba(X)
-        return np.log(values, out=values)
+    def _problem(self, split: Split) -> Separation: ...
 
     @property
     def class_weight_(self) -> np.ndarray:
@@ -111,10 +92,17 @@ class _KernelClassifier(Classifier, StreamingMachine):
     def _formulate_classes(self, session: Session, data: Data, classes: Classes) -> Formulation:
         n_pairs = math.comb(len(classes.names), 2)
         if self.multi_class == "ovo" and not classes.is_multilabel and n_pairs > _MANY_PAIRS:
+            if len(classes.names) > MAX_PAIRED_CLASSES:
+                raise ValueError(
+                    f"y has {len(classes.names):,} classes, and the limit for one-vs-one is {MAX_PAIRED_CLASSES:,}; "
+                    'use multi_class="ovr" or LinearSVC, or for a numeric target SVR'
+                )
             sample, n_threads = sample_of(session, data.source), session.executor.n_threads
             pairs = Problems.of(data.label_bytes, n_pairs, True, 1, self._method().copies)
             Plan.of(session.budget, data.source, sample, self._kernel(), n_threads, problems=pairs)
-        scheme, splits = self._splits(data, classes, "ovo" if self.multi_class == "ovo" else "ovr")
+        scheme, splits = self._splits(data, classes)
+        if scheme == "ovr" and self.multi_class == "ovo":
+            return Formulation(data, Pairs(self._problem(splits[0]), len(splits)), "ovo", classes)
         return Formulation(data, list(map(self._problem, splits)), scheme, classes)
 
     def _decisions(self, outputs: np.ndarray) -> np.ndarray:
@@ -151,7 +139,7 @@ class SVC(_KernelClassifier):
 
     C: float = 1.0
 
-    def _problem(self, split: Split) -> Problem:
+    def _problem(self, split: Split) -> Separation:
         return Classification(split, float(self.C))
 
     def verify(self, X: Any, y: Any = None, sample_weight: Any = None, *, audit_all: bool = False) -> Report:
@@ -193,12 +181,8 @@ class NuSVC(_KernelClassifier):
         if self.multi_class == "weston_watkins":
             raise ValueError('multi_class="weston_watkins" has no ν form; use SVC, or "ovo" or "ovr"')
 
-    def _problem(self, split: Split) -> Problem:
+    def _problem(self, split: Split) -> Separation:
         """Class weights count as sample weights do. Uneven ones can make any ν infeasible, so ν is then capped."""
         if split.weights is None:
             return NuClassification(split, float(self.nu))
-        # Only their ratios matter. With the lightest at 1, `tol` means what it does without weights.
-        weights = split.weights
-        own = weights if split.negative is None else (weights[split.positive], weights[split.negative])
-        lightest = min(filter(None, own), default=1.0)
-        return NuClassification(replace(split, unit=lightest), float(self.nu), capped=True)
+        return NuClassification(replace(split, unit=lightest(split.weights)), float(self.nu), capped=True)

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
 from streamsvm.estimators.docstrings import documented, documented_score
 from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.predicting import Predictor
 from streamsvm.estimators.scoring import score_of
 from streamsvm.estimators.targets import Classes
-from streamsvm.model.model import Scheme, class_pairs
+from streamsvm.model.model import Scheme
+from streamsvm.model.probability import probabilities
 from streamsvm.problems.formulations import Split
 from streamsvm.problems.labels import Data
 
@@ -43,8 +45,8 @@ class Classifier(ClassifierMixin, Predictor):
     def _class_weights(self, data: Data, classes: Classes) -> np.ndarray:
         return classes.weights(self.class_weight)
 
-    def _splits(self, data: Data, classes: Classes, many: Scheme) -> tuple[Scheme, list[Split]]:
-        """The model's scheme, and the classes that each output separates. `many` is the scheme for over two classes."""
+    def _splits(self, data: Data, classes: Classes) -> tuple[Scheme, list[Split]]:
+        """The model's scheme, and the classes that each output separates. Of over two, each meets all the rest."""
         weights, n_classes = self._class_weights(data, classes), len(classes.names)
         if classes.is_multilabel:
             return "multilabel", [Split(label, None, tuple(weights[label])) for label in range(n_classes)]
@@ -54,14 +56,33 @@ class Classifier(ClassifierMixin, Predictor):
         split_weights = None if self.class_weight is None else tuple(weights)
         if n_classes == 2:
             return "binary", [Split(1, None, split_weights)]
-        if many == "ovo":
-            return many, [Split(i, j, split_weights) for i, j in class_pairs(n_classes)]
-        return many, [Split(i, None, split_weights) for i in range(n_classes)]
+        return "ovr", [Split(i, None, split_weights) for i in range(n_classes)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _has_probabilities(estimator: Predictor) -> bool:
+    if not estimator._fits_probabilities():
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class ProbabilisticClassifier(Classifier):
+    @available_if(_has_probabilities)
+    @documented()
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, or of each label of multi-label data. It needs probability=True."""
+        return self._gathered(lambda inputs: (probabilities(self._model, block) for block in self._outputs(inputs)), X)
+
+    @available_if(_has_probabilities)
+    @documented()
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        values = self.predict_proba(X)
+        return np.log(values, out=values)
 
 
 def class_totals(data: Data, classes: Classes) -> np.ndarray:

@@ -26,8 +26,8 @@ _MEANINGS = {
     "nu": "In (0, 1]: an upper bound on the share of margin errors, and a lower bound on that of support vectors.",
     "epsilon": "Errors up to this size cost nothing.",
     "loss": '"squared_hinge" or "hinge".',
-    "penalty": 'Only "l2".',
-    "dual": 'Whether to solve the dual form of the squared hinge loss, or "auto". The optimum is the same.',
+    "penalty": '"l2", or "l1" for a model in which most weights are 0.',
+    "dual": 'Whether to solve the dual form of a squared loss, or "auto". The optimum is the same.',
     "fit_intercept": "Whether to add a constant feature, whose weight gives the intercept and is penalised too.",
     "intercept_scaling": "The value of that constant feature.",
     "kernel": '"rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "cosine", "precomputed", an object '

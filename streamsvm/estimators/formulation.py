@@ -1,5 +1,6 @@
 """What an exact kernel estimator is asked to solve."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ class Formulation:
     """The training data, encoded, and the problems to solve on it."""
 
     data: Data
-    problems: list[Problem]
+    problems: Sequence[Problem]
     scheme: Scheme
     classes: Classes | None = None
     kernel: Kernel | None = None  # once it has been learned

@@ -17,9 +17,10 @@ from streamsvm.estimators.inputs import Input, read_input
 from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.kernel_parameters import KernelParameters
 from streamsvm.estimators.notes import Notes
-from streamsvm.estimators.parameters import UNSET, seed_of, step_limit
+from streamsvm.estimators.parameters import seed_of, step_limit
 from streamsvm.exact.result import Trained
 from streamsvm.exact.starts.previous_model import KeptGradients, PreviousModel
+from streamsvm.exact.starts.recognition import recognised
 from streamsvm.exact.train import Continuity, train
 from streamsvm.exact.verification import verify
 from streamsvm.execution.session import Session
@@ -31,6 +32,7 @@ from streamsvm.passes.statistics import KernelSpec, sample_of
 from streamsvm.problems.labels import Labels
 from streamsvm.storage.files.remote import exists
 from streamsvm.training.calibration import Calibration
+from streamsvm.training.constants import no_worse_than_constant
 from streamsvm.training.forecast import Allowance, Forecast, Pace
 from streamsvm.training.held_out import held_out, state_copies
 from streamsvm.training.learning.learn import learn
@@ -112,9 +114,6 @@ class KernelMachine(KernelParameters, KernelAttributes):
         """A new estimator with fewer vectors, which predicts faster. Its `report_.compression` says what was lost."""
         return compressed(self, X, y, n_vectors)
 
-    def _fits_probabilities(self) -> bool:
-        return bool(self.probability) and self.probability != UNSET
-
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if self.finish == "route" and self.strategy not in ("auto", "hierarchical"):
@@ -186,6 +185,11 @@ class KernelMachine(KernelParameters, KernelAttributes):
             return self._solve_sample(session, formulation)
         method, previous, on_sample = self._method(), self._previous(formulation), None
         resumes = self.checkpoint is not None and exists(self.checkpoint)
+        if previous is not None and not resumes:
+            own = self._notes.vector_labels
+            previous = recognised(
+                session, formulation.data, previous, self._model.vector_classes if own is None else own.y
+            )
         if self.subsample is not None and previous is None and not resumes:
             rows, _, on_sample = self._train_sample(session, formulation, None)
             on_sample = replace(on_sample, support=rows[on_sample.support])
@@ -220,6 +224,12 @@ class KernelMachine(KernelParameters, KernelAttributes):
 
     def _calibrated(self, session: Session, formulation: Formulation, trained: Trained, method: Method) -> FitResult:
         """The trained model, with probabilities if they were asked for."""
+        if (
+            trained.fell_short
+            and formulation.scheme != "novelty"
+            and getattr(self, "multi_class", "") != "weston_watkins"
+        ):
+            trained = no_worse_than_constant(session, formulation.data, formulation.problems, trained)
         model = self._model_of(formulation, trained, formulation.data.labels(trained.support))
         if not self._fits_probabilities():
             return FitResult(model, trained.fell_short, trained.gradients)
@@ -228,10 +238,10 @@ class KernelMachine(KernelParameters, KernelAttributes):
         values = held_out(session, formulation.data, formulation.problems, trained, method, checkpoint)
         calibration = Calibration(session, formulation.data, formulation.problems)
         try:
-            model, fell_short = calibration.calibrate(model, values), trained.fell_short
+            model, fell_short = calibration.calibrate(model, values, trained.small), trained.fell_short
         except Stopped:
             model, fell_short = calibration.after_time_limit(model), True
-        report = replace(model.report, seconds=session.seconds)
+        report = model.report.changed(seconds=session.seconds)
         return FitResult(replace(model, report=report), fell_short, trained.gradients)
 
     def _model_of(self, formulation: Formulation, trained: Trained, vectors: Labels) -> Model:

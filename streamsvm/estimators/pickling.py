@@ -14,7 +14,7 @@ from streamsvm.estimators.notes import Notes
 from streamsvm.estimators.saving import ESTIMATORS, public_class
 from streamsvm.exact.starts.previous_model import KeptGradients, PreviousModel
 from streamsvm.kernels.supplied import Precomputed
-from streamsvm.primal.linear import LinearSolution
+from streamsvm.primal.linear.train import LinearSolution
 from streamsvm.problems.coefficients import Coefficients
 from streamsvm.problems.labels import Labels
 from streamsvm.rows.source import MemoryRows
@@ -35,8 +35,8 @@ _RECORDS = {
     "Notes": Record(Notes, "C vector_labels class_weights fell_short gradients"),
     "Labels": Record(Labels, "rows y weight"),
     "Coefficients": Record(Coefficients, "rows values"),
-    "KeptGradients": Record(KeptGradients, "each n_rows digest kernel"),
-    "PreviousModel": Record(PreviousModel, "expansion support factors gradients"),
+    "KeptGradients": Record(KeptGradients, "each n_rows digest kernel keys"),
+    "PreviousModel": Record(PreviousModel, "expansion support factors gradients removed"),
     "Retained": Record(Retained, "block labels previous seen stretch"),
     "LinearSolution": Record(LinearSolution, "weights alpha C"),
 }

@@ -10,6 +10,7 @@ import numpy as np
 from streamsvm.estimators.base import Estimator
 from streamsvm.estimators.docstrings import documented
 from streamsvm.estimators.inputs import Input
+from streamsvm.estimators.parameters import UNSET
 from streamsvm.model.model import most_voted
 from streamsvm.model.probability import probabilities
 
@@ -51,6 +52,9 @@ class Predictor(Estimator):
     @property
     def intercept_(self) -> np.ndarray:
         return self._fitted().expansion.intercepts
+
+    def _fits_probabilities(self) -> bool:
+        return getattr(self, "probability", False) not in (False, UNSET)
 
     def _predictions(self, inputs: Input) -> Iterator[np.ndarray]:
         model = self._model

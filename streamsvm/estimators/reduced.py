@@ -1,13 +1,11 @@
 """Kernel classification and regression with a chosen number of vectors."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from streamsvm.estimators.classifying import Classifier
 from streamsvm.estimators.docstrings import (
     FEATURE_KERNEL_MEANING,
     FIXED_GAMMA_MEANING,
@@ -19,7 +17,7 @@ from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.kernel_parameters import KernelParameters
 from streamsvm.estimators.parameters import FEATURE_KERNEL, FIXED_GAMMA, RULES, Rule, one_of, seed_of, step_limit, whole
-from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.primal import PrimalClassifier, PrimalMachine
 from streamsvm.estimators.scoring import score_of
 from streamsvm.estimators.targets import class_data, regression_data
 from streamsvm.execution.session import Session
@@ -31,9 +29,11 @@ from streamsvm.passes.statistics import sample_of
 from streamsvm.primal.reduced.basis import CHOICES, BasisSpec
 from streamsvm.primal.reduced.loss import Loss, SquaredHinge, SquaredTube
 from streamsvm.primal.reduced.train import ReducedProblem, train_reduced
-from streamsvm.primal.run import PrimalContext, PrimalState, RunState
+from streamsvm.primal.run import Costs, PrimalContext, PrimalState, RunState
+from streamsvm.problems.formulations import Split
 from streamsvm.problems.labels import Data
 from streamsvm.rows.block import Block
+from streamsvm.training.constants import shrunk_by
 
 _documented = documented(
     kernel=FEATURE_KERNEL_MEANING,
@@ -45,15 +45,11 @@ _documented = documented(
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Reduced(Predictor, KernelParameters):
+class _Reduced(PrimalMachine, KernelParameters):
     n_basis: int = 200
     basis: str = "greedy"
-    C: float = 1.0
     tol: float = 1e-3
     max_iter: int = 100
-    client: Any = None
-    checkpoint: str | os.PathLike | None = None
-    checkpoint_interval: float = 60
 
     _rules: ClassVar[dict[str, Rule]] = RULES | {
         "n_basis": whole(1),
@@ -88,15 +84,23 @@ class _Reduced(Predictor, KernelParameters):
         origin: float = 0,
     ) -> tuple[Expansion, Report]:
         """The loss sees the outputs less `origin`."""
-        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=step_limit(self.max_iter))
-        inspect_sample(inputs, sample_of(session, data.source), self._kernel_spec(), method)
+        context = self._context(session, data)
+        inspect_sample(inputs, sample_of(session, data.source), self._kernel_spec(), context.method)
         problem = ReducedProblem(self._kernel_spec().fitted(session, data.source), loss, spec)
-        # The duality gap overstates the distance from the optimum by far, so there is no need to aim below tol.
-        context = PrimalContext(session, data, method, float(self.C), power=2, goal_share=1.0, activity="reduced")
         if start := self._start(data, len(state.primals)):
             start = replace(start, intercepts=start.intercepts - origin)
         expansion, report = train_reduced(context, state, problem, start, self._checkpoint())
-        return replace(expansion, intercepts=expansion.intercepts + origin), report
+        expansion = replace(expansion, intercepts=expansion.intercepts + origin)
+        return self._no_worse_than_constant(context, state, expansion, report)
+
+    def _context(self, session: Session, data: Data) -> PrimalContext:
+        """The duality gap overstates the distance from the optimum by far, so there is no need to aim below tol."""
+        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=step_limit(self.max_iter))
+        costs = Costs(float(self.C), float(getattr(self, "epsilon", 0)))
+        return PrimalContext(session, data, method, costs, power=2, goal_share=1.0, activity="reduced")
+
+    def _shrunk(self, expansion: Expansion, factors: np.ndarray, intercepts: np.ndarray) -> Expansion:
+        return shrunk_by(expansion, factors, intercepts)
 
     def _start(self, data: Data, n_problems: int) -> Expansion | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
@@ -108,16 +112,23 @@ class _Reduced(Predictor, KernelParameters):
 
 @_documented
 @dataclass(kw_only=True, eq=False, repr=False)
-class ReducedSVC(Classifier, _Reduced):
+class ReducedSVC(PrimalClassifier, _Reduced):
     """An approximate kernel SVM on `n_basis` rows, with the squared hinge loss, in time linear in all rows."""
 
     def _train(self, session: Session, inputs: Input) -> Model:
         data, classes = class_data(session, inputs)
-        scheme, splits = self._splits(data, classes, "ovr")
+        scheme, splits = self._splits(data, classes)
         by_class = () if classes.is_multilabel else (classes.counts, self._class_weights(data, classes))
         spec, state = BasisSpec(int(self.n_basis), self.basis, *by_class), RunState(list(map(PrimalState, splits)))
         expansion, report = self._solve(session, inputs, data, state, SquaredHinge(tuple(splits)), spec)
-        return Model(scheme, expansion, report, data.source.n_features, classes=classes.names)
+        model = Model(scheme, expansion, report, data.source.n_features, classes=classes.names)
+        return self._calibrated(session, data, splits, model, seed_of(self.random_state))
+
+    def _refit(self, session: Session, data: Data, splits: list[Split], model: Model) -> Expansion:
+        """On the same basis."""
+        start, state = model.expansion, RunState(list(map(PrimalState, splits)))
+        problem = ReducedProblem(start.kernel, SquaredHinge(tuple(splits)), BasisSpec(start.vectors.n_rows, "random"))
+        return train_reduced(self._context(session, data), state, problem, start)[0]
 
 
 @_documented

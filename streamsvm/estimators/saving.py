@@ -11,7 +11,18 @@ from streamsvm.storage.libsvm.model import require_libsvm_can_hold, write_libsvm
 from streamsvm.storage.model_file import StoredModel, is_model_name, write_model
 
 # An estimator is stored under its public name, which does not depend on the module that defines it.
-ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "ReducedSVC", "ReducedSVR", "KernelPCA")
+ESTIMATORS = (
+    "SVC",
+    "NuSVC",
+    "SVR",
+    "NuSVR",
+    "OneClassSVM",
+    "LinearSVC",
+    "LinearSVR",
+    "ReducedSVC",
+    "ReducedSVR",
+    "KernelPCA",
+)
 # These describe the machine that trained a model, and stay there.
 LOCAL_SETTINGS = {"client", "memory", "scratch", "n_jobs", "checkpoint", "checkpoint_interval"}
 

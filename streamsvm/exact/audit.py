@@ -25,7 +25,7 @@ FEASIBILITY = 1e-8  # of Σ|β|: how far rounding may have moved an equality con
 INFEASIBLE = "the coefficients break their bounds or an equality constraint"
 NO_CERTIFICATE = "no certificate: the audit found that {}"
 PROBLEMS_AT_ONCE = 256
-_AGREEMENT = 0.1  # of tol: a disagreement that could mislead nobody, such as a kernel function's own rounding
+AGREEMENT = 0.1  # of tol: a disagreement that could mislead nobody, such as a kernel function's own rounding
 # An audited row costs what a hundred rows do in tiles, and training meets every row with every vector at least once.
 _ROWS_A_SAMPLE, _LEAST_SAMPLE, _MOST_SAMPLE = 8000, 6, 128
 _FREE_WORK = 4e5  # operations that no fit notices, for which a small problem gets a larger sample
@@ -130,7 +130,7 @@ def _judged(
     violations = _violations(dual, state.beta.at(stored.rows), dual.target - k_beta[:, None])
     ends = np.reshape([(side - rounding[:, None]).max(initial=-np.inf) for side in violations], (-1, 2)).copy()
     result, differences = AuditResult(len(k_beta), ends), np.abs(k_beta - stored.values[:, 0])
-    if len(wrong := np.flatnonzero(~(differences <= stored.values[:, 1] + rounding + _AGREEMENT * tol))):
+    if len(wrong := np.flatnonzero(~(differences <= stored.values[:, 1] + rounding + AGREEMENT * tol))):
         worst = wrong[differences[wrong].argmax()]
         return result._replace(fault=f"row {stored.rows[worst]:,}'s gradient is off by {differences[worst]:.3g}")
     if state.seems_optimal(context.tol):

@@ -25,12 +25,9 @@ def report_of(context: Context, state: State, scales: np.ndarray, n_vectors: int
     for dual, scale in zip(state.duals, scales, strict=True):
         reports.append(_problem_report(context, state, dual, float(scale)))
         dual.beta = nothing
-    whole = combined(reports)
+    whole = combined(reports, len(state.unfinished()) if state.stage != "done" else None)
     if whole.converged and any(lacks_margin(context, dual) for dual in state.duals):
         whole = replace(whole, message=_NO_MARGIN)
-    if len(reports) > 1 and state.stage != "done":
-        unfinished = len(state.unfinished())
-        whole = replace(whole, message=f"{whole.message}; {unfinished:,} of {len(reports):,} problems are unfinished")
     return replace(
         whole,
         support_vectors=n_vectors,

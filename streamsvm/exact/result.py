@@ -8,6 +8,7 @@ from scipy import sparse
 
 from streamsvm.exact.context import Context
 from streamsvm.exact.report import lacks_margin, report_of
+from streamsvm.exact.small.batches import SmallProblems
 from streamsvm.exact.starts.previous_model import KeptGradients
 from streamsvm.exact.state import Clusters, State
 from streamsvm.execution.memory_plan import MODEL_SHARE
@@ -32,6 +33,7 @@ class Trained:
     gradients: KeptGradients | None = None
     is_unchecked: bool = False  # an approximation that ran to its end, of which no certificate is expected
     lacks_margin: bool = False
+    small: SmallProblems | None = None  # if all the problems were solved in batches, as their folds then may be
 
     @property
     def fell_short(self) -> bool:
@@ -53,13 +55,17 @@ def result_of(context: Context, state: State) -> Trained:
         routing, intercepts = _routing(state, state.clusters, support, beta), np.zeros(len(scales))
     else:
         beta.data *= np.repeat(scales, np.diff(beta.indptr))
-    vectors = kept_rows(context.session, View(context.data.source, support, partial(_essentials, context.kernel)))
+    vectors = support_vectors(context.session, context.kernel, context.data.source, support)
     expansion = Expansion(context.kernel, vectors, beta.tocsr(), intercepts, routing)
     del beta  # with many problems, this and the reports are the peak
     report = report_of(context, state, scales, len(support))
     is_unchecked = state.stage == "done" and all(dual.certificate is None for dual in state.duals)
     has_no_margin = any(lacks_margin(context, dual) for dual in state.duals)
     return Trained(expansion, support, scales, report, is_unchecked=is_unchecked, lacks_margin=has_no_margin)
+
+
+def support_vectors(session: Session, kernel: Kernel, source: RowSource, support: np.ndarray) -> RowSource:
+    return kept_rows(session, View(source, support, partial(_essentials, kernel)))
 
 
 def kept_rows(session: Session, rows: RowSource) -> RowSource:

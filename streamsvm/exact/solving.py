@@ -83,6 +83,7 @@ def _task(context: Context, active: ActiveSet, rows: np.ndarray) -> DualTask:
         dual = dual._replace(target=dual.target - active.fixed_k_beta[:, None])
     k_beta = np.full(size, np.nan) if active.k_beta is None else active.k_beta
     spare_rows = plan.active_rows / (plan.solvers + 1) - len(rows) * context.variables_per_row
+    spare_bytes = max(spare_rows * plan.row_bytes, 0)
     return DualTask(
         index=np.searchsorted(rows, active.rows),
         dual=dual,
@@ -96,7 +97,8 @@ def _task(context: Context, active: ActiveSet, rows: np.ndarray) -> DualTask:
         listener=None if context.executor.is_remote else _listener(context, active),
         damping=1 if context.is_narrow else active.n_blocks,
         wants_response=context.is_narrow and active.n_blocks > 1,
-        cache_bytes=min(max(spare_rows * plan.row_bytes, 0), context.method.cache_bytes),
+        cache_bytes=min(spare_bytes, context.method.cache_bytes),
+        spare_bytes=spare_bytes,
     )
 
 

@@ -52,13 +52,14 @@ class DualTask:
     seconds: float = math.inf  # after which the task is to pause
     listener: Callable[[Callable[[], Outcome]], None] | None = None  # offered the outcome so far, each round
     cache_bytes: float = 0
+    spare_bytes: float = 0  # for the cache and for second-order steps
     damping: int = 1  # the step is chosen as if it counted so many times, and Kβ comes back as if it had
     wants_response: bool = False
 
 
 def solve_dual(threads: ThreadGroup, rows: Prepared, task: DualTask, pause_at: float = math.inf) -> Outcome:
     """On the stop signal, returns what it has. From `pause_at` on, it brings Kβ up to date and returns."""
-    limits = SolverLimits(threads, task.working_set, task.most_steps, task.cache_bytes)
+    limits = SolverLimits(threads, task.working_set, task.most_steps, task.cache_bytes, task.spare_bytes)
     solver = InMemorySolver(rows, task.index, *_magnified(task), limits, task.dtype, task.tol)
 
     def so_far() -> Outcome:

@@ -32,7 +32,7 @@ _OVERTIME = 0.1  # the comparison may take this share of max_time
 
 def fall_back_at_time_limit(context: Context, state: State) -> None:
     """Give each unfinished problem the best β and bias that can be had quickly."""
-    if state.duals[0].problem.totals(np.ones(2)).any():
+    if not state.duals[0].problem.starts_at_zero:
         return  # the ν problems are left as they are: their β cannot be zero outside a sample
     threads = ThreadGroup(context.executor.threads.size)  # with no deadline
     context = replace(context, executor=ThreadExecutor(threads), shards=None)

@@ -13,6 +13,8 @@ from streamsvm.exact.finish import finish_and_audit
 from streamsvm.exact.monitor import Monitor
 from streamsvm.exact.parallel.shards import Shards
 from streamsvm.exact.result import Trained, result_of
+from streamsvm.exact.small.batches import SmallProblems
+from streamsvm.exact.small.train import train_small
 from streamsvm.exact.starts.feasible import cold_states
 from streamsvm.exact.starts.previous_model import KeptGradients, PreviousModel, kernel_identity, start_from
 from streamsvm.exact.starts.table import WARM_STARTS
@@ -25,8 +27,9 @@ from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import Stopped
 from streamsvm.passes.statistics import KernelSpec, sample_of
-from streamsvm.problems.formulations import Problem, Separation
+from streamsvm.problems.formulations import FEW_PROBLEMS, Problem, Separation
 from streamsvm.problems.labels import Data
+from streamsvm.problems.pairs import Pairs
 from streamsvm.rows.source import MemoryRows
 
 _LARGE_ROWS = 15_000  # in a problem, from which it gains by clusters under a narrow kernel, and by workers
@@ -54,13 +57,33 @@ def train(
 ) -> Trained:
     """Solve problems of one kind on the same rows. They share passes, and the result has an output for each."""
     continuity = continuity or Continuity()
+    # So many pairs are solved sooner in batches, from a cold start, than one by one from a warm one.
+    are_many = isinstance(problems, Pairs) and len(problems) > FEW_PROBLEMS
+    may_start_cold = are_many or (continuity.previous is None and not continuity.keep_gradients)
+    if (
+        may_start_cold
+        and continuity.checkpoint is None
+        and (small := SmallProblems.of(session, data, kernel, problems, method))
+    ):
+        return train_small(small, partial(_train_each, session, data, small.kernel, method, continuity))
+    return _train_each(session, data, kernel, method, continuity, problems)
+
+
+def _train_each(
+    session: Session,
+    data: Data,
+    kernel: Kernel | KernelSpec,
+    method: Method,
+    continuity: Continuity,
+    problems: Sequence[Problem],
+) -> Trained:
     context, state = open_run(session, data, kernel, problems, method)
     # A small one-class problem has to aim below tol. The context keeps the user's, which decides `converged`.
     goal = min(dual.problem.tolerance(method.tol, dual.totals) for dual in state.duals)
     context = replace(context, method=replace(method, tol=goal))
     previous = continuity.previous if method.finish == "exact" else None
     previous_k_beta = {} if previous is None else start_from(context, state, previous)
-    previous_gradients, to_keep = previous.gradients if previous and previous_k_beta else None, {}
+    to_keep = {}
     with checkpointed(context, state, continuity.checkpoint) as resumed:
         try:
             _warm_start(context, state)
@@ -79,7 +102,7 @@ def train(
     trained = result_of(context, state)
     is_sound = not any(dual.has_failed_audit for dual in state.duals)
     if len(to_keep) == len(problems) and is_sound and kernel_identity(context) and (trained.scales == 1).all():
-        return replace(trained, gradients=KeptGradients.of(context, list(to_keep.values()), previous_gradients))
+        return replace(trained, gradients=KeptGradients.of(context, list(to_keep.values())))
     return trained
 
 

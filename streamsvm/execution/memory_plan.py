@@ -1,7 +1,7 @@
 """The one place where the memory budget becomes buffer sizes.
 
-`Plan` divides the budget for exact training, `PredictionPlan` for prediction, and `ReducedPlan` for reduced models.
-The functions at the end serve the other jobs. The shares for converting text and writing datasets are in
+`Plan` and `SmallPlan` divide it for exact training, `PredictionPlan` for prediction, and `ReducedPlan` for reduced
+models. The functions at the end serve the other jobs. The shares for converting text and writing datasets are in
 `budget.py`, which `storage/` can import.
 """
 
@@ -18,17 +18,21 @@ from streamsvm.kernels.cpu.simd import WIDE_BYTES
 from streamsvm.rows.block import Block, block_bytes, is_sparse
 from streamsvm.rows.source import RowSource
 from streamsvm.solver.limits import WORKING_SET
+from streamsvm.solver.many import thread_bytes
 
 # Shares of the budget. They do not add up to 1, since no job uses them all at once.
 _PLANNED_SHARE = 0.68  # what a plan divides; the rest is for columns, coefficients, and what the allocator keeps
+_SMALL_SHARE = 0.6  # the same for small problems
 _LINEAR_SHARE = 0.7  # the same for linear training
 COLUMN_SHARE = 0.1  # labels, gradients and whatever else has a value for each row; more goes to scratch files
 SHARD_SHARE = 0.15  # on a worker, which has no columns, the shards and their gradients; more go to its scratch
 MODEL_SHARE = 0.25  # a model's vectors; more stay in a file
+SCORES_SHARE = 0.3  # the held-out decision values of small problems, if they are found in batches
 FRAME_SHARE = 0.05  # a Dask frame's rows; more go to a scratch file
 SAMPLE_SHARE = 1 / 32  # the sample of rows from which a plan is made
 CLASS_SAMPLE_SHARE = 1 / 8  # the sample for a primal trainer's class means, at the time limit
 HESSIAN_SHARE = 0.4  # the matrices of Newton's method
+INTERIOR_SHARE = 0.2  # those of the interior-point steps in linear training, for all threads together
 NEWTON_BLOCK_SHARE = 0.25  # the blocks of its passes, for all threads together
 MATRIX_SHARE = 0.62  # the basis × basis matrices of reduced models and of kernel PCA
 _REDUCED_PASS_SHARE = 0.12  # the blocks and tiles of their passes, for all threads together
@@ -58,6 +62,7 @@ _LEAST_ROWS = 32
 _LEAST_LINEAR_ROWS, _LEAST_LINEAR_BYTES = 128, 1e6  # block descent is slow unless it holds the rows on the margin
 _LEAST_SCAN_ROWS = 1024  # of each problem in a block, under which a task costs more than its work
 _MOST_BLOCK_ROWS, _MOST_SHARD_ROWS = 1 << 16, 1 << 17
+_MOST_ENTRIES, _MOST_GRAM_ROWS = 1 << 18, 2048  # larger batches of small problems would leave the cache
 _TILE_BYTES = 4.5e6  # of a reduced model's kernel values, which are read twice from the processor's cache
 _PANEL_ROWS = WIDE_BYTES // 4  # the tiles make sums for this many rows at once
 
@@ -193,6 +198,25 @@ class Plan:
             least_rows = max(least_rows, min(int(_LEAST_ROWS_BYTES / row), alone.active_rows))
         plan = divided(free, row, least_rows, max(free, _LEAST_ROWS_BYTES) / 3)
         return replace(plan, is_crowded=problems.held_bytes > budget / 8)
+
+
+class SmallPlan(NamedTuple):
+    """For problems that are solved in batches."""
+
+    entries: int  # in a batch: rows, counted once for each problem that they are in
+    gram_rows: int  # of the Gram matrix that a batch of pairs shares, unless one pair has more
+
+    @classmethod
+    def of(
+        cls, budget: int, source: RowSource, label_bytes: int, n_threads: int, count: int, largest: int, per_row: int
+    ) -> "SmallPlan | None":
+        """None if so many problems, of which the `largest` has so many rows, cannot be solved that way."""
+        rows = source.n_rows * (6 * source.row_bytes + 8 * min(source.n_features, 96) + label_bytes + 100)
+        solving = min(n_threads, count) * thread_bytes(largest * per_row) + 8 * 800 * min(source.n_features, 1 << 16)
+        spare = _SMALL_SHARE * budget - 2 * _FIXED_BYTES - rows - solving - count * (100 + 20 * min(largest, 100))
+        gram_rows = int(min(math.sqrt(max(spare, 0) / 2 / 24), _MOST_GRAM_ROWS))
+        entries = int(min(spare / 2 / (_VARIABLE_BYTES * per_row), _MOST_ENTRIES))
+        return cls(entries, gram_rows) if spare > 2 * 24 * (largest + 64) ** 2 else None
 
 
 class PredictionPlan(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.kernels.cpu.lines import Lines
 from streamsvm.kernels.cpu.simd import padded
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
@@ -106,6 +107,14 @@ class KernelOperator(ABC):
         `sizes` is each row's Σ |coefficient × value|, and adding the terms up loses at most `summation` of that.
         """
         return self.limits()[1] * weights.sum() + summation * sizes
+
+    def lines(self) -> Lines | None:
+        """What lets compiled code compute single lines of the Gram matrix, within `limits`, if that is cheap."""
+        return None
+
+    def features(self, index: np.ndarray) -> Block | None:
+        """A linear kernel's rows. Their dot products are its values, but for terms that depend on one row alone."""
+        return None
 
     def restrict_to(self, scope: np.ndarray) -> None:  # noqa: B027
         """Promise to ask only for the rows in `scope` until the next call, so that a cache need hold no others."""

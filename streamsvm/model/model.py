@@ -3,17 +3,17 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
 from typing import Literal
 
 import numpy as np
 
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
+from streamsvm.model.votes import Contests
 
 # What the outputs mean.
 #   binary      one output, at least 0 for classes[1]
-#   ovo         one per pair i < j, in the order of `class_pairs`, above 0 for classes[i]
+#   ovo         one per pair i < j, in the order of (i, j), above 0 for classes[i]
 #   ovr         one per class; the largest wins
 #   multilabel  one per label, above 0 if it applies
 #   regression  one output, the value
@@ -57,7 +57,7 @@ class Model:
         """One-vs-one coefficients in LIBSVM's layout: [each class but the vector's own, vector]."""
         assert self.classes is not None and self.vector_classes is not None
         entries = self.expansion.coefficients.tocoo()
-        first, second = np.array(class_pairs(len(self.classes)))[entries.col].T
+        first, second = (side[entries.col] for side in np.triu_indices(len(self.classes), 1))
         table = np.zeros((len(self.classes) - 1, entries.shape[0]))
         table[np.where(self.vector_classes[entries.row] == first, second - 1, first), entries.row] = entries.data
         return table
@@ -79,53 +79,38 @@ class Model:
 
 def most_voted(order: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """For one-vs-one outputs, the position of each row's class. `order` is the model's `label_order`."""
-    return _highest(order, _votes(order, outputs))
+    return _highest(order, Contests.of(order, outputs).votes)
 
 
 def class_scores(order: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """The votes, plus summed outputs scaled to under 1/3 so that they only break ties, as in scikit-learn."""
-    confidence = _pairwise_values(outputs).sum(axis=2)
-    return _votes(order, outputs) + confidence / (3 * (np.abs(confidence) + 1))
+    votes, total, _ = Contests.of(order, outputs)
+    return votes + total / (3 * (np.abs(total) + 1))
 
 
 def _highest(order: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return order[scores[:, order].argmax(axis=1)]
 
 
-def _votes(order: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """How many of its one-vs-one contests each class wins, as [row, class]."""
-    values, rank, rivals = _pairwise_values(outputs), np.argsort(order), pair_layout(outputs.shape[1])[2]
-    # An output of 0 is a vote for the later class in that order.
-    return ((values > 0) | ((values == 0) & (rank[:, None] > rank[rivals]))).sum(axis=2)
-
-
 def label_margin(scheme: Scheme, outputs: np.ndarray) -> np.ndarray:
     """Per row, how far the outputs may be off before the predicted label could change."""
     if scheme == "ovr":
-        top = np.sort(outputs, axis=1)
+        top = np.partition(outputs, -2, axis=1)
         return (top[:, -1] - top[:, -2]) / 2
     if scheme == "ovo":  # a class that beats every rival wins, whatever the others do among themselves
-        return _pairwise_values(outputs).min(axis=2).max(axis=1)
+        return Contests.of(np.arange(_classes_of(outputs.shape[1])), outputs).least.max(axis=1)
     return np.abs(outputs).min(axis=1)
 
 
-def _pairwise_values(outputs: np.ndarray) -> np.ndarray:
-    """One-vs-one outputs as [row, class, rival class], above 0 where the class wins."""
-    pairs, signs, _ = pair_layout(outputs.shape[1])
-    values = outputs.take(pairs, axis=1)
-    values *= signs
-    return values
+def _classes_of(n_pairs: int) -> int:
+    return (1 + math.isqrt(1 + 8 * n_pairs)) // 2
 
 
 @cache
 def pair_layout(n_pairs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Three tables by [class, rival]: the number of the pair's output, the output's sign, and the rival's class."""
-    n_classes = (1 + math.isqrt(1 + 8 * n_pairs)) // 2
+    n_classes = _classes_of(n_pairs)
     own, place = np.ogrid[:n_classes, : n_classes - 1]
     rivals = place + (place >= own)
     first, second = np.minimum(own, rivals), np.maximum(own, rivals)
     return first * (2 * n_classes - first - 1) // 2 + second - first - 1, np.where(own < rivals, 1.0, -1.0), rivals
-
-
-def class_pairs(n_classes: int) -> list[tuple[int, int]]:
-    return list(combinations(range(n_classes), 2))

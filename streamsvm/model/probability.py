@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
+from streamsvm.jit import compiled, subroutine
 from streamsvm.model.model import Model
 
 _LEAST = 1e-7  # LIBSVM keeps a pair's probability this far from 0 and 1
@@ -30,23 +31,49 @@ def coupled(pairwise: np.ndarray, n_classes: int, order: np.ndarray | None = Non
     p minimises pᵀQp = ½ Σ (r_ji p_i - r_ij p_j)² subject to Σp = 1, so Qp is constant. Their sweeps take the
     classes in `order` and stop by LIBSVM's rule, so that a model gives the same digits here as there.
     """
-    first, second = np.triu_indices(n_classes, 1)
-    r = np.zeros((len(pairwise), n_classes, n_classes))
-    r[:, first, second], r[:, second, first] = pairwise, 1 - pairwise
-    Q, diagonal, squares = r, np.arange(n_classes), np.einsum("rji,rji->ri", r, r)
-    Q[:, first, second] = Q[:, second, first] = pairwise * (pairwise - 1)  # in place, since these are large
-    Q[:, diagonal, diagonal] = squares
-    p = np.full((len(pairwise), n_classes), 1 / n_classes)
-    for _ in range(max(100, n_classes)):
-        Qp = np.einsum("rij,rj->ri", Q, p)
-        unsettled = np.abs(Qp - np.einsum("ri,ri->r", p, Qp)[:, None]).max(axis=1) >= 0.005 / n_classes
-        if not unsettled.any():
-            break
-        for t in diagonal if order is None else order:
-            step = (unsettled * (np.einsum("ri,ri->r", p, Qp) - Qp[:, t]) / Q[:, t, t])[:, None]
-            p[:, t] += step[:, 0]
-            p, Qp = p / (1 + step), (Qp + step * Q[:, t]) / (1 + step)
+    p, order = np.full((len(pairwise), n_classes), 1 / n_classes), np.arange(n_classes) if order is None else order
+    work = np.empty((n_classes + 1, n_classes))
+    _couple(np.require(pairwise, np.float64, "CW"), order.astype(np.int64), work[1:], work[0], p)
     return p
+
+
+@compiled
+def _couple(pairwise: np.ndarray, order: np.ndarray, Q: np.ndarray, Qp: np.ndarray, found: np.ndarray) -> None:
+    n_classes = len(order)
+    for row in range(len(found)):
+        p, pair = found[row], 0
+        for i in range(n_classes):
+            Q[i, i] = 0.0
+        for i in range(n_classes):
+            for j in range(i + 1, n_classes):
+                r, pair = pairwise[row, pair], pair + 1
+                Q[i, j] = Q[j, i] = r * (r - 1)
+                Q[i, i] += (1 - r) * (1 - r)
+                Q[j, j] += r * r
+        for _ in range(max(100, n_classes)):
+            for i in range(n_classes):
+                Qp[i] = 0.0
+            for t in range(n_classes):
+                _add_and_scale(Qp, Q[t], p[t], 1.0)
+            pQp = worst = 0.0
+            for i in range(n_classes):
+                pQp += p[i] * Qp[i]
+            for i in range(n_classes):
+                worst = max(worst, abs(Qp[i] - pQp))
+            if worst < 0.005 / n_classes:
+                break
+            for t in order:
+                step = (pQp - Qp[t]) / Q[t, t]
+                pQp = (pQp + step * (step * Q[t, t] + 2 * Qp[t])) / (1 + step) / (1 + step)
+                p[t] += step
+                _add_and_scale(Qp, Q[t], step, 1 / (1 + step))
+                _add_and_scale(p, Q[t], 0.0, 1 / (1 + step))
+
+
+@subroutine
+def _add_and_scale(values: np.ndarray, others: np.ndarray, amount: float, scale: float) -> None:
+    for i in range(len(values)):
+        values[i] = (values[i] + amount * others[i]) * scale
 
 
 def _graded(marks: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What training measured, and the messages that say why it ended."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
@@ -50,6 +51,23 @@ class Compression:
     score: float | None
 
 
+class _Deferred:
+    """A field that holds a tuple, or a function that makes one when it is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type) -> tuple["Report", ...]:
+        if instance is None:
+            return ()  # the default
+        if callable(value := vars(instance).get(self.name, ())):
+            value = vars(instance)[self.name] = value()
+        return value
+
+    def __set__(self, instance: Any, value: tuple["Report", ...] | Callable[[], tuple["Report", ...]]) -> None:
+        vars(instance)[self.name] = value
+
+
 @dataclass(frozen=True)
 class Report:
     """The certificate, and the work that it took.
@@ -76,9 +94,13 @@ class Report:
     message: str = ""
     levels: tuple[Level, ...] = ()
     history: tuple[Step, ...] = ()
-    problems: tuple["Report", ...] = ()
+    problems: _Deferred = _Deferred()
     audited_rows: int = 0
     compression: Compression | None = None
+
+    def changed(self, **changes: Any) -> "Report":
+        """As `dataclasses.replace`, which would make the problems' reports."""
+        return Report(**vars(self) | changes)
 
     def without_certificate(self, message: str) -> "Report":
         """This report with the work that it counts, and none of its claims about the optimum."""
@@ -111,7 +133,7 @@ def problem_report(
     return Report(converged, global_optimum=converged and is_convex, message=message, **figures)
 
 
-def combined(reports: list[Report]) -> Report:
+def combined(reports: list[Report], n_unfinished: int | None = None) -> Report:
     """One report for all problems: the worst gap and its history, and the totals. An unmeasured gap is the worst."""
     if len(reports) == 1:
         return reports[0]
@@ -120,4 +142,6 @@ def combined(reports: list[Report]) -> Report:
     for name in ("objective", "duality_gap", "kernel_evaluations", "iterations", "audited_rows"):
         values = [getattr(report, name) for report in reports]
         totals[name] = None if None in values else sum(values)
+    if n_unfinished is not None:
+        totals["message"] = f"{worst.message}; {n_unfinished:,} of {len(reports):,} problems are unfinished"
     return replace(worst, problems=tuple(reports), **totals)

@@ -20,7 +20,7 @@ from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import Scheme, label_margin
 from streamsvm.passes.blocked import BlockedProduct
 from streamsvm.passes.statistics import sample_of
-from streamsvm.rows.block import Block, dense
+from streamsvm.rows.block import Block, dense, is_sparse
 from streamsvm.rows.source import MemoryRows, RowSource, spans
 
 _SLACK = {FLOAT32: 1e-4, FLOAT64: 1e-11}
@@ -108,7 +108,11 @@ class _Weights(_Batch):
         weights, n_rows = self.vectors.block.astype(np.float64, copy=False), block.shape[0]
         if block.shape[1] != weights.shape[1]:
             block, weights = block[:, : weights.shape[1]], weights[:, : block.shape[1]]
-        products = np.column_stack([block @ vector for vector in weights])
+        products = (
+            np.column_stack([block @ vector for vector in weights])
+            if is_sparse(block) and block.nnz < weights.shape[1]
+            else block @ weights.T
+        )
         return Sums((products @ self.coefficients).reshape(n_rows, -1), np.zeros(n_rows), 0)
 
 

@@ -1,6 +1,7 @@
 """What has to be known about the rows before training: a sample, the kernel's fitted parts, a digest."""
 
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -75,15 +76,27 @@ def digest(session: Session, source: RowSource, start: int = 0, stop: int | None
 
 
 def block_digest(block: Block, first_row: int) -> int:
+    return keys_digest(row_keys(block), first_row)
+
+
+def keys_digest(keys: np.ndarray, first_row: int) -> int:
+    return int(keys @ _odd(first_row + np.arange(len(keys))))
+
+
+def row_keys(block: Block) -> np.ndarray:
+    """A hash of each row's values, whatever their layout and precision."""
     if block.ndim == 1:
-        by_row = np.array([zlib.crc32(repr(row).encode()) for row in block], np.uint64)
-    elif is_sparse(block):
-        running = np.zeros(block.nnz + 1, np.uint64)
-        np.cumsum(_mixed(_bits(block.data)) * _odd(block.indices), out=running[1:])
-        by_row = np.diff(running[block.indptr])
-    else:
-        by_row = _mixed(_bits(block)) @ _odd(np.arange(block.shape[1]))
-    return int(_mixed(by_row) @ _odd(first_row + np.arange(block.shape[0])))
+        return _mixed(np.array([zlib.crc32(repr(row).encode()) for row in block], np.uint64))
+    if not is_sparse(block):
+        return _mixed(_mixed(_bits(block)) @ _odd(np.arange(block.shape[1])))
+    running = np.zeros(block.nnz + 1, np.uint64)
+    np.cumsum(_mixed(_bits(block.data)) * _odd(block.indices), out=running[1:])
+    return _mixed(np.diff(running[block.indptr]))
+
+
+def each_row_key(session: Session, source: RowSource) -> Iterator[tuple[int, np.ndarray]]:
+    """Each block's first row, and its `row_keys`."""
+    return _each_block(session, source, _row_keys, 0)
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
@@ -123,6 +136,10 @@ def _itself(threads: ThreadGroup, block: Block) -> Block:
 
 def _column_statistics(threads: ThreadGroup, block: Block, first_row: int) -> ColumnStatistics:
     return ColumnStatistics.of(block)
+
+
+def _row_keys(threads: ThreadGroup, block: Block, first_row: int) -> tuple[int, np.ndarray]:
+    return first_row, row_keys(block)
 
 
 def _digest(threads: ThreadGroup, block: Block, first_row: int) -> int:

@@ -1,20 +1,38 @@
 """A run of a primal trainer: what stays the same, where each problem stands, and the report of it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from streamsvm.execution.executor import Executor
+from streamsvm.execution.memory_plan import INTERIOR_SHARE
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Method, Progress
+from streamsvm.execution.threads import ThreadExecutor
 from streamsvm.model.report import Ending, Report, Step, combined, problem_report
 from streamsvm.problems.formulations import Split
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.rows.source import MemoryRows
 from streamsvm.solver.linear.design import Measure
+from streamsvm.solver.linear.intervals import Intervals
 
 # The solvers aim at this share of tol: the last digit is cheap, and the weights converge later than the objective.
 _GOAL_SHARE = 0.1
+
+
+class Costs(NamedTuple):
+    """What turns labels into each problem's intervals."""
+
+    C: float
+    epsilon: float = 0.0
+
+    def intervals(self, split: Split | None, labels: Labels) -> Intervals:
+        if split is None:
+            return Intervals.tube(labels.y, self.epsilon, self.C * labels.weight)
+        return Intervals.margins(self.C * split.signed_weights(labels)[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +42,12 @@ class PrimalContext:
     session: Session
     data: Data
     method: Method
-    C: float
-    power: int  # 1 for the hinge loss, and 2 for its square
+    costs: Costs
+    power: int  # of the distance from an interval: 1 for the hinge loss, and 2 for its square
     goal_share: float = _GOAL_SHARE
     activity: str = "linear"  # in reports of progress
+    is_local: bool = False  # whether to keep to this process, even if the session has a cluster
+    save: Callable[[], None] = lambda: None  # saves a checkpoint, if one is due
 
     @property
     def n_rows(self) -> int:
@@ -42,14 +62,20 @@ class PrimalContext:
     def most_iterations(self) -> float:
         return math.inf if self.method.max_iter is None else self.method.max_iter
 
-    def cost(self, split: Split | None, labels: Labels) -> np.ndarray:
-        """Each row's y × C × weight in one binary problem, or 0 if it takes no part."""
-        assert split is not None
-        return self.C * split.signed_weights(labels)[:, 0]
+    @property
+    def executor(self) -> Executor:
+        own = self.session.executor
+        return ThreadExecutor(own.threads) if self.is_local and own.is_remote else own
+
+    @property
+    def interior_bytes(self) -> float:
+        """For each thread's interior-point steps."""
+        return INTERIOR_SHARE * self.session.budget / self.executor.n_threads
 
     def loaded(self) -> "PrimalContext":
         """The same, with the rows read into memory."""
-        return replace(self, data=replace(self.data, source=MemoryRows(self.data.source.read(0, self.n_rows))))
+        rows = MemoryRows(self.data.source.read(0, self.n_rows))
+        return replace(self, data=replace(self.data, source=rows), is_local=True)
 
 
 @dataclass(eq=False)
@@ -77,6 +103,7 @@ class RunState:
         gap = float(measure.gap / measure.objective) if measure.objective else 0.0
         primal.measure, primal.is_over = measure, not gap > context.goal or primal.iterations >= context.most_iterations
         primal.history.append(Step(context.session.seconds, gap, int(measure.support_vectors)))
+        context.save()
         if listener := context.session.on_progress:
             listener(
                 Progress(context.activity, self.passes, context.n_rows, context.n_rows, measure.support_vectors, gap)

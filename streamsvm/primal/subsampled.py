@@ -32,4 +32,4 @@ def subsampled(context: PrimalContext, size: int) -> PrimalContext:
     labels = joined([data.labels(part) for part in parts])
     rows = MemoryRows(stack([data.source.read(part.start, part.stop) for part in parts]))
     sample = Data(rows, MemoryColumn(labels.y), MemoryColumn(labels.weight * n_rows / rows.n_rows))
-    return replace(context, data=sample)
+    return replace(context, data=sample, is_local=True)

@@ -6,6 +6,7 @@ With m₊ and m₋ the means of a few rows of the two classes, that is f(x) = a 
 """
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -27,9 +28,11 @@ _ROWS_IN_A_MEAN = 20
 
 
 def fallback_context(context: PrimalContext) -> PrimalContext:
-    """The problems on a small sample, with a limit of a few iterations. It lifts the session's deadline."""
-    context.session.executor = ThreadExecutor(ThreadGroup())
-    return replace(subsampled(context, SAMPLE_ROWS), method=replace(context.method, max_iter=_SAMPLE_ITERATIONS))
+    """The problems on a small sample, with a limit of a few iterations. They have no deadline."""
+    session = copy(context.session)
+    session.executor = ThreadExecutor(ThreadGroup())
+    method = replace(context.method, max_iter=_SAMPLE_ITERATIONS)
+    return replace(subsampled(context, SAMPLE_ROWS), session=session, method=method)
 
 
 class ClassSample:
@@ -64,7 +67,8 @@ def use_class_means(
         data, rows_within(data.source, CLASS_SAMPLE_SHARE * context.session.budget), context.method.seed
     )
     for primal in primals:
-        groups = sample.groups(context.cost(primal.split, sample.labels))
+        assert primal.split is not None
+        groups = sample.groups(primal.split.signed_weights(sample.labels)[:, 0])
         design, sizes = features(sample.block[np.concatenate(groups)]), [len(group) for group in groups]
         positive, negative = map(design.weighted_sum, np.diag(1 / np.maximum(sizes, 1)).repeat(sizes, axis=1))
         weights = positive - negative

@@ -25,14 +25,22 @@ class Split:
     negative: int | None = None
     weights: tuple[float, ...] | None = None  # per class; for indicators, (without, with)
     unit: float = 1.0  # what the weights are divided by, so that all pairs can share them
+    is_by_side: bool = False  # whether the weights are (the rest's, the positive class's) instead
 
     def signed_weights(self, labels: Labels) -> np.ndarray:
         """Each row's weight times its class's, negated for the negative rows."""
         y = labels.y
-        if y.ndim == 2:
-            y = (y[:, self.positive] != 0).astype(np.int64)
-        weight = labels.weight if self.weights is None else labels.weight * (np.array(self.weights) / self.unit)[y]
-        return np.where(y == (self.positive if labels.y.ndim == 1 else 1), weight, -weight)[:, None]
+        is_positive, weight = y[:, self.positive] != 0 if y.ndim == 2 else y == self.positive, labels.weight
+        if self.weights is not None:
+            weight = weight * (np.array(self.weights) / self.unit).take(
+                is_positive if y.ndim == 2 or self.is_by_side else y
+            )
+        return np.where(is_positive, weight, -weight)[:, None]
+
+
+def lightest(weights: tuple[float, ...]) -> float:
+    """The unit of ν-SVC's class weights. Only their ratios matter, and with this `tol` means what it does without."""
+    return min(filter(None, weights), default=1.0)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,11 @@ class Problem(ABC):
         """The positions of the problem's members among these rows."""
         mask = self._includes(labels) & (labels.weight > 0)
         return np.flatnonzero(mask if self.only is None else mask & self.only(labels))
+
+    @property
+    def starts_at_zero(self) -> bool:
+        """Whether β = 0 is feasible, as it is but in the ν problems."""
+        return type(self).totals is Problem.totals
 
     def totals(self, bound_sums: np.ndarray) -> np.ndarray:
         """Σ|β| at the start, over the positive and over the negative variables, from the sums of their bounds."""
@@ -91,6 +104,15 @@ class Separation(Problem):
 
     split: Split
 
+    @property
+    def has_units(self) -> bool:
+        """Whether `between` gives each pair of classes its own unit."""
+        return False
+
+    def between(self, positive: int, negative: int) -> Self:
+        """The same problem for this pair of classes."""
+        return replace(self, split=Split(positive, negative, self.split.weights))
+
     def _includes(self, labels: Labels) -> np.ndarray | bool:
         split, y = self.split, labels.y
         included = True if split.negative is None else (y == split.positive) | (y == split.negative)
@@ -124,6 +146,15 @@ class NuClassification(Separation):
     nu: float
     capped: bool = False
     shift: float = 0.0
+
+    @property
+    def has_units(self) -> bool:
+        return self.split.weights is not None
+
+    def between(self, positive: int, negative: int) -> Self:
+        weights = self.split.weights
+        unit = 1.0 if weights is None else lightest((weights[positive], weights[negative]))
+        return replace(self, split=Split(positive, negative, weights, unit))
 
     def sized(self, bound_sums: np.ndarray) -> Self:
         light, heavy = sorted(bound_sums.tolist())

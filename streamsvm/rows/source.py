@@ -7,7 +7,8 @@ import numpy as np
 
 from streamsvm.rows.block import Block, block_bytes, is_sparse
 
-MAX_CLASSES = 1000  # one-vs-one trains a problem for each pair of classes
+MAX_CLASSES = 10_000
+MAX_PAIRED_CLASSES = 1000  # one-vs-one trains a problem for each pair of classes
 
 
 @runtime_checkable

@@ -8,7 +8,7 @@ from streamsvm.kernels.cache import CachedOperator
 from streamsvm.kernels.operator import EXTENDED, FLOAT32, FLOAT64, KernelOperator
 from streamsvm.kernels.prepared import Prepared, Request
 from streamsvm.rows.block import block_bytes
-from streamsvm.solver.descent import descend, start_from_samples
+from streamsvm.solver.descent import start_from_samples
 from streamsvm.solver.dual import Dual, Iterate, KKTSummary
 from streamsvm.solver.duplicates import DuplicateRows
 from streamsvm.solver.finish import (
@@ -22,9 +22,10 @@ from streamsvm.solver.finish import (
     rows_to_recheck,
 )
 from streamsvm.solver.limits import SolverLimits
+from streamsvm.solver.second_order.stalls import StallBreaker
 from streamsvm.solver.subproblem import Subproblem, WholeProblem
 
-_AIM = 0.8  # of tol, which leaves room for rounding
+AIM = 0.8  # of tol, which leaves room for rounding
 _MANY_ROWS = 5000  # from which preparing all of them in float64 takes noticeable time
 _DISTINCT_SHARE = 0.97  # of the rows, under which merging the duplicates repays its copies
 
@@ -58,6 +59,7 @@ class InMemorySolver:
         self.index, self.dual, self.at = index[self.order], dual.rows(self.order), start.rows(self.order)
         self.latest = self.at.beta.copy()
         self.everything = np.arange(len(index))
+        self.stalls = StallBreaker(rows.operator, self.index, rows.kernel.is_linear)
 
     def result(self) -> Iterate:
         """The iterate in the caller's order. After a stop signal only its β holds."""
@@ -71,13 +73,14 @@ class InMemorySolver:
         operator, n_rows = self.operator, len(self.index)
         self._problem(operator, self.index).recompute(np.flatnonzero(np.isnan(self.at.k_beta)))
         if operator.is_costly and self.limits.cache_bytes and n_rows > self.limits.working_set and not self.is_narrow:
-            operator = CachedOperator(operator, self.limits.cache_bytes, n_rows)
+            operator = cached = CachedOperator(operator, self.limits.cache_bytes, n_rows)
+            self.limits.spare_bytes -= cached.memory.nbytes
         problem = self._problem(operator, self.index)
         if self.at.beta.any() or self.at.k_beta.any():
             operator.restrict_to(self.index)
         else:
             start_from_samples(problem)
-        descend(problem, max(_AIM * self.tol, 0.1 * self.rounding))
+        self.stalls.descend(problem, max(AIM * self.tol, 0.1 * self.rounding))
 
     def certify(self) -> KKTSummary:
         """After solving, run the finish. The rows must be the whole problem, since Kβ is rechecked from their β."""
@@ -90,7 +93,7 @@ class InMemorySolver:
     def solve(self, summaries: Summaries, attempts: Mapping[int, Attempt]) -> list[int]:
         self.multipliers[:] = summaries[0].multipliers
         problem = self._problem(self.rows.operator(FLOAT64), self.index)
-        return [] if descend(problem, _AIM * attempts[0].goal(self.tol)) else [0]
+        return [] if self.stalls.descend(problem, AIM * attempts[0].goal(self.tol)) else [0]
 
     def recheck(self, summaries: Summaries) -> None:
         """If the rechecked rows and the support vectors are few of many, only they are prepared in float64."""

@@ -18,6 +18,7 @@ from streamsvm.kernels.cpu.simd import (
     div,
     filled,
     fma,
+    item,
     larger,
     largest,
     load,
@@ -65,14 +66,26 @@ def _set_masks(dual: Dual, beta: np.ndarray, variable: int, lanes: Lanes, lane: 
 
 
 @subroutine
+def set_lane(
+    dual: Dual, beta: np.ndarray, working: WorkingSet, constraint: int, lane: int, k_beta: float, lanes: Lanes
+) -> None:
+    """All but its diagonal value. A lane of the padding is in neither I_up nor I_low."""
+    variable = working.variables[lane]
+    lanes.negative_gradient[lane] = dual.target[variable] - k_beta - working.multipliers[constraint]
+    lanes.up_mask[lane], lanes.low_mask[lane] = -_huge(lanes), _huge(lanes)
+    if lane < working.spans[constraint, 1]:
+        _set_masks(dual, beta, variable, lanes, lane)
+
+
+@subroutine
 def _update_and_select_i(
-    gram: np.ndarray, lanes: Lanes, start: int, stop: int, i: int, j: int, step: float
+    gram: np.ndarray, lanes: Lanes, start: int, stop: int, line_i: int, line_j: int, step: float
 ) -> tuple[int, float, float]:
-    """Update the negative gradient for a step on the pair (i, j). Returns the next i, and m and M."""
+    """Update the negative gradient for a step on the pair whose lines begin there. Returns the next i, and m and M."""
     best = up_max = filled(load(lanes.negative_gradient, 0), -_huge(lanes))
     low_min = filled(up_max, _huge(lanes))
     for lane in range(start, stop, pack_lanes(gram)):
-        change = sub(load(gram, j * gram.shape[1] + lane), load(gram, i * gram.shape[1] + lane))
+        change = sub(load(gram, line_j + lane), load(gram, line_i + lane))
         negative_gradient = fma(change, step, load(lanes.negative_gradient, lane))
         store(lanes.negative_gradient, lane, negative_gradient)
         masked = add(negative_gradient, load(lanes.up_mask, lane))
@@ -82,63 +95,61 @@ def _update_and_select_i(
 
 
 @subroutine
-def _select_j(gram: np.ndarray, lanes: Lanes, start: int, stop: int, i: int) -> int:
+def _select_j(gram: np.ndarray, lanes: Lanes, start: int, stop: int, i: int, line_i: int) -> int:
     """The j in I_low that maximises (∇f_j - ∇f_i)² / (K_ii + K_jj - 2 K_ij), among those with ∇f_j > ∇f_i."""
     best = filled(load(lanes.negative_gradient, 0), -1.0)
     negative_gradient, diagonal = lanes.negative_gradient[i], lanes.diagonal[i]
     for lane in range(start, stop, pack_lanes(gram)):
         masked = add(load(lanes.negative_gradient, lane), load(lanes.low_mask, lane))
         difference = larger(sub(negative_gradient, masked), 0.0)
-        curvature = fma(load(gram, i * gram.shape[1] + lane), -2.0, add(load(lanes.diagonal, lane), diagonal))
+        curvature = fma(load(gram, line_i + lane), -2.0, add(load(lanes.diagonal, lane), diagonal))
         best = larger(best, tagged(div(mul(difference, difference), larger(curvature, _LEAST_CURVATURE)), lane))
     return tag_of(largest(best))
 
 
-@compiled
-def solve_working_set(
-    gram: np.ndarray, dual: Dual, at: Iterate, working: WorkingSet, lanes: Lanes, goal: float, most_steps: int
-) -> tuple[int, float]:
-    """Move β until the set's gap is at most `goal`, or for `most_steps`. Returns the steps and the gap.
+@subroutine
+def take_steps(
+    gram: np.ndarray,
+    lines: np.ndarray,
+    dual: Dual,
+    beta: np.ndarray,
+    working: WorkingSet,
+    lanes: Lanes,
+    goal: float,
+    most_steps: int,
+) -> tuple[int, float, int]:
+    """Returns the steps, the gap, and the lane whose line is needed to go on, or else -1.
 
-    The dual and β are flat here. `at.k_beta` is read, and left for the caller to update.
+    `lines` says where each lane's line begins in the flat `gram`, with -1 for one that is not there yet.
     """
-    beta, variables, spans = at.beta, working.variables, working.spans
-    variables_per_row = len(beta) // len(at.k_beta)
-    for constraint in range(len(spans)):
-        for lane in range(spans[constraint, 0], spans[constraint, 2]):
-            variable = variables[lane]
-            lanes.negative_gradient[lane] = (
-                dual.target[variable] - at.k_beta[variable // variables_per_row] - working.multipliers[constraint]
-            )
-            lanes.diagonal[lane] = gram[lane, lane]
-            lanes.up_mask[lane], lanes.low_mask[lane] = -_huge(lanes), _huge(lanes)
-            if lane < spans[constraint, 1]:
-                _set_masks(dual, beta, variable, lanes, lane)
-
-    steps = i = j = np.int64(0)
+    variables, spans = working.variables, working.spans
+    steps = line_i = line_j = np.int64(0)
     step = 0.0
     while True:
-        gap, next_i, worst = 0.0, i, 0
+        gap, i, worst = 0.0, np.int64(0), 0
         for constraint in range(len(spans)):
             candidate, up_max, low_min = _update_and_select_i(
-                gram, lanes, spans[constraint, 0], spans[constraint, 2], i, j, step
+                gram, lanes, spans[constraint, 0], spans[constraint, 2], line_i, line_j, step
             )
             if up_max - low_min > gap:
-                gap, next_i, worst = up_max - low_min, candidate, constraint
-        if gap <= goal or steps >= most_steps:
-            break
+                gap, i, worst = up_max - low_min, candidate, constraint
         # A gradient that has overflowed gives no valid position, and compiled code does not check its indices.
-        if not (next_i < len(variables) and lanes.up_mask[next_i] == 0):
-            break
-        next_j = _select_j(gram, lanes, spans[worst, 0], spans[worst, 2], next_i)
-        if not (spans[worst, 0] <= next_j < spans[worst, 1] and lanes.low_mask[next_j] == 0):
-            break
-        i, j = next_i, next_j
+        if gap <= goal or steps >= most_steps or not (i < spans[worst, 1] and lanes.up_mask[i] == 0):
+            return steps, gap, -1
+        line_i = lines[i]
+        if line_i < 0:
+            return steps, gap, i
+        j = _select_j(gram, lanes, spans[worst, 0], spans[worst, 2], i, line_i)
+        if not (spans[worst, 0] <= j < spans[worst, 1] and lanes.low_mask[j] == 0):
+            return steps, gap, -1
+        line_j = lines[j]
+        if line_j < 0:
+            return steps, gap, j
         difference = np.float64(lanes.negative_gradient[i]) - lanes.negative_gradient[j]
         if not difference > 0:
-            break
+            return steps, gap, -1
         up, low = variables[i], variables[j]
-        curvature = np.float64(lanes.diagonal[i]) + lanes.diagonal[j] - 2.0 * gram[i, j]
+        curvature = np.float64(lanes.diagonal[i]) + lanes.diagonal[j] - 2.0 * item(gram, line_i + j)
         to_upper, to_lower = dual.upper[up] - beta[up], beta[low] - dual.lower[low]
         step = min(difference / max(curvature, _LEAST_CURVATURE), to_upper, to_lower)
         # A variable left one rounding short of its bound would count as free, and could set the bias.
@@ -148,8 +159,39 @@ def solve_working_set(
         _set_masks(dual, beta, low, lanes, j)
         steps += 1
 
+
+def solve_working_set(
+    gram: np.ndarray, dual: Dual, at: Iterate, working: WorkingSet, lanes: Lanes, goal: float, most_steps: int
+) -> tuple[int, float]:
+    """Move β until the set's gap is at most `goal`, or for `most_steps`. Returns the steps and the gap.
+
+    The dual and β are flat here. `at.k_beta` is read, and left for the caller to update.
+    """
+    lines = np.arange(0, gram.size, gram.shape[1] or 1)
+    return _solve(gram.reshape(-1), lines, dual, at, working, lanes, goal, most_steps)
+
+
+@compiled
+def _solve(
+    gram: np.ndarray,
+    lines: np.ndarray,
+    dual: Dual,
+    at: Iterate,
+    working: WorkingSet,
+    lanes: Lanes,
+    goal: float,
+    most_steps: int,
+) -> tuple[int, float]:
+    spans, variables_per_row = working.spans, len(at.beta) // len(at.k_beta)
+    for constraint in range(len(spans)):
+        for lane in range(spans[constraint, 0], spans[constraint, 2]):
+            k_beta = at.k_beta[working.variables[lane] // variables_per_row]
+            set_lane(dual, at.beta, working, constraint, lane, k_beta, lanes)
+            lanes.diagonal[lane] = gram[lines[lane] + lane]
+    steps, gap, _ = take_steps(gram, lines, dual, at.beta, working, lanes, goal, most_steps)
     for constraint in range(len(spans)):  # move each multiplier to (m + M) / 2, if both exist
-        _, up_max, low_min = _update_and_select_i(gram, lanes, spans[constraint, 0], spans[constraint, 2], i, j, 0.0)
+        start, stop = spans[constraint, 0], spans[constraint, 2]
+        _, up_max, low_min = _update_and_select_i(gram, lanes, start, stop, lines[0], lines[0], 0.0)
         if up_max - low_min > -_huge(lanes) / 2:
             working.multipliers[constraint] += (up_max + low_min) / 2
-    return int(steps), gap
+    return steps, gap

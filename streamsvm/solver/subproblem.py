@@ -17,6 +17,7 @@ from streamsvm.solver.smo import Lanes, WorkingSet, solve_working_set
 
 _SEARCHED_ROWS = 16_384  # under a narrow kernel, an update of more rows first searches for those that it can reach
 _VECTORS_A_SEARCH = 8192
+_NEWTON_EFFORT = 5e-4  # in SMO steps, for each cubed free variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +96,17 @@ class Subproblem:
         limits.steps += steps
         if gap > goal and not limits.is_exhausted:
             self._newton(working, gram, lanes)
+        self._moved_from(chosen, before)
+        return steps > 0
+
+    def move(self, chosen: np.ndarray, beta: np.ndarray) -> None:
+        """Give the chosen rows this β, and update Kβ."""
+        before, self.at.beta[chosen] = self.coefficients(chosen), beta
+        self._moved_from(chosen, before)
+
+    def _moved_from(self, chosen: np.ndarray, before: np.ndarray) -> None:
         self.whole.latest_beta[self.rows[chosen]] = self.at.beta[chosen]
         self._apply(chosen, self.coefficients(chosen) - before)
-        return steps > 0
 
     def _gram(self, variables: np.ndarray) -> np.ndarray:
         operator, limits = self.whole.operator, self.whole.limits
@@ -168,6 +177,7 @@ class Subproblem:
             constraint = (free >= working.spans[0, 2]).astype(np.int64)
             newton_steps(gram[np.ix_(free, free)], lanes.negative_gradient[free], beta, bounds, constraint)
             self.flat.beta[variables] = beta
+            self.whole.limits.newton_effort += _NEWTON_EFFORT * len(free) ** 3
 
 
 @compiled

@@ -7,20 +7,20 @@ errors (Lin and Weng, 2004). A one-class model gets ten quantiles of its decisio
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
 
 import numpy as np
 
+from streamsvm.exact.small.batches import SmallProblems
+from streamsvm.exact.small.values import decision_values
 from streamsvm.execution.session import Session
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
-from streamsvm.problems.formulations import FEW_PROBLEMS, Problem, Separation
-from streamsvm.problems.labels import LABEL_STEP, Data, Labels
+from streamsvm.problems.formulations import FEW_PROBLEMS, Problem
+from streamsvm.problems.labels import LABEL_STEP, Data
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.source import spans
-from streamsvm.solver.sigmoid import fit_sigmoid
-from streamsvm.training.held_out import N_FOLDS, LabelledValues, labelled_values, select_outputs
+from streamsvm.training.held_out import N_FOLDS, LabelledValues, fold_column, labelled_values, select_outputs
+from streamsvm.training.scores import Scores
 
 _ROWS_AFTER_TIME_LIMIT = 500
 _MARKS_PER_SIGN = 5
@@ -34,14 +34,17 @@ class Calibration:
     data: Data
     problems: Sequence[Problem]
 
-    def calibrate(self, model: Model, held_out: LabelledValues) -> Model:
+    def calibrate(self, model: Model, held_out: LabelledValues, small: SmallProblems | None = None) -> Model:
         """The model with its probabilities fitted. Raises Stopped if time runs out.
 
-        `held_out` trains the folds only when it is read. A one-class model never reads it, and uses the training rows.
+        `held_out` trains the folds only when it is read. That is not needed if `small` can solve them in batches, nor
+        for a one-class model, which uses the training rows.
         """
-        scores = self._scores(self._in_sample(model.expansion) if model.scheme == "novelty" else held_out)
+        if model.scheme == "novelty":
+            return self._fitted(model, self._scores(self._in_sample(model.expansion)))
+        scores = self._from_batches(small, is_held_out=True) or self._scores(held_out)
         model = self._fitted(model, scores)
-        return model if model.sigmoids is None else replace(model, sigmoids=self._corrected_sigmoids(model, scores))
+        return model if model.sigmoids is None else replace(model, sigmoids=self._corrected(model, scores, small))
 
     def after_time_limit(self, model: Model) -> Model:
         """Calibrate on a few training rows, once `max_time` has passed. That is overconfident, but quick."""
@@ -63,33 +66,38 @@ class Calibration:
             )
         numbers = np.arange(FEW_PROBLEMS) * len(self.problems) // FEW_PROBLEMS
         values = labelled_values(self.session, self.data, select_outputs(model.expansion, numbers), rows)
-        scores = self._for_problems(numbers)._scores(values, rows)
-        joined = np.concatenate([np.zeros((0, 2)), *chain(*map(scores.blocks, range(FEW_PROBLEMS)))])
-        sigmoid = fit_sigmoid(lambda: [joined]) * [1, model.scheme != "ovo"]  # B = 0, as a pair's order is arbitrary
+        sigmoid = self._for_problems(numbers)._scores(values, rows).shared_sigmoid()
+        sigmoid[1] *= model.scheme != "ovo"  # a pair's order is arbitrary
         return replace(model, sigmoids=np.tile(sigmoid, (len(self.problems), 1)))
 
-    def _corrected_sigmoids(self, model: Model, scores: "_Scores") -> np.ndarray:
+    def _corrected(self, model: Model, scores: Scores, small: SmallProblems | None) -> np.ndarray:
         """The sigmoids, corrected for classes with very few rows.
 
         Holding out a row of a tiny class biases the fold's model against that class, so that the sigmoid
         can come out reversed. It is then fitted to the model's own values, as Platt does for a linear model.
         """
         assert model.sigmoids is not None and model.classes is not None
-        sigmoids, refitted, tiny, small = model.sigmoids.copy(), [], set(), set()
-        for number, problem in enumerate(self.problems):
-            sizes, is_reversed = scores.class_sizes[number].tolist(), sigmoids[number, 0] >= 0
-            if min(sizes) == 1 or (is_reversed and 0 < min(sizes) < N_FOLDS):
-                refitted.append(number)
-                tiny |= _classes_under(N_FOLDS, sizes, problem, model)
-            elif is_reversed and 0 < min(sizes) < _SMALL_CLASS:
-                small |= _classes_under(_SMALL_CLASS, sizes, problem, model)
-        if refitted:
-            some = self._for_problems(numbers := np.array(refitted))
-            sigmoids[numbers] = some._sigmoids(some._scores(self._in_sample(select_outputs(model.expansion, numbers))))
-            _warn(model.classes[sorted(tiny)], "to hold any out, so their probabilities are fitted to training rows")
-        if small:
-            _warn(model.classes[sorted(small)], "to predict held-out ones, so their probabilities run against predict")
+        sigmoids, sizes = model.sigmoids.copy(), scores.class_sizes()
+        least, is_reversed = sizes.min(axis=1), (sigmoids[:, 0] >= 0) & (sizes.min(axis=1) > 0)
+        is_tiny = (least == 1) | (is_reversed & (least < N_FOLDS))
+        if len(numbers := np.flatnonzero(is_tiny)):
+            if everywhere := self._from_batches(small, is_held_out=False):
+                sigmoids[numbers] = everywhere.sigmoids()[numbers]
+            else:
+                values = self._in_sample(select_outputs(model.expansion, numbers))
+                sigmoids[numbers] = self._for_problems(numbers)._scores(values).sigmoids()
+            tiny = _classes(model, is_tiny[:, None] & (sizes < N_FOLDS))
+            _warn(tiny, "to hold any out, so their probabilities are fitted to training rows")
+        if (is_small := (is_reversed & ~is_tiny)[:, None] & (sizes < _SMALL_CLASS)).any():
+            _warn(_classes(model, is_small), "to predict held-out ones, so their probabilities run against predict")
         return sigmoids
+
+    def _from_batches(self, small: SmallProblems | None, is_held_out: bool) -> Scores | None:
+        if small is None:
+            return None
+        folds = fold_column(self.session, self.data, small.method.seed) if is_held_out else None
+        found = decision_values(small, None if folds is None else folds.read(0, len(folds)))
+        return None if found is None else Scores.of(self.session, found, small.labels, self.problems[0])
 
     def _for_problems(self, numbers: np.ndarray) -> "Calibration":
         return replace(self, problems=[self.problems[number] for number in numbers])
@@ -98,27 +106,24 @@ class Calibration:
         for span in spans(self.data.source.n_rows, 8 * LABEL_STEP):
             yield from labelled_values(self.session, self.data, expansion, np.arange(*span))
 
-    def _scores(self, values: LabelledValues, rows: np.ndarray | None = None) -> "_Scores":
+    def _scores(self, values: LabelledValues, rows: np.ndarray | None = None) -> Scores:
         """Sort the decision values by problem. They are for `rows`, or by default for all rows."""
         sizes = np.zeros(len(self.problems), np.int64)
         for labels in self.data.label_blocks() if rows is None else [self.data.labels(rows)]:
             sizes += [len(problem.members(labels)) for _, problem in self._each_problem()]
-        scores = _Scores(self.session, sizes)
+        scores = Scores(self.session, sizes)
         for labels, block in values:
             for number, problem in self._each_problem():
                 if len(members := problem.members(labels)):
-                    scores.append(number, _scored(problem, labels.subset(members), block[members, number]))
+                    scores.append(number, problem, labels.subset(members), block[members, number])
         return scores
 
-    def _fitted(self, model: Model, scores: "_Scores") -> Model:
+    def _fitted(self, model: Model, scores: Scores) -> Model:
         if model.scheme == "regression":
             return replace(model, noise=_laplace_scale(scores))
         if model.scheme == "novelty":
             return replace(model, density_marks=_density_marks(scores))
-        return replace(model, sigmoids=self._sigmoids(scores))
-
-    def _sigmoids(self, scores: "_Scores") -> np.ndarray:
-        return np.array([fit_sigmoid(partial(scores.blocks, number)) for number, _ in self._each_problem()])
+        return replace(model, sigmoids=scores.sigmoids())
 
     def _each_problem(self) -> Iterator[tuple[int, Problem]]:
         """Like `enumerate(self.problems)`, but raises Stopped if time runs out."""
@@ -127,32 +132,14 @@ class Calibration:
             yield numbered
 
 
-class _Scores:
-    """For each problem, the pairs that `_scored` gives for its rows. They are kept in memory or in a scratch file."""
-
-    def __init__(self, session: Session, sizes: np.ndarray) -> None:
-        self.starts = np.cumsum(sizes) - sizes
-        self.ends = self.starts.copy()
-        self.class_sizes = np.zeros((len(sizes), 2), np.int64)  # each problem's positive and negative rows
-        self.column = session.column("scores", int(sizes.sum()), (np.float64, (2,)))
-
-    def append(self, number: int, entries: np.ndarray) -> None:
-        self.column.write(int(self.ends[number]), entries)
-        self.ends[number] += len(entries)
-        self.class_sizes[number] += (positives := np.count_nonzero(entries[:, 1] > 0)), len(entries) - positives
-
-    def blocks(self, number: int = 0) -> Iterator[np.ndarray]:
-        first = int(self.starts[number])
-        for start, stop in spans(int(self.ends[number]) - first, LABEL_STEP):
-            yield self.column.read(first + start, first + stop)
-
-
-def _classes_under(limit: int, sizes: list[int], problem: Problem, model: Model) -> set[int]:
-    """Those of a problem's two classes with under `limit` rows. "The rest" counts as the class that it opposes."""
-    assert isinstance(problem, Separation)
-    split = problem.split
-    negative = 0 if model.scheme == "binary" else split.positive if split.negative is None else split.negative
-    return {number for number, size in zip((split.positive, negative), sizes, strict=True) if size < limit}
+def _classes(model: Model, is_chosen: np.ndarray) -> np.ndarray:
+    """The classes at the marked [problem, (positive, negative)] places. "The rest" counts as the class it opposes."""
+    assert model.classes is not None
+    if model.scheme == "ovo":
+        sides = np.transpose(np.triu_indices(len(model.classes), 1))
+    else:
+        sides = np.array([[1, 0]]) if model.scheme == "binary" else np.arange(len(is_chosen))[:, None].repeat(2, axis=1)
+    return model.classes[np.flatnonzero(np.bincount(sides[is_chosen]))]
 
 
 def _warn(classes: np.ndarray, consequence: str) -> None:
@@ -161,29 +148,22 @@ def _warn(classes: np.ndarray, consequence: str) -> None:
     warnings.warn(f"probability=True: the classes {names}{more} have too few rows {consequence}", stacklevel=2)
 
 
-def _scored(problem: Problem, labels: Labels, values: np.ndarray) -> np.ndarray:
-    """For each row, (decision value, weight signed by its class), or without classes (value - target, weight)."""
-    if isinstance(problem, Separation):
-        return np.column_stack([values, np.copysign(labels.weight, problem.split.signed_weights(labels)[:, 0])])
-    return np.column_stack([values - labels.y, labels.weight])
-
-
-def _laplace_scale(errors: _Scores) -> float:
+def _laplace_scale(errors: Scores) -> float:
     """The mean absolute error, without the errors beyond five standard deviations."""
 
     def mean_within(limit: float) -> float:
         sums = np.zeros(2)
         for block in errors.blocks():
-            size, weight = np.abs(block[np.abs(block[:, 0]) <= limit]).T
-            sums += weight @ size, weight.sum()
+            weights = block.weights * (np.abs(block.values) <= limit)
+            sums += weights @ np.abs(block.values), weights.sum()
         return float(sums[0] / sums[1])
 
     return mean_within(5 * np.sqrt(2) * mean_within(np.inf))
 
 
-def _density_marks(values: _Scores) -> np.ndarray | None:
+def _density_marks(values: Scores) -> np.ndarray | None:
     """The midpoints of ten bins: five share the negative decision values equally, and five share the others."""
-    n_rows, negatives = int(values.ends[0]), sum(np.count_nonzero(block[:, 0] < 0) for block in values.blocks())
+    n_rows, negatives = int(values.ends[0]), sum(np.count_nonzero(block.values < 0) for block in values.blocks())
     if min(negatives, n_rows - negatives) < _MARKS_PER_SIGN:
         message = f"probabilities need {_MARKS_PER_SIGN} training rows on each side of the boundary; the model has none"
         warnings.warn(message, stacklevel=2)
@@ -195,12 +175,12 @@ def _density_marks(values: _Scores) -> np.ndarray | None:
     return (edges[:-1] + edges[1:]) / 2
 
 
-def _order_statistics(values: _Scores, ranks: np.ndarray) -> np.ndarray:
+def _order_statistics(values: Scores, ranks: np.ndarray) -> np.ndarray:
     """The values of these ranks. They are found by bisection, since the values may be too many to sort."""
-    largest = max(np.abs(block[:, 0]).max() for block in values.blocks())
+    largest = max(np.abs(block.values).max() for block in values.blocks())
     low, high = np.full(len(ranks), -largest), np.full(len(ranks), largest)
     for _ in range(54):
         middle = (low + high) / 2
-        reached = sum((block[:, 0] <= middle[:, None]).sum(axis=1) for block in values.blocks()) > ranks
+        reached = sum((block.values <= middle[:, None]).sum(axis=1) for block in values.blocks()) > ranks
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return high

@@ -1,6 +1,6 @@
 """Each row's decision values from models that were trained without it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,7 +50,7 @@ def held_out(
     checkpoint, each fold has its own run instead, which takes a fifth of the memory.
     """
     session.executor.threads.check()
-    folds = _fold_column(session, data, method.seed)
+    folds = fold_column(session, data, method.seed)
     folds_per_run = N_FOLDS if checkpoint or len(problems) <= FEW_PROBLEMS else 1
     method = replace(method, copies=method.copies / folds_per_run)
     repeated = replace(
@@ -66,9 +66,26 @@ def held_out(
         session.executor.threads.check()
         for place, outside in enumerate(outsides):
             own = select_outputs(models, slice(place * len(problems), (place + 1) * len(problems)))
-            for start, stop in spans(data.source.n_rows, 8 * LABEL_STEP):
-                rows = start + np.flatnonzero(folds.read(start, stop) == outside.fold)
-                yield from labelled_values(session, data, own, rows)
+            yield from _values_in(session, data, own, outside)
+
+
+def refitted(session: Session, data: Data, seed: int, fit: Callable[[Data], Expansion]) -> LabelledValues:
+    """The same for any trainer. It is given the data with a weight of 0 for the rows of one fold."""
+    folds, weights = fold_column(session, data, seed), session.column("fold-weights", data.source.n_rows, np.float64)
+    for fold in range(N_FOLDS):
+        session.executor.threads.check()
+        outside = _Outside(folds, fold)
+        for labels in data.label_blocks():
+            weights.write(int(labels.rows[0]), labels.weight * outside(labels))
+        expansion = fit(replace(data, weight=weights))
+        session.executor.threads.check()
+        yield from _values_in(session, data, expansion, outside)
+
+
+def _values_in(session: Session, data: Data, expansion: Expansion, outside: _Outside) -> LabelledValues:
+    for start, stop in spans(data.source.n_rows, 8 * LABEL_STEP):
+        rows = start + np.flatnonzero(outside.folds.read(start, stop) == outside.fold)
+        yield from labelled_values(session, data, expansion, rows)
 
 
 def state_copies(with_folds: bool, with_checkpoint: bool) -> float:
@@ -86,7 +103,7 @@ def labelled_values(session: Session, data: Data, expansion: Expansion, rows: np
         done += len(values)
 
 
-def _fold_column(session: Session, data: Data, seed: int) -> Column:
+def fold_column(session: Session, data: Data, seed: int) -> Column:
     """Each row's fold. Rows of weight 0 take no part in training, and are put in fold 0."""
     strata, folds = Strata(data), session.column("folds", data.source.n_rows, np.int8)
     counts = dict(enumerate(strata.counts.tolist()))

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from streamsvm.execution.blas import serial_blas
 from streamsvm.execution.memory_plan import components_plan
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Progress
 from streamsvm.kernels.base import Kernel
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.model.expansion import Expansion

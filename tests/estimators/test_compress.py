@@ -11,8 +11,8 @@ from streamsvm import SVC, SVR, OneClassSVM
 from streamsvm.cli.main import main
 from streamsvm.kernels import RBF
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.primal.reduced.loss import Intervals
 from streamsvm.rows.scaling import Scaling
+from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.training.compression import compress, moving
 from tests.oracle import blobs, wave
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.blas import serial_blas
 from streamsvm.kernels.base import Kernel
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.partition import PartitionTree, only_columns
 from streamsvm.rows.block import Block, dense, is_sparse

@@ -20,12 +20,11 @@ def cold_states(data: Data, problems: Sequence[Problem]) -> list[DualState]:
         folds = groupby(cast(Sequence[Separation], problems), attrgetter("only"))
         return [state for _, pairs in folds for state in _pair_states(data, list(pairs))]
     counts, bound_sums = np.zeros(len(problems), np.int64), np.zeros((len(problems), 2))
-    starts_at_zero = [type(problem).totals is Problem.totals for problem in problems]
     for labels in data.label_blocks():
         for number, problem in enumerate(problems):
             members = problem.members(labels)
             counts[number] += len(members)
-            if not starts_at_zero[number]:
+            if not problem.starts_at_zero:
                 dual = problem.dual(labels.subset(members))
                 bound_sums[number] += dual.upper.sum(), -dual.lower.sum()
     states = []
@@ -48,7 +47,7 @@ def _pair_states(data: Data, pairs: list[Separation]) -> list[DualState]:
     zero, multipliers = Coefficients.zero(1), np.zeros((len(pairs), first.n_constraints))
     sizes = (counts[pair.split.positive] + counts[pair.split.negative] for pair in pairs)
     starts: Iterator[tuple[Problem, Coefficients]] = ((pair, zero) for pair in pairs)
-    if type(first).totals is not Problem.totals:
+    if not first.starts_at_zero:
         labels = Labels(*map(np.concatenate, zip(*blocks(), strict=True)))
         order = np.lexsort((np.random.default_rng(0).random(len(labels.y)), labels.y))
         classes = [labels.subset(own) for own in np.split(order, np.cumsum(counts)[:-1])]

@@ -152,6 +152,9 @@ class LinearOperator(PolynomialOperator):
 
     costly_length = math.inf
 
+    def features(self, index: np.ndarray) -> Block:
+        return self.matrix()[index]
+
     def _sums(self, index: np.ndarray, coefficients: Any, rows: Subset, threads: ThreadGroup) -> Sums:
         shape, width = coefficients.shape[1:], self.packing.width
         if shape and shape[0] * width > _MOST_WEIGHTS:

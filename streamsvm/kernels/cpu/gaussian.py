@@ -12,6 +12,7 @@ import numpy as np
 
 from streamsvm.jit import compiled
 from streamsvm.kernels.cpu import tiles
+from streamsvm.kernels.cpu.lines import Lines
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import item
 from streamsvm.kernels.cpu.tiled import (
@@ -109,6 +110,9 @@ class GaussianOperator(TiledOperator):
             (columns >= 0, self.outliers.matvec(lines[outer], coefficients[outer], apart, threads, skip_error / 2)),
         )
         return added_up(len(columns), coefficients, parts)
+
+    def lines(self) -> Lines | None:
+        return super().lines() if self.outliers is None else None
 
     def limits(self) -> tuple[float, float]:
         # In every pair one squared norm is at most N, and the other at most 2N + 2‖x - z‖², where K‖x - z‖² < 1.1.

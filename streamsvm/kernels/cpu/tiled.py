@@ -10,6 +10,7 @@ from scipy import sparse
 
 from streamsvm.kernels.cpu import locality, tiles
 from streamsvm.kernels.cpu.gather import gathered
+from streamsvm.kernels.cpu.lines import MOST_FEATURES, Lines
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import WIDE_BYTES
 from streamsvm.kernels.cpu.single import dots_with
@@ -24,7 +25,7 @@ from streamsvm.kernels.operator import (
     magnitudes,
 )
 from streamsvm.kernels.threads import ThreadGroup, workspace
-from streamsvm.rows.block import Block
+from streamsvm.rows.block import Block, dense
 
 FLOORS = {FLOAT32: -60.0, FLOAT64: -400.0}  # the least power of two that a Gaussian tile makes
 PACKING_ROUNDINGS = 4  # in float32: of each row's values, of their terms, and of the terms' sum
@@ -114,6 +115,12 @@ class TiledOperator(KernelOperator):
         if packed.layout == tiles.SPARSE:
             return sparse.csr_array((packed.values, packed.indices, packed.indptr.astype(np.int32)), shape)
         return packed.values.reshape(shape)
+
+    def lines(self) -> Lines | None:
+        if self.dtype != FLOAT64 or len(self.packing.stretch) or self.packing.width > MOST_FEATURES:
+            return None
+        kind, degree = self.activation.kind, self.activation.degree
+        return Lines(dense(self.matrix()), self.packed.terms, kind, degree, FLOORS[FLOAT64])
 
     def order(self) -> np.ndarray:
         return locality.spatial_order(self.packed)

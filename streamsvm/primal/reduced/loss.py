@@ -2,30 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from streamsvm.problems.formulations import Split
 from streamsvm.problems.labels import Labels
-
-
-class Intervals(NamedTuple):
-    """Each is [problem, row]."""
-
-    low: np.ndarray
-    high: np.ndarray
-    cost: np.ndarray
-
-    def between(self, start: int, stop: int) -> "Intervals":
-        return Intervals(*(part[:, start:stop] for part in self))
-
-    def residuals(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs - np.minimum(np.maximum(outputs, self.low), self.high)
-
-    def are_active(self, outputs: np.ndarray) -> np.ndarray:
-        """An active row is one whose loss has a curvature. They are the support vectors of the exact SVM."""
-        return ((outputs <= self.low) | (outputs >= self.high)) & (self.cost > 0)
+from streamsvm.solver.linear.intervals import Intervals
 
 
 class Loss(Protocol):
@@ -38,8 +21,7 @@ class SquaredHinge:
     splits: tuple[Split, ...]
 
     def intervals(self, labels: Labels, problems: Sequence[int]) -> Intervals:
-        signed = np.array([self.splits[number].signed_weights(labels)[:, 0] for number in problems])
-        return Intervals(np.where(signed > 0, 1.0, -np.inf), np.where(signed > 0, np.inf, -1.0), np.abs(signed))
+        return Intervals.margins(np.array([self.splits[number].signed_weights(labels)[:, 0] for number in problems]))
 
 
 @dataclass(frozen=True)
@@ -50,5 +32,4 @@ class SquaredTube:
     origin: float
 
     def intervals(self, labels: Labels, problems: Sequence[int]) -> Intervals:
-        targets = labels.y[None] - self.origin
-        return Intervals(targets - self.epsilon, targets + self.epsilon, labels.weight[None])
+        return Intervals.tube(labels.y[None] - self.origin, self.epsilon, labels.weight[None])

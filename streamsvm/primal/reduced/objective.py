@@ -10,21 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.blas import serial_blas
 from streamsvm.execution.memory_plan import ReducedPlan
 from streamsvm.execution.settings import Progress
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.cpu.simd import padded
 from streamsvm.kernels.operator import FLOAT32, FLOAT64, Subset
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.passes.statistics import read_rows
-from streamsvm.primal.reduced.loss import Intervals, Loss
+from streamsvm.primal.reduced.loss import Loss
 from streamsvm.primal.reduced.matrices import Factor, add_products, features
 from streamsvm.primal.run import PrimalContext, RunState
 from streamsvm.problems.labels import Labels
 from streamsvm.problems.strata import noise
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
+from streamsvm.solver.linear.intervals import Intervals
 
 _STEPS = np.array([1.3, 1.0, 0.7, 0.4, 0.15])
 _FINE_STEPS = np.append(1.3, 0.55 ** np.arange(11))  # with few active rows, a short step already activates many more
@@ -93,7 +94,7 @@ class Objective:
         n_rows, done = sum(piece.stop - piece.start for piece in pieces), 0
         steps = _FINE_STEPS if any(trial.rate == np.inf for trial in trials) else _STEPS
         steps = steps if any(trial.direction.any() for trial in trials) else np.zeros(1)
-        factor = context.C * context.n_rows / n_rows
+        factor = context.costs.C * context.n_rows / n_rows
         request = _Request(self.loss, trials, steps, factor, self.plan.tile_rows * 8 // self.dtype.itemsize, self.dtype)
         calls = (
             (self.shared, request, executor.rows(context.data.source, piece), context.data.labels(piece))

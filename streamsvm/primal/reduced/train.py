@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from streamsvm.execution.blas import serial_blas
 from streamsvm.execution.memory_plan import REDUCED_ROWS_SHARE, ReducedPlan
 from streamsvm.execution.settings import Checkpoint
 from streamsvm.kernels.base import Kernel
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
 from streamsvm.primal.reduced.basis import FIRST_BATCH, MOST_SPARE, Basis, BasisSpec, draw_whole, grow
-from streamsvm.primal.reduced.checkpoint import checkpointed
+from streamsvm.primal.reduced.checkpoint import basis_checkpointed
 from streamsvm.primal.reduced.loss import Loss, SquaredHinge
 from streamsvm.primal.reduced.matrices import features
 from streamsvm.primal.reduced.weights import Weights, total_costs
@@ -54,7 +54,7 @@ def train_reduced(
     basis = _first_basis(context, state, start)
     strides = np.full(len(state.primals), int(start is not None))  # 0 until the first stage is chosen
     with serial_blas():
-        with checkpointed(context, state, problem.kernel, basis, strides, checkpoint) as save:
+        with basis_checkpointed(context, state, problem.kernel, basis, strides, checkpoint) as save:
             try:
                 _choose_basis(context, state, problem, plan, basis, save)
                 weights = _weights(context, state, problem, plan, basis)
@@ -120,7 +120,7 @@ def _at_time_limit(
         _weights(quick, state, problem, plan, basis).minimise(np.ones(len(state.primals), int), lambda: None)
         return _expansion(problem, basis, state)
     if len(unstarted) == len(state.primals):
-        draw_whole(context, state, spec, basis)
+        draw_whole(replace(context, session=quick.session), state, spec, basis)
     vectors = Prepared(problem.kernel, basis.block)
     use_class_means(
         context, unstarted, lambda rows: Design.of(features(ThreadGroup(), vectors, rows)[1:].T, None, 1), 1

@@ -25,7 +25,7 @@ def total_costs(context: PrimalContext, loss: Loss, n_problems: int) -> np.ndarr
     totals = np.zeros(n_problems)
     for labels in context.data.label_blocks():
         totals += [loss.intervals(labels, [number]).cost.sum() for number in range(n_problems)]
-    return context.C * totals
+    return context.costs.C * totals
 
 
 class Weights:

@@ -1,99 +1,146 @@
 """Dual coordinate descent with shrinking for the linear problem (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008).
 
-With w = Σ α_i y_i z_i, the dual maximises Σ α_i - ½‖w‖² over 0 ≤ α_i ≤ c_i for the hinge loss, and
-Σ (α_i - α_i² / 4c_i) - ½‖w‖² over α_i ≥ 0 for its square.
+With w = Σ β_i z_i, the dual maximises Σ β_i e_i - ½‖w‖² over |β_i| ≤ c_i, where e_i is the low end of the row's
+interval if β_i > 0, and its high end if β_i < 0. For a squared loss, β_i has no bound and costs β_i² / 4c_i.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.solver.linear.design import Design, Measure, conjugate_gradients, shortfalls, total_loss
+from streamsvm.solver.dual import Dual
+from streamsvm.solver.linear.design import Design, Measure, conjugate_gradients
+from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.solver.linear.sweep import rows_of, sweep
+from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
+from streamsvm.solver.second_order.systems import FeatureSystem, RowSystem
 
 _EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
 _SLOW_EPOCHS = 12  # after so many, the free variables are also moved together
 _MOST_CG_STEPS = 300
 _REDUCTION = 0.03  # of the largest violation, after which the rows that were shrunk away are checked again
+# An epoch takes the time of so many multiplications in a matrix product, for each row and for each of its values.
+_ROW_COST, _VALUE_COST = 4000, 100
+_MOST_STALLED_EPOCHS = 300
+_INTERIOR_GOAL = 1e-6  # of the intervals' ends
 
 
 @dataclass(eq=False)
 class CoordinateDescent:
-    """Improves `alpha` and `weights` in place. Rows that are not in the design may have a part in the weights."""
+    """Improves `beta` and `weights` in place. Rows that are not in the design may have a part in the weights."""
 
     design: Design
-    cost: np.ndarray
+    intervals: Intervals
     power: int
-    alpha: np.ndarray
+    beta: np.ndarray
     weights: np.ndarray
+    spare_bytes: float = 0  # for the matrices of an interior-point step
     epochs: float = 0.0  # rows visited, over the number of rows
 
     def rounds(self, threads: ThreadGroup, random: np.random.Generator, most_epochs: float) -> Iterator[Measure]:
         """These rows' share of the duality gap, at the start and after each round of descent."""
+        stalls_at = self._patience()
         while True:
-            shortfall = shortfalls(self.design.times(self.weights), self.cost)
-            loss = total_loss(shortfall, self.cost, self.power)
-            gap = loss - separable_term(self.alpha, self.cost, self.power) + self.alpha @ (1 - shortfall)
-            yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), int(np.count_nonzero(self.alpha)))
+            outputs = self.design.times(self.weights)
+            loss = self.intervals.loss(outputs, self.power)
+            gap = loss - self.intervals.separable_term(self.beta, self.power) + self.beta @ outputs
+            yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), int(np.count_nonzero(self.beta)))
             threads.check()
             epochs = min(_EPOCHS_PER_ROUND, most_epochs - self.epochs)
-            if epochs <= 0 or not self._round(shortfall, int(random.integers(1, 2**62)), epochs):
+            if epochs > 0 and self.epochs >= stalls_at:
+                self._interior_step(threads, outputs)
+                stalls_at = 2 * self.epochs
+            elif epochs <= 0 or not self._round(outputs, int(random.integers(1, 2**62)), epochs):
                 return
 
-    def _round(self, shortfall: np.ndarray, seed: int, epochs: float) -> bool:
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.intervals.bounds(self.power)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return np.column_stack(self.intervals)
+
+    def _patience(self) -> float:
+        """The epochs that cost as much as an interior-point step; infinite if there is no room for one."""
+        n_rows, width = len(self.beta), len(self.weights)
+        if self.power == 2 or 8 * (8 * min(n_rows, width) ** 2 + 60 * n_rows) > self.spare_bytes:
+            return np.inf
+        cost = TYPICAL_STEPS * (FeatureSystem.cost(n_rows, width) if width < n_rows else RowSystem.cost(n_rows))
+        epochs = cost / (_ROW_COST * n_rows + _VALUE_COST * self.design.values.size)
+        return min(epochs, _MOST_STALLED_EPOCHS) if epochs < 10 * _MOST_STALLED_EPOCHS else np.inf
+
+    def _interior_step(self, threads: ThreadGroup, outputs: np.ndarray) -> None:
+        """A row with two ends has a variable for each, as in the exact trainer's regression."""
+        rows = np.flatnonzero(self.intervals.cost)
+        design = self.design if len(rows) == len(self.beta) else self.design.subset(rows)
+        own, beta, (lower, upper) = self.intervals.subset(rows), self.beta[rows], (one[rows] for one in self._bounds)
+        if (lower * upper).any():
+            dual = Dual(np.column_stack([own.low, own.high]), np.outer(lower, [0, 1]), np.outer(upper, [1, 0]), 0)
+        else:
+            dual = Dual(np.where(upper > 0, own.low, own.high)[:, None], lower[:, None], upper[:, None], 0)
+        system = FeatureSystem(design) if len(self.weights) < len(rows) else RowSystem(design)
+        start, goal = np.clip(beta[:, None], dual.lower, dual.upper), _INTERIOR_GOAL * (dual.target.std() or 1)
+        found, steps = interior_point(system, dual, start, dual.target - outputs[rows, None], goal, threads)
+        change, self.epochs = found.sum(axis=1) - beta, self.epochs + steps
+        shift = design.weighted_sum(change)
+        gain = own.separable_term(beta + change, 1) - own.separable_term(beta, 1) - shift @ (self.weights + shift / 2)
+        if gain > 0 or own.loss(outputs[rows] + design.times(shift), 1) < own.loss(outputs[rows], 1):
+            self.beta[rows] = found.sum(axis=1)
+            self.weights += shift
+
+    def _negative_gradient(self, rows: np.ndarray | slice, outputs: np.ndarray) -> np.ndarray:
+        """For a β of 0, it is that on the side of the nearer end."""
+        own, beta = self.intervals.subset(rows), self.beta[rows]
+        found = np.where(np.where(beta == 0, own.sides(outputs), beta) > 0, own.low, own.high) - outputs
+        return found if self.power == 1 else found - beta / (2 * np.where(own.cost > 0, own.cost, 1))
+
+    def _round(self, outputs: np.ndarray, seed: int, epochs: float) -> bool:
         """Shrink the variables that are safely at a bound, and sweep the others. False if none violates KKT."""
-        alpha, bound, n_rows = self.alpha, np.abs(self.cost), len(self.alpha)
-        negative_gradient = shortfall if self.power == 1 else shortfall - _ratio(alpha, 2 * bound)
-        is_at_bound = np.where(negative_gradient > 0, (alpha >= bound) & (self.power == 1), alpha <= 0)
-        violation = np.abs(negative_gradient).max(where=~is_at_bound, initial=0)
+        beta, cost, n_rows = self.beta, self.intervals.cost, len(self.beta)
+        outward = self._negative_gradient(slice(None), outputs) * np.where(
+            beta == 0, self.intervals.sides(outputs), np.sign(beta)
+        )
+        is_at_bound = np.where(outward > 0, (np.abs(beta) >= cost) & (self.power == 1), beta == 0) | (cost == 0)
+        violation = np.abs(outward).max(where=~is_at_bound, initial=0)
         if violation == 0:
             return False
-        order = np.flatnonzero((bound > 0) & (~is_at_bound | (np.abs(negative_gradient) < violation)))
+        order = np.flatnonzero((cost > 0) & (~is_at_bound | (np.abs(outward) < violation)))
         limits = (_REDUCTION * violation, float(epochs * n_rows))
-        visits = sweep(rows_of(self.design), self.cost, self.power == 2, alpha, self.weights, order, limits, seed)
+        visits = sweep(rows_of(self.design), self._table, self.power == 2, beta, self.weights, order, limits, seed)
         self.epochs += max(visits / n_rows, 1)
         if visits >= limits[1] and self.epochs > _SLOW_EPOCHS:
             self._move_free_variables()
         return True
 
     def _move_free_variables(self) -> None:
-        """Move all free α at once, by conjugate gradients. Singly, those of nearly equal rows converge slowly."""
-        free = np.flatnonzero((self.alpha > 0) & ((self.alpha < np.abs(self.cost)) | (self.power == 2)))
+        """Move all free β at once, by conjugate gradients. Singly, those of nearly equal rows converge slowly."""
+        free = np.flatnonzero((self.beta != 0) & ((np.abs(self.beta) < self.intervals.cost) | (self.power == 2)))
         if self.power == 1 and len(free) > len(self.weights):
             return  # their Hessian is singular, so a step gains little, and throws the weights far off
-        rows, cost, alpha = self.design.subset(free), self.cost[free], self.alpha[free]
-        sign, ridge = np.sign(cost), (self.power - 1) * 0.5 / np.abs(cost)
+        rows, beta, ridge = (
+            self.design.subset(free),
+            self.beta[free],
+            (self.power - 1) * 0.5 / self.intervals.cost[free],
+        )
+        lower, upper = np.where(beta > 0, 0, self._bounds[0][free]), np.where(beta > 0, self._bounds[1][free], 0)
 
         def hessian_times(change: np.ndarray) -> np.ndarray:
-            return sign * rows.times(rows.weighted_sum(sign * change)) + ridge * change
+            return rows.times(rows.weighted_sum(change)) + ridge * change
 
-        negative_gradient = shortfalls(rows.times(self.weights), cost) - ridge * alpha
+        negative_gradient = self._negative_gradient(free, rows.times(self.weights))
         steps = min(_MOST_CG_STEPS, len(free), len(self.weights))
         direction = conjugate_gradients(hessian_times, negative_gradient, self.design.norms[free] + ridge, 0.01, steps)
         # If the Hessian is singular the direction is far too long, and then only the way to the first bound is safe.
-        to_bound = np.where(direction < 0, alpha, np.abs(cost) - alpha if self.power == 1 else np.inf)
-        first_bound = 1 / max((np.abs(direction) / to_bound).max(initial=0), 1)
+        first_bound = 1 / max((direction / (np.where(direction < 0, lower, upper) - beta)).max(initial=0), 1)
         for length in (1, *np.geomspace(max(0.5, first_bound), first_bound, 10)):
-            moved = feasible(np.maximum(alpha + length * direction, 0), cost, self.power)
-            change = moved - alpha
-            shift = rows.weighted_sum(sign * change)
+            moved = np.clip(beta + length * direction, lower, upper)
+            change = moved - beta
+            shift = rows.weighted_sum(change)
             if negative_gradient @ change > (shift @ shift + ridge @ change**2) / 2:
-                self.alpha[free] = moved
+                self.beta[free] = moved
                 self.weights += shift
                 return
-
-
-def separable_term(alpha: np.ndarray, cost: np.ndarray, power: int) -> float:
-    """The dual objective without its -½‖w‖². What remains is a sum over the rows."""
-    return float(alpha.sum() - (0 if power == 1 else alpha @ _ratio(alpha, 4 * np.abs(cost))))
-
-
-def feasible(alpha: np.ndarray, cost: np.ndarray, power: int) -> np.ndarray:
-    """The α cut down to its upper bounds. Under the squared hinge, only a row without weight has one."""
-    return np.minimum(alpha, np.abs(cost)) if power == 1 else alpha * (cost != 0)
-
-
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)

@@ -1,7 +1,7 @@
 """The rows of a linear problem, and how far a solution of it is from the optimum.
 
-The problem is LIBLINEAR's: minimise ½‖w‖² + Σ c_i × max(0, 1 - y_i w·z_i)^p, with p = 1 for the hinge loss
-and 2 for its square. The intercept is the weight of a constant last feature. A `cost` array holds y_i c_i.
+The problem is LIBLINEAR's: minimise ½‖w‖² + Σ c_i × (the distance from w·z_i to the row's interval)^p, with p = 1 or 2.
+The intercept is the weight of a constant last feature.
 """
 
 from collections.abc import Callable
@@ -15,10 +15,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from streamsvm.rows.block import Block, as_block, csr, dense, is_sparse
 from streamsvm.rows.scaling import Scaling
+from streamsvm.rows.source import spans
 
 # A larger offset is added into the values, since it would cancel their digits. That costs little sparsity: scaling
 # moves a column so far only if it is mostly nonzero.
 _CANCELLING_OFFSET = 2.0
+_SPARSE_PRODUCTS = 0.04  # the density under which a sparse matrix product is the faster one
+_VALUES_AT_ONCE = 1 << 16
 
 
 class Measure(NamedTuple):
@@ -51,6 +54,14 @@ class Design:
             values = as_block(values + sparse.csr_array(np.ones((block.shape[0], 1))) @ sparse.csr_array(written[None]))
         return cls(values, np.append(scaling.offset - written, constant))
 
+    @classmethod
+    def centred(cls, block: Block) -> "Design":
+        """The columns that vary, each moved to a mean of 0 unless the rows are sparse. There is no constant."""
+        if is_sparse(block):
+            return cls.of(block[:, np.unique(block.indices)], None, 0.0)
+        values = block[:, np.ptp(block, axis=0) > 0]
+        return cls.of(np.subtract(values, values.mean(axis=0), order="C"), None, 0.0)
+
     def times(self, weights: np.ndarray) -> np.ndarray:
         """Z w, for a vector or for each column of a matrix."""
         return self.values @ weights[:-1] + self.offset @ weights
@@ -64,12 +75,38 @@ class Design:
     def subset(self, index: np.ndarray) -> "Design":
         return Design(self.values[index], self.offset)
 
+    def columns(self, chosen: np.ndarray) -> "Design":
+        """With these increasing features. The constant one is always the last, even if it is not among them."""
+        own = chosen[chosen < len(self.offset) - 1]
+        return Design(self.values[:, own], np.append(self.offset[own], self.offset[-1]))
+
+    def dense(self, index: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(index), len(self.offset)))
+        np.add(dense(self.values[index]), self.offset[:-1], out=rows[:, :-1])
+        rows[:, -1] = self.offset[-1]
+        return rows
+
+    def gram(self) -> np.ndarray:
+        """Z Zᵀ"""
+        shares = self.offset_products - self.offset @ self.offset / 2
+        return dense(self.values @ self.values.T) + shares + shares[:, None]
+
     def scatter(self, index: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """Σ amounts[i] × z_i z_iᵀ over some rows, for amounts >= 0."""
-        rows = np.tile(self.offset, (len(index), 1))
-        rows[:, :-1] += dense(self.values[index])
-        rows *= np.sqrt(amounts[index, None])
-        return rows.T @ rows
+        width, values = len(self.offset), self.values
+        total = np.zeros((width, width))
+        if is_sparse(values) and values.nnz < _SPARSE_PRODUCTS * values.shape[0] * width:
+            rows, own = self.subset(index), amounts[index]
+            total[:-1, :-1] = dense(rows.values.T @ (rows.values * own[:, None]).tocsr())
+            sums, used = rows.weighted_sum(own) - own.sum() * self.offset / 2, np.flatnonzero(self.offset)
+            total[used] += (products := np.outer(self.offset[used], sums))
+            total[:, used] += products.T
+            return total
+        for start, stop in spans(len(index), max(_VALUES_AT_ONCE // width, width // 2)):
+            piece = self.dense(index[start:stop])
+            piece *= np.sqrt(amounts[index[start:stop], None])
+            total += piece.T @ piece
+        return total
 
     def scatter_diagonal(self, amounts: np.ndarray) -> np.ndarray:
         diagonal = self.offset * (2 * self.weighted_sum(amounts) - amounts.sum() * self.offset)
@@ -91,12 +128,6 @@ class Design:
         return csr(values.data**2, values.indices, values.indptr, values.shape[1]) if is_sparse(values) else values**2
 
 
-def shortfalls(outputs: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """1 - y_i w·z_i, which is positive inside the margin; 0 for a row that has no weight."""
-    sign = np.sign(cost)
-    return sign * (sign - outputs)
-
-
 def conjugate_gradients(
     product: Callable[[np.ndarray], np.ndarray], target: np.ndarray, diagonal: np.ndarray, reduction: float, steps: int
 ) -> np.ndarray:
@@ -106,7 +137,3 @@ def conjugate_gradients(
     with np.errstate(all="ignore"):
         x = cg(matrix, target, rtol=reduction, maxiter=steps, M=inverse)[0]
         return x if np.isfinite(x @ x) else np.zeros(len(x))
-
-
-def total_loss(shortfall: np.ndarray, cost: np.ndarray, power: int) -> float:
-    return float(np.abs(cost) @ np.maximum(shortfall, 0) ** power)

@@ -1,7 +1,7 @@
-"""Newton's method in the primal for the squared hinge loss (Keerthi and DeCoste, 2005).
+"""Newton's method in the primal for a squared loss (Keerthi and DeCoste, 2005).
 
-The objective is quadratic while the same rows stay inside the margin, so a few steps end at the optimum.
-With the gradient g, the dual point α_i = 2 c_i ξ_i leaves a gap of exactly ½‖g‖².
+The objective is quadratic while the same rows stay outside their intervals, so a few steps end at the optimum.
+With the gradient g, the dual point that is the negated slope of each loss leaves a gap of exactly ½‖g‖².
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,8 @@ import numpy as np
 from scipy import linalg
 
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.solver.linear.design import Design, Measure, conjugate_gradients, shortfalls, total_loss
+from streamsvm.solver.linear.design import Design, Measure, conjugate_gradients
+from streamsvm.solver.linear.intervals import Intervals
 
 _STEPS = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.05, 1e-2, 1e-3, 1e-5, 1e-7])  # the line search tries these lengths
 _ROUNDING = 1e-13  # of the objective
@@ -20,7 +21,7 @@ _MOST_CG_STEPS = 500
 
 @dataclass(frozen=True)
 class Loss:
-    """A function of 1 - y w·z: a parabola from 0 to `top`, and then a line. By default it is the squared hinge."""
+    """A function of the shortfall: a parabola from 0 to `top`, and then a line. By default it is the squared hinge."""
 
     curvature: float = 2.0
     top: float = np.inf
@@ -34,8 +35,9 @@ class Loss:
         clipped = shortfall.clip(0, self.top)
         return self.curvature * clipped * (shortfall - clipped / 2)
 
-    def derivative(self, shortfall: np.ndarray) -> np.ndarray:
-        return self.curvature * shortfall.clip(0, self.top)
+    def beta(self, intervals: Intervals, outputs: np.ndarray) -> np.ndarray:
+        """The dual variables that go with these outputs: each row's cost times the negated slope of its loss."""
+        return -self.curvature * intervals.cost * intervals.residuals(outputs).clip(-self.top, self.top)
 
     def is_curved(self, shortfall: np.ndarray) -> np.ndarray:
         return (shortfall > 0) & (shortfall < self.top)
@@ -48,22 +50,31 @@ class LossTerms:
     loss: Loss
     losses: np.ndarray  # at each of _STEPS along the way from the previous point
     gradient: np.ndarray
-    hessian: np.ndarray  # the change since the previous point
+    hessian: np.ndarray  # the change since the previous point, or with `columns` the whole of it on those features
+    columns: np.ndarray | None = None
     inside: int = 0  # rows on the curved part of the loss
 
     @classmethod
-    def empty(cls, loss: Loss, width: int) -> "LossTerms":
-        return cls(loss, np.zeros(len(_STEPS)), np.zeros(width), np.zeros((width, width)))
+    def empty(cls, loss: Loss, width: int, columns: np.ndarray | None) -> "LossTerms":
+        size = width if columns is None else len(columns)
+        return cls(loss, np.zeros(len(_STEPS)), np.zeros(width), np.zeros((size, size)), columns)
 
-    def add_rows(self, design: Design, cost: np.ndarray, outputs: np.ndarray, previous: np.ndarray | None) -> None:
+    def add_rows(self, design: Design, intervals: Intervals, outputs: np.ndarray, previous: np.ndarray | None) -> None:
         """Add rows, given their outputs at the trial point and at the previous one, if there was one."""
-        loss, now = self.loss, shortfalls(outputs, cost)
-        before = np.zeros(len(now)) if previous is None else shortfalls(previous, cost)
+        loss, now = self.loss, intervals.shortfalls(outputs)
+        start, before = (
+            (outputs, np.zeros(len(now))) if previous is None else (previous, intervals.shortfalls(previous))
+        )
         near = np.flatnonzero((now > 0) | (before > 0))
-        self.losses += loss(before[near] + _STEPS[:, None] * (now - before)[near]) @ np.abs(cost[near])
-        self.gradient -= design.weighted_sum(cost * loss.derivative(now))
-        is_curved, was_curved, amounts = loss.is_curved(now), loss.is_curved(before), loss.curvature * np.abs(cost)
+        own, between = intervals.subset(near), start[near] + _STEPS[:, None] * (outputs - start)[near]
+        self.losses += loss(np.maximum(own.low - between, between - own.high)) @ own.cost
+        self.gradient -= design.weighted_sum(loss.beta(intervals, outputs))
+        is_curved, was_curved, amounts = loss.is_curved(now), loss.is_curved(before), loss.curvature * intervals.cost
         self.inside += int(np.count_nonzero(is_curved))
+        if self.columns is not None:
+            size = len(self.columns)
+            self.hessian += design.columns(self.columns).scatter(np.flatnonzero(is_curved), amounts)[:size, :size]
+            return
         if len(entering := np.flatnonzero(is_curved & ~was_curved)):
             self.hessian += design.scatter(entering, amounts)
         if len(leaving := np.flatnonzero(was_curved & ~is_curved)):
@@ -80,61 +91,73 @@ class LossTerms:
 class Newton:
     """Newton's method with an explicit Hessian. It holds no rows: the caller sums the `LossTerms` at each `trial`."""
 
+    previous: np.ndarray | None = None
+    columns: np.ndarray | None = None  # the features whose Hessian is wanted, if not all
+    measure = Measure(np.inf, np.inf, 0)  # of `weights`
+    is_stuck = False
+
     def __init__(self, weights: np.ndarray) -> None:
         self.weights = self.trial = weights
-        self.previous: np.ndarray | None = None
-        self.measure = Measure(np.inf, np.inf, 0)  # of `weights`
-        self.is_stuck = False
         self._hessian = np.eye(len(weights))
 
     def advance(self, terms: LossTerms) -> None:
         """Accept the trial point and try a Newton step from it, or else backtrack along the line that led to it."""
-        trial, best = self.trial, self.measure
-        self._hessian += terms.hessian
-        self.previous = trial
-        gradient = trial + terms.gradient
-        found = Measure(trial @ trial / 2 + terms.losses[0], gradient @ gradient / 2, terms.inside)
+        best, found, self.previous = self.measure, self._measured(terms), self.trial
         is_no_worse = found.objective <= best.objective * (1 + _ROUNDING)
         if found.objective < best.objective * (1 - _ROUNDING) or (is_no_worse and found.gap < best.gap / 2):
-            self.weights, self.measure = trial, found
-            self.trial = trial - linalg.cho_solve((damped_cholesky(self._hessian), True), gradient)
-            return
-        points = self.weights + _STEPS[:, None] * (trial - self.weights)
-        objectives = terms.losses + np.square(points).sum(axis=1) / 2
+            self.weights, self.measure = self.trial, found
+            self.trial = self._step(terms)
+        else:
+            self._backtrack(terms)
+
+    def _penalties(self, points: np.ndarray) -> np.ndarray:
+        return np.square(points).sum(axis=-1) / 2
+
+    def _measured(self, terms: LossTerms) -> Measure:
+        self._hessian += terms.hessian
+        gradient = self.trial + terms.gradient
+        return Measure(self._penalties(self.trial) + terms.losses[0], gradient @ gradient / 2, terms.inside)
+
+    def _step(self, terms: LossTerms) -> np.ndarray:
+        factor = damped_cholesky(self._hessian), True
+        return self.weights - linalg.cho_solve(factor, self.weights + terms.gradient, check_finite=False)
+
+    def _backtrack(self, terms: LossTerms) -> None:
+        points = self.weights + _STEPS[:, None] * (self.trial - self.weights)
+        objectives = terms.losses + self._penalties(points)
         self.trial = points[objectives.argmin()]
-        self.is_stuck = not objectives.min() < best.objective * (1 - 2 * _ROUNDING)
+        self.is_stuck = not objectives.min() < self.measure.objective * (1 - 2 * _ROUNDING)
 
 
-def damped_cholesky(matrix: np.ndarray) -> np.ndarray:
-    """The lower factor, with the diagonal raised by as little as makes up for rounding."""
+def damped_cholesky(matrix: np.ndarray, ridge: np.ndarray | float = 0.0) -> np.ndarray:
+    """The lower factor, with `ridge` added to the diagonal, and as little more as makes up for rounding."""
     if not np.isfinite(matrix).all():
         raise ValueError('the features are too large for float64 arithmetic; scale them (scale="standard")')
     for damping in (0, *np.logspace(-14, 2, 9)):
         damped = matrix.copy()
-        np.fill_diagonal(damped, np.abs(matrix.diagonal()) * (1 + damping) + damping)
+        np.fill_diagonal(damped, (np.abs(matrix.diagonal()) + ridge) * (1 + damping) + damping)
         factor, failure = linalg.lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
         if not failure:
             return factor
     return np.diag(np.sqrt(np.abs(matrix.diagonal()) + 1))
 
 
-def newton_cg(threads: ThreadGroup, design: Design, cost: np.ndarray, weights: np.ndarray) -> Iterator[Measure]:
+def newton_cg(threads: ThreadGroup, design: Design, intervals: Intervals, weights: np.ndarray) -> Iterator[Measure]:
     """Newton's method with conjugate gradients, for rows in memory that have too many features for a Hessian.
 
     It improves `weights` in place, and yields a measurement before each step.
     """
     last = np.inf
     while True:
-        shortfall = shortfalls(design.times(weights), cost)
-        inside = np.flatnonzero(shortfall > 0)
-        gradient = weights - design.weighted_sum(2 * cost * np.maximum(shortfall, 0))
-        objective = weights @ weights / 2 + total_loss(shortfall, cost, 2)
+        outputs = design.times(weights)
+        inside = np.flatnonzero(intervals.shortfalls(outputs) > 0)
+        gradient = weights - design.weighted_sum(Loss().beta(intervals, outputs))
+        objective = weights @ weights / 2 + intervals.loss(outputs, 2)
         yield Measure(objective, gradient @ gradient / 2, len(inside))
         if not objective < last or not gradient.any():
             return
-        last, direction = objective, _direction(threads, design.subset(inside), 2 * np.abs(cost[inside]), gradient)
-        rate = np.sign(cost) * design.times(direction)
-        weights += direction * _step_length(weights, direction, shortfall, rate, 2 * np.abs(cost))
+        last, direction = objective, _direction(threads, design.subset(inside), 2 * intervals.cost[inside], gradient)
+        weights += direction * _step_length(weights, direction, intervals, outputs, design.times(direction))
 
 
 def _direction(threads: ThreadGroup, inside: Design, amounts: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -149,14 +172,14 @@ def _direction(threads: ThreadGroup, inside: Design, amounts: np.ndarray, gradie
 
 
 def _step_length(
-    weights: np.ndarray, direction: np.ndarray, shortfall: np.ndarray, rate: np.ndarray, amounts: np.ndarray
+    weights: np.ndarray, direction: np.ndarray, intervals: Intervals, outputs: np.ndarray, rate: np.ndarray
 ) -> float:
     """The minimum along the direction, by Newton's method on its derivative, which is piecewise linear."""
     step, low, high = 1.0, 0.0, np.inf
     for _ in range(30):
-        left = shortfall - step * rate
-        active_rate = amounts * rate * (left > 0)
-        derivative = (weights + step * direction) @ direction - active_rate @ left
+        residuals = intervals.residuals(outputs + step * rate)
+        active_rate = 2 * intervals.cost * rate * (residuals != 0)
+        derivative = (weights + step * direction) @ direction + active_rate @ residuals
         change = derivative / (direction @ direction + active_rate @ rate)
         if abs(change) <= 1e-3 * step:
             break

@@ -44,11 +44,12 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @subroutine
-def _fetch(rows: tuple[np.ndarray, ...], cost: np.ndarray, alpha: np.ndarray, near: int, far: int) -> None:
+def _fetch(rows: tuple[np.ndarray, ...], intervals: np.ndarray, beta: np.ndarray, near: int, far: int) -> None:
     """Prefetch where row `far` begins and the values of row `near`. In a random order, reads miss the cache."""
     values, indices, indptr, offset, offset_products, norms = rows
-    for numbers in (cost, alpha, offset_products, norms):
+    for numbers in (beta, offset_products, norms):
         _prefetch(numbers, far)
+    _prefetch(intervals, 3 * far)
     if len(indptr) == 0:
         first, stop = near * (len(offset) - 1), (near + 1) * (len(offset) - 1)
     else:
@@ -63,9 +64,9 @@ def _fetch(rows: tuple[np.ndarray, ...], cost: np.ndarray, alpha: np.ndarray, ne
 @compiled(fastmath={"reassoc", "contract"})
 def sweep(
     rows: tuple[np.ndarray, ...],
-    cost: np.ndarray,
+    intervals: np.ndarray,
     squared: bool,
-    alpha: np.ndarray,
+    beta: np.ndarray,
     w: np.ndarray,
     order: np.ndarray,
     limits: tuple[float, float],
@@ -73,7 +74,8 @@ def sweep(
 ) -> int:
     """Sweep the rows of `order` until no violation is over limits[0], or for limits[1] visits. Returns the visits.
 
-    Meanwhile the weights are w + shift × offset, so a step costs only the row's nonzeros.
+    `intervals` is [row, (low, high, cost)]. Meanwhile the weights are w + shift × offset, so a
+    step costs only the row's nonzeros.
     """
     values, indices, indptr, offset, offset_products, norms = rows
     width, is_dense = np.uint64(len(w) - 1), len(indptr) == 0
@@ -90,7 +92,11 @@ def sweep(
         last_violation, violation, kept = violation, 0.0, 0
         for position in range(size):
             _fetch(
-                rows, cost, alpha, order[min(position + _AHEAD, size - 1)], order[min(position + 2 * _AHEAD, size - 1)]
+                rows,
+                intervals,
+                beta,
+                order[min(position + _AHEAD, size - 1)],
+                order[min(position + 2 * _AHEAD, size - 1)],
             )
             i = order[position]
             output, first = w_dot_offset + shift * offset_products[i], np.uint64(i) * width
@@ -100,17 +106,19 @@ def sweep(
             else:
                 for j in range(indptr[i], indptr[i + 1]):
                     output += w[indices[j]] * values[j]
-            sign = 1.0 if cost[i] > 0 else -1.0
-            ridge, bound = (0.5 / abs(cost[i]), np.inf) if squared else (0.0, abs(cost[i]))
-            negative_gradient = 1 - sign * output - ridge * alpha[i]
-            is_at_bound = alpha[i] >= bound if negative_gradient > 0 else alpha[i] <= 0
+            low, high, most = intervals[i, 0], intervals[i, 1], intervals[i, 2]
+            is_up = beta[i] > 0 if beta[i] != 0 else low - output >= output - high
+            sign, end, magnitude = (1.0, low, beta[i]) if is_up else (-1.0, high, -beta[i])
+            ridge, bound = (0.5 / most, np.inf) if squared else (0.0, most)
+            negative_gradient = sign * (end - output) - ridge * magnitude  # of |β|
+            is_at_bound = magnitude >= bound if negative_gradient > 0 else magnitude <= 0
             order[kept] = i
             kept += not is_at_bound or abs(negative_gradient) < last_violation
             if is_at_bound or negative_gradient == 0:
                 continue
             violation = max(violation, abs(negative_gradient))
-            new = min(max(alpha[i] + negative_gradient / (norms[i] + ridge), 0.0), bound)
-            step, alpha[i] = sign * (new - alpha[i]), new
+            new = sign * min(max(magnitude + negative_gradient / (norms[i] + ridge), 0.0), bound)
+            step, beta[i] = new - beta[i], new
             shift += step
             w_dot_offset += step * (offset_products[i] - offset_norm)
             if is_dense:

@@ -12,7 +12,7 @@ from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.standard import RBF, Linear, Polynomial, Sigmoid
 from streamsvm.kernels.supplied import Precomputed
 from streamsvm.model.model import Scheme
-from streamsvm.rows.source import MAX_CLASSES
+from streamsvm.rows.source import MAX_PAIRED_CLASSES
 from streamsvm.storage.files.remote import exists, is_url
 from streamsvm.storage.files.text import naming_damage, open_text
 
@@ -34,7 +34,13 @@ KERNEL_TYPES = {
 _LISTS = ("rho", "label", "probA", "probB", "prob_density_marks", "nr_sv")
 _FIELDS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", *_LISTS}
 _COUNT, _INT32 = (0, 2**31 - 1), (-(2**31), 2**31 - 1)
-_WHOLE_RANGES = {"degree": _COUNT, "total_sv": _COUNT, "nr_sv": _COUNT, "nr_class": (2, MAX_CLASSES), "label": _INT32}
+_WHOLE_RANGES = {
+    "degree": _COUNT,
+    "total_sv": _COUNT,
+    "nr_sv": _COUNT,
+    "nr_class": (2, MAX_PAIRED_CLASSES),
+    "label": _INT32,
+}
 _N_MARKS = 10
 _LONGEST_LINE = 1 << 24  # enough for a rho for each pair of the most classes
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.blas import serial_blas
 from streamsvm.execution.memory_plan import COMPRESSION_SHARE, MATRIX_SHARE
 from streamsvm.execution.session import Session, reporting
 from streamsvm.execution.settings import Method, Progress
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.passes.prediction import outputs

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.model.model import Model, class_pairs, most_voted
-from streamsvm.primal.reduced.loss import Intervals
+from streamsvm.model.model import Model, most_voted
 from streamsvm.problems.labels import Labels
+from streamsvm.solver.linear.intervals import Intervals
 
 _WIDE_MARGIN = 3.0  # for outputs whose size counts too: those that are compared, or that give probabilities
 _OTHER_PAIRS = 0.05  # the weight, for probabilities, of the pairs of classes that do not have a row's own
@@ -25,7 +25,7 @@ class Imitation:
         origin = float(outputs.mean()) if model.scheme == "regression" else 0.0
         margin, targets, cost = _margin(model, outputs), outputs.T - origin, np.ones(outputs.T.shape)
         if model.scheme == "ovo":  # a class that beats all its rivals wins, whatever they do among themselves
-            winners, pairs = most_voted(model.label_order, outputs), np.array(class_pairs(len(model.label_order)))
+            winners, pairs = most_voted(model.label_order, outputs), np.transpose(np.triu_indices(len(model.label_order), 1))
             cost[(pairs[:, :1] != winners) & (pairs[:, 1:] != winners)] = 0 if model.sigmoids is None else _OTHER_PAIRS
         low = np.where(targets <= -margin, -np.inf, np.minimum(targets, margin))
         high = np.where(targets >= margin, np.inf, np.maximum(targets, -margin))

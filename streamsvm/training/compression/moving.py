@@ -15,10 +15,10 @@ from streamsvm.kernels import RBF, Kernel, Sum
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
-from streamsvm.primal.reduced.loss import Intervals
 from streamsvm.primal.reduced.matrices import Factor, add_products, features
 from streamsvm.rows.block import Block, dense
 from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.solver.linear.intervals import Intervals
 
 _MOST_FEATURES = 2000  # a vector that has moved is dense
 _BYTES_A_VARIABLE = 600  # mostly the steps that L-BFGS remembers

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from streamsvm.execution.blas import serial_blas
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.problems.labels import Labels
 from streamsvm.rows.block import Block

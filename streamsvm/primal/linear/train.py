@@ -1,0 +1,300 @@
+"""Linear training: choose the solver that suits the rows and the memory budget, and run it.
+
+The solvers are Newton's method in the primal (Keerthi and DeCoste, 2005), dual coordinate descent (Hsieh, Chang,
+Lin, Keerthi and Sundararajan, 2008), and block descent for rows that do not fit in memory (Chang and Roth, 2011).
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+
+import numpy as np
+
+from streamsvm.execution.memory_plan import HESSIAN_SHARE, linear_rows
+from streamsvm.execution.settings import Checkpoint
+from streamsvm.kernels.blas import serial_blas
+from streamsvm.kernels.standard import Linear
+from streamsvm.kernels.threads import Stopped, ThreadGroup
+from streamsvm.model.report import Report
+from streamsvm.passes.statistics import sample_of
+from streamsvm.primal.checkpoint import checkpointed
+from streamsvm.primal.linear.block_descent import BlockDescent
+from streamsvm.primal.linear.newton_passes import NewtonPasses, matrix_bytes
+from streamsvm.primal.run import PrimalContext, PrimalState, RunState, primal_report
+from streamsvm.primal.subsampled import subsampled
+from streamsvm.primal.time_limit import fallback_context, use_class_means
+from streamsvm.problems.formulations import FEW_PROBLEMS
+from streamsvm.problems.labels import LABEL_STEP
+from streamsvm.rows.block import Block
+from streamsvm.rows.scaling import Scaling
+from streamsvm.rows.source import spans
+from streamsvm.solver.linear.coordinate import CoordinateDescent
+from streamsvm.solver.linear.design import Design, Measure
+from streamsvm.solver.linear.intervals import Intervals
+from streamsvm.solver.linear.lasso import ProximalNewton
+from streamsvm.solver.linear.newton import Loss, Newton, newton_cg
+from streamsvm.storage.checkpoint_file import Snapshot
+from streamsvm.storage.files.column import Column, MemoryColumn
+
+# Up to so many features, an explicit Hessian is faster than conjugate gradients in memory, or than more passes.
+_HESSIAN_FEATURES, _HESSIAN_FEATURES_STREAMED = 256, 2048
+_MOST_COLUMNS = 4096  # in the working set of features under the penalty ‖w‖₁
+_SAMPLE_ROWS = 20_000
+_WIDEST_CORNER, _NARROWEST_CORNER = 0.5, 0.003  # the widths over which the hinge's corner is rounded
+_ROUGH_PASSES, _FINE_PASSES = 3, 25
+
+_Measures = Generator[Measure, None, None]
+# Improves one problem's weights in place, given the rows and their intervals.
+_Solver = Callable[[ThreadGroup, PrimalContext, PrimalState, Design, Intervals], _Measures]
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What the weights multiply: the scaled row, then `constant`, whose weight gives the intercept."""
+
+    scaling: Scaling | None
+    constant: float
+
+    def __call__(self, block: Block) -> Design:
+        return Design.of(block, self.scaling, self.constant)
+
+    def folded(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[problem, feature] weights and the intercepts that give the same outputs from unscaled rows."""
+        own, intercepts = weights[:, :-1], self.constant * weights[:, -1]
+        if self.scaling is None:
+            return own.copy(), intercepts
+        return own * self.scaling.factor, intercepts + own @ self.scaling.offset
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSolution:
+    """What a warm start keeps. Any solution of the same shape is a valid start, whatever rows and C it came from."""
+
+    weights: np.ndarray  # [problem, feature]
+    alpha: Column | None  # [row, problem], if a dual solver ran: β, or in older pickles |β|
+    C: float
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    features: Features
+    capacity: int  # the `row_capacity`
+    dual: bool | None  # whether to solve a squared loss in the dual, if the rows are in memory; None leaves it open
+    is_sparse: bool = False  # whether the penalty is ‖w‖₁
+
+
+def row_capacity(context: PrimalContext, state: RunState) -> int:
+    """How many rows the budget lets a solver hold."""
+    source, n_problems = context.data.source, len(state.primals)
+    n_threads, sample = min(context.session.executor.n_threads, n_problems), sample_of(context.session, source)
+    return linear_rows(context.session.budget, source, sample.dtype.itemsize, n_threads, n_problems)
+
+
+def train_linear(
+    context: PrimalContext,
+    state: RunState,
+    problem: LinearProblem,
+    start: LinearSolution | None,
+    checkpoint: Checkpoint | None = None,
+) -> tuple[LinearSolution, Report]:
+    """Solve every problem. `start` is an earlier solution to begin from.
+
+    A loss that is not squared is always solved in the dual. Only Newton's passes are work for a cluster.
+    """
+    in_memory, width = context.n_rows <= problem.capacity, context.data.source.n_features + 1
+    has_room = matrix_bytes(context, state, width) <= HESSIAN_SHARE * context.session.budget
+    if context.executor.is_remote and (problem.is_sparse or (has_room and width <= _HESSIAN_FEATURES_STREAMED)):
+        in_memory = False
+    uses_hessian = has_room and width <= (_HESSIAN_FEATURES if in_memory else _HESSIAN_FEATURES_STREAMED)
+    if (dual := problem.dual) is None or not in_memory:
+        dual = not (uses_hessian or problem.is_sparse) and (not in_memory or context.n_rows < width)
+    beta = _starting_beta(context, state, start, in_memory) if dual or context.power == 1 else None
+    for number, primal in enumerate(state.primals):
+        primal.weights = np.zeros(width) if start is None else start.weights[number].copy()
+    with serial_blas(), _checkpointed(context, state, beta, checkpoint) as save:
+        context = replace(context.loaded() if in_memory else context, save=save)
+        with suppress(Stopped):
+            _minimise(context, state, problem, beta, uses_hessian, in_memory)
+        if context.executor.threads.stop.is_set():
+            raise KeyboardInterrupt
+    context = replace(context, save=lambda: None)
+    # With many classes, a first pass that `max_time` cut short has seen too few of them to give a usable model.
+    unsolved = state.primals if len(state.primals) > FEW_PROBLEMS and not state.passes else state.unstarted()
+    if unsolved:
+        _fall_back(context, RunState(unsolved), problem.features)
+    solution = LinearSolution(np.array([primal.weights for primal in state.primals]), beta, context.costs.C)
+    return solution, primal_report(context, state, in_memory)
+
+
+def _minimise(
+    context: PrimalContext,
+    state: RunState,
+    problem: LinearProblem,
+    beta: Column | None,
+    uses_hessian: bool,
+    in_memory: bool,
+) -> None:
+    features, is_warm = problem.features, any(primal.weights.any() for primal in state.primals)
+    if problem.is_sparse:
+        most_columns = math.sqrt(HESSIAN_SHARE * context.session.budget / matrix_bytes(context, state, 1))
+        solvers = [ProximalNewton(one.weights, int(np.clip(most_columns, 16, _MOST_COLUMNS))) for one in state.primals]
+        NewtonPasses(context, state, features).minimise(solvers)
+        return
+    if uses_hessian and not is_warm and (beta is None or not in_memory):
+        _start_from_sample(context, state, features, min(_SAMPLE_ROWS, problem.capacity // 2))
+    if beta is None and uses_hessian:
+        _newton_by_passes(context, state, features, Loss())(math.inf)
+    elif beta is None:
+        _solve_in_memory(context, state, features, _newton)
+    elif isinstance(beta, MemoryColumn) and in_memory:
+        columns = dict(zip(state.primals, beta.array.T, strict=True))
+        _solve_in_memory(context, state, features, partial(_coordinate_descent, columns))
+    else:
+        descent = BlockDescent(replace(context, is_local=True), state, features, beta, problem.capacity)
+        if uses_hessian:
+            descent.resume(_approach_hinge(context, state, features, problem.capacity / 5))
+        elif is_warm:
+            descent.resume()
+        descent.run()
+
+
+@contextmanager
+def _checkpointed(
+    context: PrimalContext, state: RunState, beta: Column | None, file: Checkpoint | None
+) -> Iterator[Callable[[], None]]:
+    """A checkpoint is only a start: any weights and any β are valid, even if other threads were changing them."""
+
+    def snapshot() -> Snapshot:
+        stage = "done" if all(primal.is_over for primal in state.primals) else "weights"
+        header = {"strategy": "linear", "stage": stage, "passes": state.passes}
+        return Snapshot({}, header, {"weights": np.array([primal.weights for primal in state.primals])})
+
+    def restore(saved: Snapshot) -> None:
+        for primal, weights in zip(state.primals, saved.arrays["weights"], strict=True):
+            primal.weights = weights
+
+    def save_alone() -> None:
+        with lock:
+            save()
+
+    with checkpointed(context, Linear(), file, snapshot, restore, beta) as save:
+        lock = threading.Lock()
+        yield save_alone
+
+
+def _start_from_sample(context: PrimalContext, state: RunState, features: Features, size: int) -> None:
+    """Start from the optimum of a sample, which saves passes over all rows."""
+    if context.n_rows > 2 * size:
+        trial = state.restarted()
+        _newton_by_passes(subsampled(context, size), trial, features, Loss())(_FINE_PASSES)
+        state.take_weights(trial)
+
+
+def _fall_back(context: PrimalContext, state: RunState, features: Features) -> None:
+    """Give a quick model to the problems that `max_time` left without one."""
+    if len(state.primals) > FEW_PROBLEMS:
+        use_class_means(context, state.primals, features, features.constant)
+    else:  # with the squared hinge, which reaches a fair model sooner than the hinge
+        _solve_in_memory(fallback_context(context), trial := state.restarted(), features, _newton)
+        state.take_weights(trial)
+
+
+def _newton_by_passes(
+    context: PrimalContext, state: RunState, features: Features, loss: Loss
+) -> Callable[[float], None]:
+    """Returns a function that continues Newton's method for at most a given number of passes."""
+    solvers = [Newton(primal.weights) for primal in state.primals]
+    return partial(NewtonPasses(context, state, features, loss).minimise, solvers)
+
+
+def _approach_hinge(context: PrimalContext, state: RunState, features: Features, most_rounded: float) -> Loss:
+    """Minimise ever sharper rounded hinges, until about `most_rounded` rows lie on the rounded part.
+
+    Block descent is slow when many more rows are near the margin than memory holds. Just then the objective is nearly
+    smooth, and Newton's method does well. Rounding the corner over a width h leaves a duality gap of about h² of the
+    objective (the rounded hinge is that of Chapelle, 2007). Returns the last loss.
+    """
+    width, unit = _WIDEST_CORNER, _margin(context, state)
+    while True:
+        stage, loss = state.restarted(), Loss.rounded_hinge(width * unit)
+        minimise = _newton_by_passes(context, stage, features, loss)
+        try:
+            minimise(_ROUGH_PASSES)
+            rounded = sum(primal.history[-1].support_vectors for primal in stage.primals)
+            if rounded <= 1.5 * most_rounded or width <= _NARROWEST_CORNER:
+                minimise(_FINE_PASSES)
+                return loss
+        finally:
+            state.take_weights(stage)
+            state.passes += stage.passes
+        width = max(width * max(most_rounded / rounded, 0.2), _NARROWEST_CORNER)
+
+
+def _margin(context: PrimalContext, state: RunState) -> float:
+    """The distance by which outputs are measured: 1, or in regression the spread of the targets."""
+    if state.primals[0].split is not None:
+        return 1.0
+    return float(context.data.labels(np.arange(0, context.n_rows, 1 + context.n_rows // 1000)).y.std()) or 1.0
+
+
+def _starting_beta(context: PrimalContext, state: RunState, start: LinearSolution | None, in_memory: bool) -> Column:
+    """Zeros, or the β of `start` scaled with C, so that the variables that were at their bound stay there."""
+    n_rows, dtype = context.n_rows, (np.float64, (len(state.primals),))
+    beta = MemoryColumn(np.zeros(n_rows, dtype)) if in_memory else context.session.column("beta", n_rows, dtype)
+    if start is not None and start.alpha is not None:
+        for span in spans(min(n_rows, len(start.alpha)), 1 + LABEL_STEP // len(state.primals)):
+            beta.write(span[0], start.alpha.read(*span) * (context.costs.C / start.C))
+    return beta
+
+
+def _solve_in_memory(context: PrimalContext, state: RunState, features: Features, solver: _Solver) -> None:
+    """Solve the problems in parallel, each on one thread."""
+    source, executor = context.data.source, context.executor
+    design, labels = features(source.read(0, source.n_rows)), context.data.labels(slice(0, source.n_rows))
+
+    def solve(threads: ThreadGroup, primal: PrimalState) -> None:
+        intervals = context.costs.intervals(primal.split, labels)
+        with (
+            suppress(Stopped),
+            closing(solver(threads, context, primal, design, intervals)) as measures,
+        ):
+            for measure in measures:
+                state.record(context, primal, measure)
+                if primal.is_over:
+                    break
+            primal.is_over = True
+
+    state.passes = 1
+    primals = takewhile(lambda _: time.monotonic() <= executor.threads.deadline, state.primals)
+    list(executor.map("solve", solve, zip(primals), executor.n_threads))
+
+
+def _coordinate_descent(
+    columns: dict[PrimalState, np.ndarray],
+    threads: ThreadGroup,
+    context: PrimalContext,
+    primal: PrimalState,
+    design: Design,
+    intervals: Intervals,
+) -> _Measures:
+    """`columns` has each problem's β, which is the start and receives the result."""
+    beta = columns[primal]
+    start = np.clip(beta, *intervals.bounds(context.power))
+    primal.weights = design.weighted_sum(start)
+    descent = CoordinateDescent(design, intervals, context.power, start, primal.weights, context.interior_bytes)
+    for measure in descent.rounds(threads, np.random.default_rng(context.method.seed), context.most_iterations):
+        beta[:], primal.iterations = descent.beta, math.ceil(min(descent.epochs, context.most_iterations))
+        yield measure
+
+
+def _newton(
+    threads: ThreadGroup, context: PrimalContext, primal: PrimalState, design: Design, intervals: Intervals
+) -> _Measures:
+    for steps, measure in enumerate(newton_cg(threads, design, intervals, primal.weights)):
+        primal.iterations = steps
+        yield measure
