@@ -39,9 +39,9 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     return dispatcher
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
+def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only compiled code calls. It allocates nothing, so it counts no references."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(error_model="numpy", **options)(function)
 
 

@@ -99,9 +99,9 @@ class Estimator(BaseEstimator, ABC):
 
     def _checkpoint(self, learned: dict[str, str] | None = None) -> Checkpoint | None:
         """`learned` is what the run has found out, and must have again when it is resumed."""
-        parameters = self.get_params(deep=False) | self._parameters()
-        if parameters.get("checkpoint") is None:
+        if getattr(self, "checkpoint", None) is None:
             return None
+        parameters = self.get_params(deep=False) | self._parameters()
         defining = {name: described(value) for name, value in parameters.items() if name not in INCIDENTAL}
         defining = {"the estimator": type(self).__name__} | defining | (learned or {})
         return Checkpoint(parameters["checkpoint"], parameters["checkpoint_interval"], defining)

@@ -23,6 +23,7 @@ from streamsvm.storage.datasets.lazy import LazyRows, is_lazy, lazy_slice
 from streamsvm.storage.files.remote import require_local
 
 _PLAIN = np.ndarray, sparse.csr_array, sparse.csr_matrix
+_SMALL_VALUES = 1 << 17
 Reader = Callable[[int, int], Any]  # the values of rows start to stop - 1
 
 
@@ -121,7 +122,7 @@ def _rows(estimator: Any, kernel: Kernel, X: Any, source: RowSource | None) -> I
 
 def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
     require_valid(X, "X")
-    if _is_small_and_finite(X):  # for one row, scikit-learn's check would take longer than the prediction
+    if _is_small_and_finite(X):  # scikit-learn's check would take longer than a small job
         return MemoryRows(as_block(X))
     if is_h5py(X):
         return rows_of(X)
@@ -138,7 +139,7 @@ def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
 
 
 def _is_small_and_finite(X: Any) -> bool:
-    if type(X) not in _PLAIN or X.ndim != 2 or 0 in X.shape or X.size > 4096 or X.dtype not in (np.float32, np.float64):
+    if type(X) not in _PLAIN or X.ndim != 2 or 0 in X.shape or X.size > _SMALL_VALUES or X.dtype not in (np.float32, np.float64):
         return False
     return bool(np.isfinite(X.data if sparse.issparse(X) else X).all())
 

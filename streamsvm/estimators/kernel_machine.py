@@ -53,6 +53,10 @@ class FitResult:
     gradients: KeptGradients | None = None
 
 
+def _is_measured(report: Report) -> bool:
+    return any(one.kkt_gap is not None or one.audited_rows for one in report.problems or [report])
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class KernelMachine(KernelParameters, KernelAttributes):
     tol: float = 1e-3
@@ -197,9 +201,7 @@ class KernelMachine(KernelParameters, KernelAttributes):
         kernel = self._spec_of(formulation) if on_sample is None else on_sample.expansion.kernel
         continuity = Continuity(self._checkpoint_of(formulation), previous, keep_gradients=bool(self.warm_start))
         trained = train(session, formulation.data, kernel, formulation.problems, method, continuity)
-        reports = trained.report.problems or [trained.report]
-        is_measured = any(report.kkt_gap is not None or report.audited_rows for report in reports)
-        if on_sample is not None and not is_measured:  # time ran out before the finish measured anything
+        if on_sample is not None and not _is_measured(trained.report):  # time ran out before the finish began
             trained = replace(on_sample, report=replace(trained.report, support_vectors=len(on_sample.support)))
         return self._calibrated(session, formulation, trained, method)
 

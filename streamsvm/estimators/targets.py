@@ -34,7 +34,8 @@ class Classes:
         if class_weight == "balanced":
             return self.counts.mean(axis=-1, keepdims=True) / np.maximum(self.counts, 1)
         names, chosen = self.names.tolist(), class_weight or {}
-        unknown = [name for name in chosen if name not in names]
+        known = set(names)
+        unknown = [name for name in chosen if name not in known]
         # A fold may lack a class that has a weight, so an unknown class is a mistake only if some class has none.
         if unknown and any(name not in chosen for name in names):
             raise ValueError(f"class_weight has {unknown[0]!r}, which is not among the classes {names[:20]}")
@@ -132,7 +133,9 @@ def _blocks(inputs: Input, warn: bool = True) -> Iterator[tuple[int, np.ndarray]
     """Blocks of labels, with their first rows. A block of long text labels makes the later blocks shorter."""
     start, n_rows, step = 0, inputs.source.n_rows, label_step(_labels(inputs)(0, 1).dtype)
     while start < n_rows:
-        labels = column_or_1d(_labels(inputs)(start, min(start + step, n_rows)), warn=warn and start == 0)
+        labels = _labels(inputs)(start, min(start + step, n_rows))
+        if not (type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biufU"):  # it is slow
+            labels = column_or_1d(labels, warn=warn and start == 0)
         yield start, labels
         start, step = start + step, min(step, label_step(labels.dtype))
 
@@ -143,9 +146,13 @@ def _check_classes(labels: np.ndarray) -> None:
         if isinstance(labels[0], str) and (others := [label for label in labels if not isinstance(label, str)]):
             raise ValueError(f"y mixes text with {others[0]!r}; every row needs a label, and all of one kind")
         check_classification_targets(labels[:1])
-    elif labels.dtype.kind in "fc":
+    elif labels.dtype.kind == "c" or (labels.dtype.kind == "f" and not _are_whole(labels)):
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels[[np.argmax(np.abs(labels - np.round(labels)))]])
+
+
+def _are_whole(labels: np.ndarray) -> bool:
+    return bool(np.abs(labels).max() < 2.0**62 and (labels == np.round(labels)).all())
 
 
 def _indicator_data(session: Session, inputs: Input, n_labels: int) -> tuple[Data, Classes]:

@@ -18,6 +18,7 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.passes.blocked import BlockedProduct
 from streamsvm.problems.coefficients import Coefficients, union
 from streamsvm.rows.block import Block
+from streamsvm.rows.duplicates import equal_row_ids, has_many_repeats
 from streamsvm.rows.source import spans
 from streamsvm.solver.dual import K_BETA_ROUNDING
 from streamsvm.solver.finish import SKIPPED_SHARE
@@ -205,10 +206,18 @@ def block_sums(
     dtype: np.dtype,
     skip_error: float,
 ) -> list[Sums]:
-    """A pure task. `terms` has each problem's positions among the vectors, and their coefficients."""
-    return vectors.sums(
-        block, [Request(*terms[number], rows) for number, rows in by_problem], dtype, skip_error, threads
-    )
+    """A pure task. `terms` has each problem's positions among the vectors, and their coefficients.
+
+    Repeated rows are computed once.
+    """
+    requests = [Request(*terms[number], rows) for number, rows in by_problem]
+    if not has_many_repeats(block):
+        return vectors.sums(block, requests, dtype, skip_error, threads)
+    _, firsts, ids = np.unique(equal_row_ids(block), return_index=True, return_inverse=True)
+    distinct = [np.unique(ids[request.rows], return_inverse=True) for request in requests]
+    requests = [request._replace(rows=rows) for request, (rows, _) in zip(requests, distinct, strict=True)]
+    each = zip(vectors.sums(block[firsts], requests, dtype, skip_error, threads), distinct, strict=True)
+    return [Sums(sums.values[places], sums.error[places], sums.evaluations) for sums, (_, places) in each]
 
 
 def _added(first: list[Sums], second: list[Sums]) -> list[Sums]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, Self
 
 import joblib
@@ -20,6 +21,7 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.storage.files.column import Column, FileColumn, MemoryColumn
 from streamsvm.storage.files.scratch import Scratch
 
+_BUDGET_SECONDS = 0.1
 _listener: ContextVar[Callable[[Progress], None] | None] = ContextVar("listener", default=None)
 
 
@@ -33,12 +35,19 @@ def reporting(listener: Callable[[Progress], None] | None) -> Iterator[None]:
         _listener.reset(token)
 
 
+@lru_cache(1)
+def _automatic_budget(period: float) -> int:
+    """Finding out what memory is free takes as long as a small fit, so jobs that follow closely share the answer."""
+    return budget_bytes("auto")
+
+
 class Session:
     def __init__(self, resources: Resources) -> None:
         self.resources, self.started = resources, time.monotonic()
         self.on_progress = _listener.get()
         deadline = math.inf if resources.max_time is None else self.started + resources.max_time
-        self.budget = budget_bytes(resources.memory)
+        is_automatic = isinstance(resources.memory, str) and resources.memory == "auto"
+        self.budget = _automatic_budget(self.started // _BUDGET_SECONDS) if is_automatic else budget_bytes(resources.memory)
         n_threads = min(thread_count(resources.n_jobs), most_threads(self.budget))
         threads = ThreadGroup(n_threads, deadline=deadline, budget=self.budget)
         self.executor: Executor = ThreadExecutor(threads)

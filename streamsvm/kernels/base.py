@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -199,6 +200,7 @@ def _check_definition(kind: type[Kernel]) -> None:
         raise TypeError(f"{kind.__name__} has a formula of its own, so it must extend Kernel, not a built-in one")
 
 
+@cache
 def named_kernels() -> dict[str, type[Kernel]]:
     """The built-in kernels that a name alone can ask for, because all their fields have defaults."""
     built_in = (kind for kind in Kernel.registry().values() if kind.__module__.startswith("streamsvm.") and kind.name)

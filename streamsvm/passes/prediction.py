@@ -11,6 +11,7 @@ from streamsvm.execution.memory_plan import PARTIAL_SUMS_SHARE, PredictionPlan, 
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Progress, Resources
 from streamsvm.kernels.base import Kernel
+from streamsvm.kernels.cpu.outputs import PACK_ROWS, sums_by_output
 from streamsvm.kernels.operator import FLOAT32, FLOAT64, ROUNDOFF, Sums, magnitudes
 from streamsvm.kernels.plain_sums import plain_sums
 from streamsvm.kernels.prepared import Prepared, Request
@@ -25,7 +26,9 @@ from streamsvm.rows.source import MemoryRows, RowSource, spans
 
 _SLACK = {FLOAT32: 1e-4, FLOAT64: 1e-11}
 _SMALL_WORK = 1 << 18  # kernel values that are made sooner than a session is
+_FLOAT32_WORK = 3e8  # kernel values × bytes in a row, under which float32 does not repay a second preparation
 _FEW_VALUES = 1 << 14  # outputs that any budget holds
+_MANY_OUTPUTS, _MANY_OUTPUTS_A_VECTOR = 1000, 10
 _PLAIN_ERROR = 200 * ROUNDOFF[FLOAT64]  # tiles with a larger likely error are less exact than the plain formula
 
 Then = Callable[[np.ndarray], np.ndarray]  # from a block of outputs to something for each of its rows
@@ -101,6 +104,18 @@ def _grouped(numbers: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=count))[:-1])
 
 
+class _ManyOutputs(_Batch):
+    """Always in float64, since adding up the outputs takes longer than the kernel values do."""
+
+    @cached_property
+    def _columns(self) -> tuple[Any, np.ndarray]:
+        return self.coefficients.tocsc(), magnitudes(self.coefficients)
+
+    def sums(self, threads: ThreadGroup, block: Block, dtype: np.dtype) -> Sums:
+        operator = self.vectors.operator(FLOAT64)
+        return sums_by_output(operator, *self._columns, operator.prepare_like(block), threads)
+
+
 class _Weights(_Batch):
     """A linear model's weight vectors. They are dense, so tiles would lay out wide sparse rows densely too."""
 
@@ -158,7 +173,9 @@ def _outputs(session: Session, expansion: Expansion, source: RowSource, wanted: 
 def _blocks(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
     executor, vectors, n_outputs = session.executor, expansion.vectors, expansion.n_outputs
     block_rows, vector_rows, tasks = _plan(session, expansion, source)
-    step = min(block_rows, max(-(-source.n_rows // (2 * executor.slots)), 512), max(2**18 // n_outputs, 64))
+    step = min(block_rows, max(-(-source.n_rows // (2 * executor.slots)), 512), max(2**18 // n_outputs // PACK_ROWS, 1) * PACK_ROWS)
+    if source.n_rows * vectors.n_rows * (source.row_bytes + 128) < _FLOAT32_WORK:
+        wanted = wanted._replace(labels_of=None)
     is_whole = vectors.n_rows <= vector_rows  # a part of a sum says nothing about its label
 
     def batch(span: tuple[int, int]) -> tuple:
@@ -194,6 +211,13 @@ def _are_weights(expansion: Expansion) -> bool:
     return is_linear and not vectors.is_sparse and vectors.n_rows <= expansion.n_outputs
 
 
+def _kind_of(expansion: Expansion) -> type[_Batch]:
+    if _are_weights(expansion):
+        return _Weights
+    is_dense = expansion.coefficients.nnz > _MANY_OUTPUTS_A_VECTOR * expansion.vectors.n_rows
+    return _ManyOutputs if expansion.n_outputs > _MANY_OUTPUTS and is_dense and expansion.routing is None else _Batch
+
+
 def _shared_batch(session: Session, expansion: Expansion, span: tuple[int, int]) -> Any:
     keep = span == (0, expansion.vectors.n_rows) and not session.executor.is_remote
     if keep and "batch" in expansion.cache:
@@ -202,7 +226,7 @@ def _shared_batch(session: Session, expansion: Expansion, span: tuple[int, int])
     if routing is not None:
         routing = Routing(routing.tree, routing.vector_leaves[own], routing.intercepts * (span[0] == 0))
     parts = (expansion.kernel, expansion.vectors.read(*span), expansion.coefficients[own], routing)
-    batch = session.executor.share("model", (_Weights if _are_weights(expansion) else _Batch).of, *parts)
+    batch = session.executor.share("model", _kind_of(expansion).of, *parts)
     if keep:
         expansion.cache["batch"] = batch
     return batch
@@ -213,8 +237,9 @@ def _evaluate(threads: ThreadGroup, batch: _Batch, intercepts: np.ndarray, wante
     if not batch.coefficients.shape[0]:
         own = 0.0 if batch.routing is None else batch.routing.intercepts[batch.routing.tree.leaves(block)]
         return then(np.zeros((block.shape[0], 1)) + own + intercepts)
-    if labels_of is None:
-        return then(batch.precise_sums(threads, block, tol) + intercepts)
+    if labels_of is None or type(batch) is not _Batch:  # the others have no faster precision
+        values = batch.precise_sums(threads, block, tol)
+        return then(np.add(values, intercepts, out=values))
     sums = batch.sums(threads, block, FLOAT32)
     values = sums.values + intercepts
     if len(doubtful := np.flatnonzero(~(label_margin(labels_of, values) > sums.error))):

@@ -6,6 +6,15 @@ from streamsvm.rows.block import Block, block_bytes, is_sparse
 from streamsvm.rows.source import spans
 
 _STEP_BYTES = 1 << 18
+_SAMPLE = 128
+
+
+def has_many_repeats(block: Block) -> bool:
+    """Whether merging them repays finding them, judged by a sample."""
+    if block.ndim == 1 or block.shape[0] < 2 * _SAMPLE:
+        return False
+    sample = block[np.arange(_SAMPLE) * block.shape[0] // _SAMPLE]
+    return len(np.unique(_sparse_hashes(sample, _SAMPLE) if is_sparse(block) else _dense_hashes(sample))) < 0.8 * _SAMPLE
 
 
 def equal_row_ids(block: Block) -> np.ndarray:

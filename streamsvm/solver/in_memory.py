@@ -8,7 +8,6 @@ from streamsvm.kernels.cache import CachedOperator
 from streamsvm.kernels.operator import EXTENDED, FLOAT32, FLOAT64, KernelOperator
 from streamsvm.kernels.prepared import Prepared, Request
 from streamsvm.rows.block import block_bytes
-from streamsvm.solver.descent import start_from_samples
 from streamsvm.solver.dual import Dual, Iterate, KKTSummary
 from streamsvm.solver.duplicates import DuplicateRows
 from streamsvm.solver.finish import (
@@ -76,11 +75,9 @@ class InMemorySolver:
             operator = cached = CachedOperator(operator, self.limits.cache_bytes, n_rows)
             self.limits.spare_bytes -= cached.memory.nbytes
         problem = self._problem(operator, self.index)
-        if self.at.beta.any() or self.at.k_beta.any():
+        if is_warm := self.at.beta.any() or self.at.k_beta.any():
             operator.restrict_to(self.index)
-        else:
-            start_from_samples(problem)
-        self.stalls.descend(problem, max(AIM * self.tol, 0.1 * self.rounding))
+        self.stalls.descend(problem, max(AIM * self.tol, 0.1 * self.rounding), is_cold=not is_warm)
 
     def certify(self) -> KKTSummary:
         """After solving, run the finish. The rows must be the whole problem, since Kβ is rechecked from their β."""

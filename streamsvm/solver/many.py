@@ -17,7 +17,7 @@ from streamsvm.solver.dual import Dual
 from streamsvm.solver.smo import Lanes, WorkingSet, set_lane, take_steps
 
 # Work is counted in visits of one step to one variable. A step also has a fixed cost, and a problem has too.
-_STEP_WORK, _PROBLEM_WORK = 100, 2000
+_STEP_WORK, _PROBLEM_WORK = 400, 2000
 _MOST_WORK = 4e7  # for one problem. After that, second-order steps are likely to do better.
 _WORK_PER_THREAD, _WORK_PER_CALL = 1e6, 2e8  # what repays waking a thread, and comes between checks of the stop signal
 _LEAST_CLAIM = 20_000  # tiny problems are claimed several at a time

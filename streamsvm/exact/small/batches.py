@@ -42,7 +42,7 @@ class Batch(NamedTuple):
 
     def each_entry(self, values: np.ndarray) -> np.ndarray:
         """From a value for each problem."""
-        return values.repeat(np.diff(self.starts), axis=0)
+        return values.repeat(self.starts[1:] - self.starts[:-1], axis=0)
 
     def reduced(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         """For each problem, the sum, the maximum or the like of its [entry, variable] values."""

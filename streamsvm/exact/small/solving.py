@@ -11,6 +11,8 @@ from streamsvm.problems.formulations import Problem
 from streamsvm.solver.in_memory import AIM
 from streamsvm.solver.many import ManyDuals, ManySolutions, solve_many
 
+_MOST_LINEAR_STEPS = 25_000  # with explicit features, the usual trainer finishes in less time than more would take
+
 
 class Figures(NamedTuple):
     """An array of each, with an entry for each problem. The objectives are the model's, with its scale."""
@@ -49,7 +51,8 @@ def solve_batch(small: SmallProblems, batch: Batch, is_fold: bool = False) -> So
             tol[place] = problem.tolerance(method.tol, totals[place])
             problems.append(problem.sized(sums[place]))
     duals = ManyDuals(batch.starts, batch.places, dual, totals, AIM * tol)
-    found = solve_many(batch.lines, duals, method.max_iter or math.inf, small.session.executor.threads)
+    most_steps = min(method.max_iter or math.inf, _MOST_LINEAR_STEPS if small.kernel.is_linear else math.inf)
+    found = solve_many(batch.lines, duals, most_steps, small.session.executor.threads)
     return _measured(small, batch, found, totals, tol, problems)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamsvm.exact.small.batches import Batch, SmallProblems, runs_from
 from streamsvm.exact.small.solving import solve_batch
+from streamsvm.solver.dual import Dual
 
 
 class Values(NamedTuple):
@@ -24,7 +25,7 @@ def decision_values(small: SmallProblems, folds: np.ndarray | None) -> Values | 
     """
     parts, sizes = [], np.zeros(len(small.problems), np.int64)
     for batch in small.batches():
-        values = _values(small, batch, None) if folds is None else _held_out(small, batch, folds)
+        values = _values(small, batch, is_fold=False) if folds is None else _held_out(small, batch, folds)
         if values is None:
             return None
         sizes[batch.numbers] = np.diff(batch.starts)
@@ -40,19 +41,31 @@ def decision_values(small: SmallProblems, folds: np.ndarray | None) -> Values | 
 
 
 def _held_out(small: SmallProblems, batch: Batch, folds: np.ndarray) -> np.ndarray | None:
-    own, held_out = folds[batch.rows][batch.places], np.zeros(len(batch.places))
-    for fold in range(own.max() + 1):
-        if (values := _values(small, batch, own != fold)) is None:
+    """A small batch has all its folds solved in one call."""
+    own, held_out, every = folds[batch.rows][batch.places], np.zeros(len(batch.places)), np.arange(folds.max() + 1)
+    for some in [every] if len(every) * len(own) <= small.plan.entries else every[:, None]:
+        is_held_out = own == some[:, None]
+        if (values := _values(small, _without(batch, is_held_out), is_fold=True)) is None:
             return None
-        np.copyto(held_out, values, where=own == fold)
+        held_out += (values.reshape(len(some), -1) * is_held_out).sum(axis=0)
     return held_out
 
 
-def _values(small: SmallProblems, batch: Batch, is_kept: np.ndarray | None) -> np.ndarray | None:
-    if is_kept is not None:
-        lower, upper = (bound * is_kept[:, None] for bound in (batch.dual.lower, batch.dual.upper))
-        batch = batch._replace(dual=batch.dual._replace(lower=lower, upper=upper))
-    solved = solve_batch(small, batch, is_fold=is_kept is not None)
+def _without(batch: Batch, is_held_out: np.ndarray) -> Batch:
+    """A copy of the batch's problems for each line of [fold, entry] marks, in which the marked rows have bounds of 0."""
+    count, dual, is_kept = len(is_held_out), batch.dual, ~is_held_out[:, :, None]
+    lower, upper = ((bound * is_kept).reshape(-1, bound.shape[1]) for bound in (dual.lower, dual.upper))
+    ends = batch.starts[1:] + len(batch.places) * np.arange(count)[:, None]
+    return batch._replace(
+        numbers=np.concatenate([batch.numbers] * count),
+        starts=np.append(0, ends),
+        places=np.concatenate([batch.places] * count),
+        dual=Dual(np.concatenate([dual.target] * count), lower, upper, dual.n_constraints),
+    )
+
+
+def _values(small: SmallProblems, batch: Batch, is_fold: bool) -> np.ndarray | None:
+    solved = solve_batch(small, batch, is_fold)
     if not (solved.figures.gap <= solved.tol).all():
         return None
     return solved.k_beta * batch.each_entry(solved.figures.scale) + batch.each_entry(solved.figures.intercept)

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamsvm.jit import compiled
 from streamsvm.kernels.cpu import tiles
+from streamsvm.kernels.cpu.integers import INTEGER_PAIRS, as_integers, likely_unit, run_integer_panels
 from streamsvm.kernels.cpu.lines import Lines
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import item
@@ -42,6 +43,7 @@ def gaussian_operator(block: Block, packing: RowPacking, dtype: np.dtype) -> Ker
     operator = GaussianOperator(block, packing, dtype)
     median = float(np.median(operator.norms)) if operator.largest_norm > _OUTLIER_NORMS[0] else 0.0
     if median <= _OUTLIER_NORMS[1]:
+        operator.with_unit(likely_unit(operator.packed) if dtype == FLOAT32 else 0.0)
         return operator.with_outliers(block, min(max(_TIMES_MEDIAN * median, _OUTLIER_NORMS[0]), _OUTLIER_NORMS[1]))
     del operator
     return GaussianOperator(block, packing.for_differences(), FLOAT64)
@@ -53,6 +55,8 @@ class GaussianOperator(TiledOperator):
     outlier_norm = 0.0  # the squared norm above which a row is an outlier
     ordinary_norm = 0.0  # the largest of the other rows
     outliers: "GaussianOperator | None" = None
+    unit = 0.0  # of which the packed values may all be whole multiples
+    integers: tiles.Packed | None = None  # those multiples, if they are
     places: np.ndarray  # each row's position among the outliers, or -1
 
     def __init__(self, block: Block, packing: RowPacking, dtype: np.dtype) -> None:
@@ -78,8 +82,14 @@ class GaussianOperator(TiledOperator):
             self.likely_error = math.inf
         return self
 
+    def with_unit(self, unit: float) -> "GaussianOperator":
+        self.integers = as_integers(self.packed, self.norms, unit)
+        self.unit = 0.0 if self.integers is None else unit
+        return self
+
     def prepare_like(self, block: Block) -> "GaussianOperator":
-        return GaussianOperator(block, self.packing, self.dtype).with_outliers(block, self.outlier_norm)
+        operator = GaussianOperator(block, self.packing, self.dtype)
+        return operator.with_unit(self.unit).with_outliers(block, self.outlier_norm)
 
     def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, threads: ThreadGroup) -> int:
         made = super().fill_gram(index, rows, out, threads)
@@ -141,6 +151,16 @@ class GaussianOperator(TiledOperator):
         )
         _bound(np.ascontiguousarray(sizes), rows.index, others.norms, indptr, scalars, work)
         return work[0]
+
+    def _operands(self, rows: "GaussianOperator") -> tuple[tiles.Packed, tiles.Packed]:
+        return (self.integers, rows.integers) if self.integers and rows.integers else (self.packed, rows.packed)
+
+    def _run_panels(
+        self, rows: tiles.Packed, vectors: tiles.Packed, job: tiles.TileJob, buffers: tiles.Buffers, most: int
+    ) -> int:
+        if rows.layout == INTEGER_PAIRS:
+            return run_integer_panels(rows, vectors, job, buffers, most, self.unit)
+        return super()._run_panels(rows, vectors, job, buffers, most)
 
     def _per_norm(self, rows: TiledOperator) -> float:
         """The relative error of a kernel value, for each unit of size of the partial sums of its exponent."""

@@ -168,7 +168,7 @@ def claim(_: Any, counter: Any) -> Any:
     return types.int64(counter), emit
 
 
-def _lanewise(build: Callable[..., ir.Value], *operands: Any) -> Any:
+def lanewise(build: Callable[..., ir.Value], *operands: Any) -> Any:
     vector = next(operand for operand in operands if isinstance(operand, Vector))
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
@@ -183,11 +183,11 @@ def _lanewise(build: Callable[..., ir.Value], *operands: Any) -> Any:
 
 
 def _unary(build: Callable[..., ir.Value]) -> Any:
-    return intrinsic(lambda _, a: _lanewise(build, a))
+    return intrinsic(lambda _, a: lanewise(build, a))
 
 
 def _binary(build: Callable[..., ir.Value]) -> Any:
-    return intrinsic(lambda _, a, b: _lanewise(build, a, b))
+    return intrinsic(lambda _, a, b: lanewise(build, a, b))
 
 
 def _call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
@@ -253,7 +253,7 @@ within_floor = _binary(_within_floor)
 filled = _binary(lambda builder, like, value: value)
 absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 exp2 = _unary(_exp2)
-fma = intrinsic(lambda _, a, b, c: _lanewise(_fma, a, b, c))
+fma = intrinsic(lambda _, a, b, c: lanewise(_fma, a, b, c))
 
 
 class _Lanes:

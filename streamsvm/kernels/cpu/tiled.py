@@ -208,7 +208,8 @@ class TiledOperator(KernelOperator):
     def _run(self, job: tiles.TileJob, rows: "TiledOperator", threads: ThreadGroup) -> int:
         # A copy no larger than the rows fits in the memory that is planned for them, however many threads make one.
         made, capacity = 0, len(rows.packed.values) if len(job.rows) > _FEW_PANELS * self.lanes else 0
-        for piece, vectors, index in gathered(self.packed, job.vectors, capacity):
+        ours, theirs = self._operands(rows)
+        for piece, vectors, index in gathered(ours, job.vectors, capacity):
             own = job._replace(
                 vectors=index,
                 gram=job.gram[piece],
@@ -217,11 +218,15 @@ class TiledOperator(KernelOperator):
                 boxes=locality.bounding_boxes(vectors, index) if job.reach < math.inf else job.boxes,
                 counter=np.zeros(1, np.int64),
             )
-            made += self._run_in_threads(rows, vectors, own, threads)
+            made += self._run_in_threads(rows, theirs, vectors, own, threads)
         return made
 
+    def _operands(self, rows: Any) -> tuple[tiles.Packed, tiles.Packed]:
+        """The vectors and the rows, as the tiles are to read them."""
+        return self.packed, rows.packed
+
     def _run_in_threads(
-        self, rows: "TiledOperator", vectors: tiles.Packed, job: tiles.TileJob, threads: ThreadGroup
+        self, rows: "TiledOperator", packed: tiles.Packed, vectors: tiles.Packed, job: tiles.TileJob, threads: ThreadGroup
     ) -> int:
         n_panels = -(-len(job.rows) // self.lanes)
         per_panel = self.lanes * self.cost * (len(job.vectors) + 16)
@@ -231,7 +236,7 @@ class TiledOperator(KernelOperator):
             buffers = rows._buffers()
             while job.counter[0] < n_panels:
                 threads.check()
-                made.append(self._run_panels(rows.packed, vectors, job, buffers, 1 + int(_WORK_PER_CALL / per_panel)))
+                made.append(self._run_panels(packed, vectors, job, buffers, 1 + int(_WORK_PER_CALL / per_panel)))
 
         threads.together(work, min(n_panels, 1 + int(n_panels * per_panel / _WORK_PER_THREAD)))
         return sum(made)

@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -38,12 +38,14 @@ from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.solver.linear.lasso import ProximalNewton
 from streamsvm.solver.linear.newton import Loss, Newton, newton_cg
+from streamsvm.solver.linear.small_newton import MOST_FEATURES, MOST_VALUES, small_newton
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.files.column import Column, MemoryColumn
 
 # Up to so many features, an explicit Hessian is faster than conjugate gradients in memory, or than more passes.
 _HESSIAN_FEATURES, _HESSIAN_FEATURES_STREAMED = 256, 2048
 _MOST_COLUMNS = 4096  # in the working set of features under the penalty ‖w‖₁
+_TINY_VALUES = 20_000
 _SAMPLE_ROWS = 20_000
 _WIDEST_CORNER, _NARROWEST_CORNER = 0.5, 0.003  # the widths over which the hinge's corner is rounded
 _ROUGH_PASSES, _FINE_PASSES = 3, 25
@@ -116,7 +118,7 @@ def train_linear(
     beta = _starting_beta(context, state, start, in_memory) if dual or context.power == 1 else None
     for number, primal in enumerate(state.primals):
         primal.weights = np.zeros(width) if start is None else start.weights[number].copy()
-    with serial_blas(), _checkpointed(context, state, beta, checkpoint) as save:
+    with nullcontext() if _is_tiny(context, state) else serial_blas(), _checkpointed(context, state, beta, checkpoint) as save:
         context = replace(context.loaded() if in_memory else context, save=save)
         with suppress(Stopped):
             _minimise(context, state, problem, beta, uses_hessian, in_memory)
@@ -129,6 +131,11 @@ def train_linear(
         _fall_back(context, RunState(unsolved), problem.features)
     solution = LinearSolution(np.array([primal.weights for primal in state.primals]), beta, context.costs.C)
     return solution, primal_report(context, state, in_memory)
+
+
+def _is_tiny(context: PrimalContext, state: RunState) -> bool:
+    """Whether threads, ours or those of BLAS, would take longer to start than the work does."""
+    return context.n_rows * (context.data.source.n_features + 1) * len(state.primals) <= _TINY_VALUES
 
 
 def _minimise(
@@ -147,7 +154,10 @@ def _minimise(
         return
     if uses_hessian and not is_warm and (beta is None or not in_memory):
         _start_from_sample(context, state, features, min(_SAMPLE_ROWS, problem.capacity // 2))
-    if beta is None and uses_hessian:
+    width = context.data.source.n_features + 1
+    if beta is None and uses_hessian and in_memory and width <= MOST_FEATURES and context.n_rows * width <= MOST_VALUES:
+        _solve_in_memory(context, state, features, _small_newton)
+    elif beta is None and uses_hessian:
         _newton_by_passes(context, state, features, Loss())(math.inf)
     elif beta is None:
         _solve_in_memory(context, state, features, _newton)
@@ -271,7 +281,11 @@ def _solve_in_memory(context: PrimalContext, state: RunState, features: Features
 
     state.passes = 1
     primals = takewhile(lambda _: time.monotonic() <= executor.threads.deadline, state.primals)
-    list(executor.map("solve", solve, zip(primals), executor.n_threads))
+    if _is_tiny(context, state):
+        for primal in primals:
+            solve(executor.threads, primal)
+    else:
+        list(executor.map("solve", solve, zip(primals), executor.n_threads))
 
 
 def _coordinate_descent(
@@ -295,6 +309,17 @@ def _coordinate_descent(
 def _newton(
     threads: ThreadGroup, context: PrimalContext, primal: PrimalState, design: Design, intervals: Intervals
 ) -> _Measures:
-    for steps, measure in enumerate(newton_cg(threads, design, intervals, primal.weights)):
+    return _counted(threads, primal, newton_cg(threads, design, intervals, primal.weights))
+
+
+def _small_newton(
+    threads: ThreadGroup, context: PrimalContext, primal: PrimalState, design: Design, intervals: Intervals
+) -> _Measures:
+    return _counted(threads, primal, small_newton(design, intervals, primal.weights))
+
+
+def _counted(threads: ThreadGroup, primal: PrimalState, measures: Iterator[Measure]) -> _Measures:
+    for steps, measure in enumerate(measures):
         primal.iterations = steps
         yield measure
+        threads.check()

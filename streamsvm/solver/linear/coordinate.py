@@ -19,11 +19,13 @@ from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
 from streamsvm.solver.second_order.systems import FeatureSystem, RowSystem
 
 _EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
+_LEAST_VISITS = 6000  # in a round, so that it repays NumPy's calls
 _SLOW_EPOCHS = 12  # after so many, the free variables are also moved together
 _MOST_CG_STEPS = 300
 _REDUCTION = 0.03  # of the largest violation, after which the rows that were shrunk away are checked again
 # An epoch takes the time of so many multiplications in a matrix product, for each row and for each of its values.
 _ROW_COST, _VALUE_COST = 4000, 100
+_STEP_COST = 1e7  # the same for the calls of one interior-point step
 _MOST_STALLED_EPOCHS = 300
 _INTERIOR_GOAL = 1e-6  # of the intervals' ends
 
@@ -49,7 +51,7 @@ class CoordinateDescent:
             gap = loss - self.intervals.separable_term(self.beta, self.power) + self.beta @ outputs
             yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), int(np.count_nonzero(self.beta)))
             threads.check()
-            epochs = min(_EPOCHS_PER_ROUND, most_epochs - self.epochs)
+            epochs = min(max(_EPOCHS_PER_ROUND, _LEAST_VISITS // len(self.beta)), most_epochs - self.epochs)
             if epochs > 0 and self.epochs >= stalls_at:
                 self._interior_step(threads, outputs)
                 stalls_at = 2 * self.epochs
@@ -69,8 +71,8 @@ class CoordinateDescent:
         n_rows, width = len(self.beta), len(self.weights)
         if self.power == 2 or 8 * (8 * min(n_rows, width) ** 2 + 60 * n_rows) > self.spare_bytes:
             return np.inf
-        cost = TYPICAL_STEPS * (FeatureSystem.cost(n_rows, width) if width < n_rows else RowSystem.cost(n_rows))
-        epochs = cost / (_ROW_COST * n_rows + _VALUE_COST * self.design.values.size)
+        cost = FeatureSystem.cost(n_rows, width) if width < n_rows else RowSystem.cost(n_rows)
+        epochs = TYPICAL_STEPS * (cost + _STEP_COST) / (_ROW_COST * n_rows + _VALUE_COST * self.design.values.size)
         return min(epochs, _MOST_STALLED_EPOCHS) if epochs < 10 * _MOST_STALLED_EPOCHS else np.inf
 
     def _interior_step(self, threads: ThreadGroup, outputs: np.ndarray) -> None:

@@ -20,7 +20,7 @@ from streamsvm.rows.source import spans
 # A larger offset is added into the values, since it would cancel their digits. That costs little sparsity: scaling
 # moves a column so far only if it is mostly nonzero.
 _CANCELLING_OFFSET = 2.0
-_SPARSE_PRODUCTS = 0.04  # the density under which a sparse matrix product is the faster one
+_SPARSE_PRODUCTS = 0.015  # the density under which a sparse matrix product is the faster one
 _VALUES_AT_ONCE = 1 << 16
 
 
@@ -112,6 +112,10 @@ class Design:
         diagonal = self.offset * (2 * self.weighted_sum(amounts) - amounts.sum() * self.offset)
         diagonal[:-1] += self._squares().T @ amounts
         return diagonal
+
+    @cached_property
+    def written_out(self) -> np.ndarray:
+        return self.dense(np.arange(self.values.shape[0]))
 
     @cached_property
     def offset_products(self) -> np.ndarray:

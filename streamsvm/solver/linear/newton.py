@@ -133,7 +133,7 @@ def damped_cholesky(matrix: np.ndarray, ridge: np.ndarray | float = 0.0) -> np.n
     """The lower factor, with `ridge` added to the diagonal, and as little more as makes up for rounding."""
     if not np.isfinite(matrix).all():
         raise ValueError('the features are too large for float64 arithmetic; scale them (scale="standard")')
-    for damping in (0, *np.logspace(-14, 2, 9)):
+    for damping in (0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1, 100):
         damped = matrix.copy()
         np.fill_diagonal(damped, (np.abs(matrix.diagonal()) + ridge) * (1 + damping) + damping)
         factor, failure = linalg.lapack.dpotrf(damped.T, lower=True, overwrite_a=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.operator import FLOAT64, KernelOperator
-from streamsvm.solver.descent import descend
+from streamsvm.solver.descent import descend, start_from_samples
 from streamsvm.solver.dual import KKTSummary, kkt_violations
 from streamsvm.solver.linear.design import Design
 from streamsvm.solver.second_order.features import cholesky_features
@@ -35,13 +35,16 @@ class StallBreaker:
         self.n_steps = self.n_complete = 0  # the second-order steps that were taken, and those on all rows
         self.ruled_out_rank = 0
 
-    def descend(self, problem: Subproblem, goal: float) -> bool:
-        """As `descend`, with second-order steps wherever that stalls."""
+    def descend(self, problem: Subproblem, goal: float, is_cold: bool = False) -> bool:
+        """As `descend`, with second-order steps wherever that stalls. From β = 0 it starts with samples."""
         limits = problem.whole.limits
         patience = _LEAST_STEPS + problem.at.beta.size * (_STALLED_LINEAR_STEPS if self.is_linear else _STALLED_STEPS)
         while True:
             wait = _LEAST_STEPS if self.n_complete else max(patience, limits.effort / 2)
             limits.stalls_at = math.inf if problem.whole.skip_error else limits.effort + wait
+            if is_cold:
+                start_from_samples(problem)
+                is_cold = False
             is_solved, has_stalled, limits.stalls_at = descend(problem, goal), limits.has_stalled, math.inf
             if is_solved or limits.is_exhausted or not has_stalled:
                 return is_solved
