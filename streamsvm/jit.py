@@ -65,6 +65,12 @@ def target_has(feature: str) -> bool:
     return f"+{feature}" in features.split(",")
 
 
+def cache_folder() -> Path | None:
+    """Where machine code is kept. None for a user with no home."""
+    folder = Path(_config.CACHE_DIR, "streamsvm") if _config.CACHE_DIR else Path(user_cache_dir("streamsvm"))
+    return folder if _config.CACHE_DIR or folder.is_absolute() else None
+
+
 class _DiskCache(caching.NullCache):
     """Stands in for numba's cache, which writes into the installed package and sees changes in one file only."""
 
@@ -84,8 +90,7 @@ class _DiskCache(caching.NullCache):
             write_entry(path, serialize.dumps(result._reduce()))
 
     def _path(self, signature: Any, generator: Any) -> Path | None:
-        folder = Path(_config.CACHE_DIR, "streamsvm") if _config.CACHE_DIR else Path(user_cache_dir("streamsvm"))
-        if not (_config.CACHE_DIR or folder.is_absolute()):  # a user with no home
+        if (folder := cache_folder()) is None:
             return None
         settings = [repr(getattr(_config, name, None)) for name in _SETTINGS]
         arguments = [_layout(kind) for kind in signature]

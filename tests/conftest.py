@@ -8,6 +8,14 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.fixture
+def unbatched():
+    from tests.work import without_batches
+
+    with without_batches():
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of public data sets, as xz-compressed LIBSVM text."""

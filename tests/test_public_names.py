@@ -16,7 +16,8 @@ from streamsvm.tuning.plots import plot_boundary, plot_convergence, plot_search
 from streamsvm.tuning.validation import held_out_predictions
 
 ROOT = Path(__file__).parent.parent
-ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "ReducedSVC", "ReducedSVR", "KernelPCA"]
+ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelPCA"]
+ESTIMATORS += ["LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR"]
 FUNCTIONS = ["convert", "open_dataset", "DatasetWriter", "load", "grid_search"]
 RESULTS = ["Dataset", "Report", "Forecast", "SearchResult", "ConvergenceWarning", "ScalingWarning"]
 KERNELS = ["RBF", "Linear", "Polynomial", "Sigmoid", "Sum", "Product", "Function"]

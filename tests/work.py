@@ -7,6 +7,7 @@ from unittest import mock
 
 from streamsvm.exact import active_sets, train
 from streamsvm.exact.parallel import blocks
+from streamsvm.exact.small.batches import SmallProblems
 from streamsvm.kernels.cpu.tiled import TiledOperator
 from streamsvm.solver import subproblem
 
@@ -15,6 +16,11 @@ from streamsvm.solver import subproblem
 class Work:
     steps: int = 0  # of SMO
     values: int = 0  # of the standard kernels, made in tiles
+
+
+def without_batches():
+    """Have small problems go to the trainer that large ones get."""
+    return mock.patch.object(SmallProblems, "of", lambda *_: None)
 
 
 @contextmanager
@@ -34,6 +40,7 @@ def counting():
         return mock.patch.object(owner, name, wrapper)
 
     with (
+        without_batches(),
         counted(subproblem, "solve_working_set", "steps", lambda result: result[0]),
         counted(TiledOperator, "fill_gram", "values", lambda made: made),
         counted(TiledOperator, "matvec", "values", lambda sums: sums.evaluations),
@@ -58,6 +65,7 @@ def in_blocks():
         return counts[-1]
 
     with (
+        without_batches(),
         mock.patch.multiple(train, _LARGE_ROWS=500, _PARALLEL_ROWS=500, _NARROW_THREADS=2, _WIDE_THREADS=2),
         mock.patch.multiple(blocks, BLOCK_ROWS=150, LEAST_BLOCK_ROWS=60),
         mock.patch.object(active_sets, "_SMALL_SET", 100),

@@ -27,6 +27,7 @@ COMMANDS = {
     "compress": "compress a model to fewer vectors",
     "scale": "scale features, as svm-scale does",
     "tune": "scale, search for the best parameters, and train with them",
+    "compile": "compile ahead, so that no later run has to",
     "demo": "generate data, then convert, train and score it",
 }
 

@@ -94,7 +94,7 @@ class _KernelClassifier(ProbabilisticClassifier, StreamingMachine):
         if self.multi_class == "ovo" and not classes.is_multilabel and n_pairs > _MANY_PAIRS:
             if len(classes.names) > MAX_PAIRED_CLASSES:
                 raise ValueError(
-                    f"y has {len(classes.names):,} classes, and the limit for one-vs-one is {MAX_PAIRED_CLASSES:,}; "
+                    f"y has more than {MAX_PAIRED_CLASSES:,} classes, the limit for one-vs-one; "
                     'use multi_class="ovr" or LinearSVC, or for a numeric target SVR'
                 )
             sample, n_threads = sample_of(session, data.source), session.executor.n_threads

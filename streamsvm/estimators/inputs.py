@@ -139,7 +139,13 @@ def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
 
 
 def _is_small_and_finite(X: Any) -> bool:
-    if type(X) not in _PLAIN or X.ndim != 2 or 0 in X.shape or X.size > _SMALL_VALUES or X.dtype not in (np.float32, np.float64):
+    if (
+        type(X) not in _PLAIN
+        or X.ndim != 2
+        or 0 in X.shape
+        or X.size > _SMALL_VALUES
+        or X.dtype not in (np.float32, np.float64)
+    ):
         return False
     return bool(np.isfinite(X.data if sparse.issparse(X) else X).all())
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from streamsvm.budget import require
 from streamsvm.kernels.base import Kernel
-from streamsvm.kernels.cpu.integers import LEAST_FEATURES
 from streamsvm.kernels.cpu.simd import WIDE_BYTES
 from streamsvm.rows.block import Block, block_bytes, is_sparse
 from streamsvm.rows.source import RowSource
@@ -81,8 +80,8 @@ class Sizes(NamedTuple):
         if any(leaf.stores_scaled_rows and leaf.scaling for leaf in kernel.leaves()):
             raw, entries = raw + 16 * source.n_features, source.n_features
         # Both precisions may be prepared: 12 bytes a feature if dense, or 20 a nonzero and 12 while they grow.
-        dense_bytes = (12 if source.n_features < LEAST_FEATURES else 14) * source.n_features  # 2 more as integers
-        row = raw + parts * (24 + min(dense_bytes, 34 * entries)) + _VARIABLE_BYTES
+        # Rows of small whole numbers take 2 more, out of the share of the budget that is not planned.
+        row = raw + parts * (24 + min(12 * source.n_features, 34 * entries)) + _VARIABLE_BYTES
         width = min(source.n_features, max(1 << 16, int(1e3 * entries)))  # wider rows are renumbered
         panel = WIDE_BYTES * min(source.n_features, 128 * max(entries, 1))
         return cls(row, panel + parts * 40 * width)

@@ -47,7 +47,9 @@ class Session:
         self.on_progress = _listener.get()
         deadline = math.inf if resources.max_time is None else self.started + resources.max_time
         is_automatic = isinstance(resources.memory, str) and resources.memory == "auto"
-        self.budget = _automatic_budget(self.started // _BUDGET_SECONDS) if is_automatic else budget_bytes(resources.memory)
+        self.budget = (
+            _automatic_budget(self.started // _BUDGET_SECONDS) if is_automatic else budget_bytes(resources.memory)
+        )
         n_threads = min(thread_count(resources.n_jobs), most_threads(self.budget))
         threads = ThreadGroup(n_threads, deadline=deadline, budget=self.budget)
         self.executor: Executor = ThreadExecutor(threads)

@@ -31,7 +31,7 @@ class CachedOperator(KernelOperator):
         length = padded(max(len(scope), 1), self.dtype)
         self.scope, self.n_lines = scope, 0
         self.table = self.memory[: len(self.memory) // length * length].reshape(-1, length)
-        self.columns, self.lines = np.zeros(self.n_rows, np.int64), np.full(self.n_rows, -1)
+        self.columns, self.line_of = np.zeros(self.n_rows, np.int64), np.full(self.n_rows, -1)
         self.columns[scope] = np.arange(len(scope))
 
     def prepare_like(self, block: Block) -> KernelOperator:
@@ -41,7 +41,7 @@ class CachedOperator(KernelOperator):
         return self.operator.limits()
 
     def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, threads: ThreadGroup) -> int:
-        lines, columns = self.lines[index], self.columns[rows.index]
+        lines, columns = self.line_of[index], self.columns[rows.index]
         missing = np.flatnonzero(lines < 0)
         out[missing, : len(columns)] = self.operator.gram(index[missing], Subset(self.operator, rows.index), threads)
         n_threads = 1 + (len(lines) - len(missing)) * len(columns) // _FETCHES_PER_THREAD
@@ -52,7 +52,7 @@ class CachedOperator(KernelOperator):
         self, index: np.ndarray, coefficients: Any, rows: Subset, threads: ThreadGroup, skip_error: float = 0
     ) -> Sums:
         made, own = self._keep(index, threads), Subset(self.operator, rows.index)
-        lines, columns = self.lines[index], self.columns[rows.index]
+        lines, columns = self.line_of[index], self.columns[rows.index]
         kept, sums = np.flatnonzero(lines >= 0), np.zeros((2, len(columns)))
 
         def sum_piece(piece: slice) -> None:
@@ -68,12 +68,12 @@ class CachedOperator(KernelOperator):
 
     def _keep(self, index: np.ndarray, threads: ThreadGroup) -> int:
         """Give a line to each vector that has none, until the table is full. Returns the number of values made."""
-        new = index[self.lines[index] < 0][: len(self.table) - self.n_lines]
+        new = index[self.line_of[index] < 0][: len(self.table) - self.n_lines]
         first, last = self.n_lines, self.n_lines + len(new)
         if not len(new):
             return 0
         made = self.operator.fill_gram(new, Subset(self.operator, self.scope), self.table[first:last], threads)
-        self.lines[new], self.n_lines = np.arange(first, last), last
+        self.line_of[new], self.n_lines = np.arange(first, last), last
         return made
 
 

@@ -33,7 +33,7 @@ def coupled(pairwise: np.ndarray, n_classes: int, order: np.ndarray | None = Non
     """
     p, order = np.full((len(pairwise), n_classes), 1 / n_classes), np.arange(n_classes) if order is None else order
     work = np.empty((n_classes + 1, n_classes))
-    _couple(np.require(pairwise, np.float64, "CW"), order.astype(np.int64), work[1:], work[0], p)
+    _couple(np.require(pairwise, np.float64, ["C", "W"]), order.astype(np.int64), work[1:], work[0], p)
     return p
 
 

@@ -17,8 +17,9 @@ class Contests(NamedTuple):
     @classmethod
     def of(cls, order: np.ndarray, outputs: np.ndarray) -> "Contests":
         """An output of 0 is a vote for the class that is later in `order`."""
-        found = cls(*np.zeros((2, len(outputs), len(order))), np.full((len(outputs), len(order)), np.inf))
-        _count(np.require(outputs, np.float64, "CW"), np.argsort(order), *found)
+        shape = len(outputs), len(order)
+        found = cls(np.zeros(shape), np.zeros(shape), np.full(shape, np.inf))
+        _count(np.require(outputs, np.float64, ["C", "W"]), np.argsort(order), *found)
         return found
 
 

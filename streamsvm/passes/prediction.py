@@ -173,7 +173,11 @@ def _outputs(session: Session, expansion: Expansion, source: RowSource, wanted: 
 def _blocks(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
     executor, vectors, n_outputs = session.executor, expansion.vectors, expansion.n_outputs
     block_rows, vector_rows, tasks = _plan(session, expansion, source)
-    step = min(block_rows, max(-(-source.n_rows // (2 * executor.slots)), 512), max(2**18 // n_outputs // PACK_ROWS, 1) * PACK_ROWS)
+    step = min(
+        block_rows,
+        max(-(-source.n_rows // (2 * executor.slots)), 512),
+        max(2**18 // n_outputs // PACK_ROWS, 1) * PACK_ROWS,
+    )
     if source.n_rows * vectors.n_rows * (source.row_bytes + 128) < _FLOAT32_WORK:
         wanted = wanted._replace(labels_of=None)
     is_whole = vectors.n_rows <= vector_rows  # a part of a sum says nothing about its label

@@ -101,6 +101,7 @@ class RunState:
     def record(self, context: PrimalContext, primal: PrimalState, measure: Measure) -> None:
         """Note a measurement over every row, and whether it ends the problem."""
         gap = float(measure.gap / measure.objective) if measure.objective else 0.0
+        gap = gap if math.isfinite(measure.objective) else math.nan  # an overflow proves nothing
         primal.measure, primal.is_over = measure, not gap > context.goal or primal.iterations >= context.most_iterations
         primal.history.append(Step(context.session.seconds, gap, int(measure.support_vectors)))
         context.save()

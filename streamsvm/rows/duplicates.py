@@ -14,7 +14,9 @@ def has_many_repeats(block: Block) -> bool:
     if block.ndim == 1 or block.shape[0] < 2 * _SAMPLE:
         return False
     sample = block[np.arange(_SAMPLE) * block.shape[0] // _SAMPLE]
-    return len(np.unique(_sparse_hashes(sample, _SAMPLE) if is_sparse(block) else _dense_hashes(sample))) < 0.8 * _SAMPLE
+    return (
+        len(np.unique(_sparse_hashes(sample, _SAMPLE) if is_sparse(block) else _dense_hashes(sample))) < 0.8 * _SAMPLE
+    )
 
 
 def equal_row_ids(block: Block) -> np.ndarray:

@@ -8,7 +8,7 @@ The loops work on packs, which are the SIMD vectors of `kernels/cpu/simd.py`. Th
 matrix's precision, less the multiplier, so that it needs few digits. β is always float64.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def take_steps(
     lanes: Lanes,
     goal: float,
     most_steps: int,
-) -> tuple[int, float, int]:
+) -> tuple[Any, float, Any]:
     """Returns the steps, the gap, and the lane whose line is needed to go on, or else -1.
 
     `lines` says where each lane's line begins in the flat `gram`, with -1 for one that is not there yet.

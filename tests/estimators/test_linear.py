@@ -150,7 +150,8 @@ def test_a_warm_start_reaches_the_new_optimum_with_no_more_work(solver, resource
     assert warm.report_.history[0].gap != cold.report_.history[0].gap
     if not (resources and solver.get("loss") == "hinge"):  # streamed, that loss needs as many passes from its optimum
         warm.fit(X, y)
-        assert warm.n_iter_ + warm.report_.passes < (cold.n_iter_ + cold.report_.passes) / 2
+        work = warm.n_iter_ + warm.report_.passes
+        assert work == 2 or work < (cold.n_iter_ + cold.report_.passes) / 2  # 2 is the least that can be reported
 
 
 def test_a_warm_start_from_other_rows_is_still_exact():
@@ -169,7 +170,8 @@ def test_a_limit_gives_a_usable_model_and_a_warning_that_names_it(solver, resour
 
 
 @pytest.mark.parametrize(
-    "options", [{"penalty": "l1"}, {"multi_class": "crammer_singer"}, {"dual": False, "loss": "hinge"}, {"memory": 1e5}]
+    "options",
+    [{"penalty": "l1", "dual": True}, {"multi_class": "crammer_singer"}, {"dual": False, "loss": "hinge"}, {"memory": 1e5}],
 )
 def test_what_is_not_supported_is_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -14,8 +14,9 @@ from streamsvm import SVC, LinearSVC, NuSVC, ReducedSVC
 from streamsvm.cli.main import main
 from streamsvm.exact import tasks, updates
 from streamsvm.kernels import threads as threads
-from streamsvm.primal import linear, newton_passes
-from streamsvm.training import calibration
+from streamsvm.primal.linear import newton_passes
+from streamsvm.primal.linear import train as linear
+from streamsvm.training import scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 NO_TIME = 1e-9
@@ -59,7 +60,7 @@ def test_a_budget_that_cannot_hold_the_pairs_is_refused_before_they_are_made():
     assert peak_of(refused) < 2e6
 
 
-def test_problems_that_crowd_the_budget_give_the_same_model_without_histories():
+def test_problems_that_crowd_the_budget_give_the_same_model_without_histories(unbatched):
     X, y = clumps(84, 42)
     roomy, crowded = SVC(n_jobs=1).fit(X, y), SVC(n_jobs=1, memory="10MB").fit(X, y)
     assert crowded.report_.converged and crowded.report_.kkt_gap == roomy.report_.kkt_gap
@@ -149,7 +150,7 @@ def test_many_weighted_pairs_start_feasibly_and_reach_the_optimum(kind):
 def test_at_max_time_many_classes_get_a_usable_model_without_a_solve_each(model, monkeypatch):
     X, y = clumps(1000, 50)
     steps = [(tasks, "solve_dual"), (linear, "newton_cg"), (newton_passes.NewtonPasses, "_step")]
-    solves, sigmoids = [counted(monkeypatch, *step) for step in steps], counted(monkeypatch, calibration, "fit_sigmoid")
+    solves, sigmoids = [counted(monkeypatch, *step) for step in steps], counted(monkeypatch, scores, "fit_sigmoids")
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.set_params(max_time=NO_TIME, n_jobs=1).fit(X[:500], y[:500])
     assert sum(map(len, solves)) < 10 and len(sigmoids) <= 1
@@ -159,7 +160,7 @@ def test_at_max_time_many_classes_get_a_usable_model_without_a_solve_each(model,
         assert (model.predict_proba(X[500:]).argmax(axis=1) == y[500:]).mean() > 0.8
 
 
-def test_finished_problems_do_not_speak_for_those_that_were_not_reached(monkeypatch):
+def test_finished_problems_do_not_speak_for_those_that_were_not_reached(monkeypatch, unbatched):
     X, y = clumps(120, 12)
     solves = counted(monkeypatch, tasks, "solve_dual")
     monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: np.inf if len(solves) > 20 else 0))

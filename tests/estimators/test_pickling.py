@@ -167,4 +167,6 @@ def test_stored_pickles_of_version_1_answer_as_they_did():
 
 def test_stored_pickles_of_version_1_have_the_attributes_that_fits_set_today(fitted):
     for name in write_pickles.FEW:
-        assert vars(stored(name)).keys() == vars(fitted[name]).keys(), name
+        old, added = stored(name), vars(fitted[name]).keys() - vars(stored(name)).keys()
+        assert vars(old).keys() <= vars(fitted[name]).keys(), name
+        assert all(getattr(old, key) == getattr(fitted[name], key) for key in added), name  # the class's defaults

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from streamsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from streamsvm.model.probability import coupled
-from streamsvm.solver.sigmoid import fit_sigmoid
+from streamsvm.solver.sigmoid import Scored, fit_sigmoids
 from tests.oracle import blobs, wave
 from tests.work import work_of
 
@@ -37,7 +37,8 @@ def test_sigmoid_maximises_platts_likelihood_whatever_the_blocks():
         return -(target @ np.log(chance) + (1 - target) @ np.log1p(-chance))
 
     table = np.column_stack([values, np.where(positive, 0.01, -0.01)])
-    assert fit_sigmoid(lambda: np.array_split(table, 7)) == pytest.approx(minimize(loss, [0, 0]).x, abs=1e-4)
+    blocks = [Scored(np.array([0]), np.array([len(block)]), *block.T) for block in np.array_split(table, 7)]
+    assert fit_sigmoids(lambda: blocks, 1)[0] == pytest.approx(minimize(loss, [0, 0]).x, abs=1e-4)
 
 
 def test_coupling_agrees_with_libsvm_given_its_sigmoids():

@@ -20,6 +20,7 @@ from streamsvm.solver.limits import SolverLimits
 from streamsvm.storage.checkpoint_file import read_checkpoint, write_checkpoint
 from tests.oracle import blobs, kernel_part, svc_certificate, wave
 
+pytestmark = pytest.mark.usefixtures("unbatched")  # test_small.py plants faults in batches
 PLACES = {"in memory": {}, "streamed": {"memory": "10MB", "n_jobs": 1}}
 X, y = blobs(3000, spread=0.6)
 

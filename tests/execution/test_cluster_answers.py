@@ -149,6 +149,14 @@ def test_reduced_models_and_components_are_those_of_one_machine(client, stored, 
     )
 
 
+def test_linear_models_are_those_of_one_machine(client, stored):
+    data, kinds = open_dataset(stored(X, Y)), (streamsvm.LinearSVC, streamsvm.LinearSVR)
+    for model in (kinds[0](probability=True), kinds[0](loss="hinge"), kinds[0](penalty="l1"), kinds[1]()):
+        remote = clone(model).set_params(client=client).fit(data).report_
+        assert remote.converged and remote.strategy == "incremental"
+        assert remote.objective == pytest.approx(model.fit(data).report_.objective, rel=1e-4)
+
+
 def test_learning_forecasts_and_compression_run_on_the_workers(client, stored):
     data = open_dataset(stored(X[:300], Y[:300]))
     model = SVC(gamma="learn", client=client).fit(data)

@@ -96,7 +96,7 @@ def test_sums_of_kept_float32_values_are_within_their_error_bound(n_lines):
     assert error.max() > 1e-9 and (error <= sums.error).all() and sums.error.max() < 1e-3
 
 
-def test_training_with_a_costly_kernel_asks_for_fewer_values_with_a_cache():
+def test_training_with_a_costly_kernel_asks_for_fewer_values_with_a_cache(unbatched):
     (rows, y), made = blobs(1600, 4, spread=2.0), []
     for cache_size in (200, 1e-6):
         model = SVC(kernel=Counted(), C=10, cache_size=cache_size, n_jobs=1).fit(rows, y)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from streamsvm.jit import target_has
 from streamsvm.kernels import RBF, ChiSquared, Cosine, Function, Laplacian, Linear, Polynomial, Sigmoid
 from streamsvm.kernels.cache import CachedOperator
 from streamsvm.kernels.operator import EXTENDED, FLOAT32, FLOAT64
@@ -100,6 +101,18 @@ def test_the_bound_covers_an_offset_that_float32_rounds(name, width):
     X[::3, 0] += 3000
     assert KERNELS[name][0].prepare(X, FLOAT32).likely_error < 0.03
     assert_sums_are_within_their_bounds(name, X)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1 / 255])
+@pytest.mark.parametrize("spoiled", [False, True], ids=["whole", "one fraction"])
+def test_sums_over_integer_tiles_stay_within_their_bounds(unit, spoiled):
+    X = np.random.default_rng(0).integers(256, size=(200, 301)) * unit
+    X[150, 7] += 0.4 * unit * spoiled
+    gamma, weights, every = 3e-7 / unit**2, np.random.default_rng(1).normal(size=200), np.arange(200)
+    operator = RBF(gamma).prepare(X, FLOAT32)
+    assert (operator.integers is not None) == (target_has("avx2") and not spoiled)
+    sums = operator.matvec(every, weights, operator.all(), ThreadGroup())
+    assert (errors_of(sums, rbf(X.astype(LONG), gamma), weights) <= sums.error).all() and sums.error.max() < 0.01
 
 
 def assert_sums_are_within_their_bounds(name, X):

@@ -60,7 +60,7 @@ def test_huge_bounds_of_other_rows_cost_the_small_ones_no_digits():
     assert svc_certificate(model, X, y, np.where(y, 1, 1e12))[1] - 1e-9 <= model.report_.kkt_gap <= model.tol
 
 
-def test_copies_of_the_rows_cost_no_more_kernel_values():
+def test_copies_of_the_rows_cost_no_more_kernel_values(unbatched):
     X, y = blobs(1500, 3)
     once = streamsvm.SVC(C=8, gamma=0.5).fit(X, y).report_
     copied = streamsvm.SVC(C=1, gamma=0.5).fit(np.tile(X, (8, 1)), np.tile(y, 8)).report_

@@ -81,7 +81,7 @@ def _measured(
         is_optimal[place] &= not problem.lacks_margin(own, tol[place])
     shared = np.diff(np.arange(len(sizes) + 1) * batch.evaluations // len(sizes))
     evaluations = shared + found.lines * sizes * bool(len(batch.lines.terms))
-    counts = (found.steps, evaluations, batch.reduced(np.add, beta.any(axis=1).astype(np.int32)), sizes)
+    counts = (found.steps, evaluations, batch.reduced(np.add, np.sign(np.count_nonzero(beta, axis=1))), sizes)
     figures = Figures(gap, objective * scale**2, duality_gap * scale**2, scale, intercept, *counts)
     return SolvedBatch(beta, found.k_beta, error, totals, multipliers, tol, is_optimal, figures)
 

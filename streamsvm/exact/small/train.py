@@ -107,7 +107,7 @@ def _reports(
 
 def _all_converged(figures: Figures, audited: np.ndarray, reports: Callable[..., tuple[Report, ...]]) -> Report:
     """As `combined`, but the problems' own reports are made only if they are asked for."""
-    (worst,) = reports(figures.gap.argmax(keepdims=True))
+    (worst,) = reports(figures.gap.argmax(axis=0, keepdims=True))
     if len(audited) == 1:
         return worst
     return worst.changed(

@@ -52,7 +52,7 @@ def _held_out(small: SmallProblems, batch: Batch, folds: np.ndarray) -> np.ndarr
 
 
 def _without(batch: Batch, is_held_out: np.ndarray) -> Batch:
-    """A copy of the batch's problems for each line of [fold, entry] marks, in which the marked rows have bounds of 0."""
+    """A copy of the batch's problems for each line of [fold, entry] marks. The marked rows have bounds of 0."""
     count, dual, is_kept = len(is_held_out), batch.dual, ~is_held_out[:, :, None]
     lower, upper = ((bound * is_kept).reshape(-1, bound.shape[1]) for bound in (dual.lower, dual.upper))
     ends = batch.starts[1:] + len(batch.places) * np.arange(count)[:, None]

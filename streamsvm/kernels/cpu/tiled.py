@@ -226,7 +226,12 @@ class TiledOperator(KernelOperator):
         return self.packed, rows.packed
 
     def _run_in_threads(
-        self, rows: "TiledOperator", packed: tiles.Packed, vectors: tiles.Packed, job: tiles.TileJob, threads: ThreadGroup
+        self,
+        rows: "TiledOperator",
+        packed: tiles.Packed,
+        vectors: tiles.Packed,
+        job: tiles.TileJob,
+        threads: ThreadGroup,
     ) -> int:
         n_panels = -(-len(job.rows) // self.lanes)
         per_panel = self.lanes * self.cost * (len(job.vectors) + 16)

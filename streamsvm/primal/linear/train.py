@@ -118,7 +118,10 @@ def train_linear(
     beta = _starting_beta(context, state, start, in_memory) if dual or context.power == 1 else None
     for number, primal in enumerate(state.primals):
         primal.weights = np.zeros(width) if start is None else start.weights[number].copy()
-    with nullcontext() if _is_tiny(context, state) else serial_blas(), _checkpointed(context, state, beta, checkpoint) as save:
+    with (
+        nullcontext() if _is_tiny(context, state) else serial_blas(),
+        _checkpointed(context, state, beta, checkpoint) as save,
+    ):
         context = replace(context.loaded() if in_memory else context, save=save)
         with suppress(Stopped):
             _minimise(context, state, problem, beta, uses_hessian, in_memory)

@@ -50,7 +50,7 @@ class ProximalNewton(Newton):
         """No gain on the old working set is no reason to stop, if the new one has more to offer."""
         super()._backtrack(terms)
         if self.is_stuck and self._has_new_columns:
-            self.trial, self.measure, self.is_stuck = self.weights, self.measure._replace(objective=np.inf), False
+            self.trial, self.is_stuck = self.weights, False
 
 
 def _minimum(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray) -> np.ndarray:

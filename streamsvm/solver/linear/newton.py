@@ -104,7 +104,8 @@ class Newton:
         """Accept the trial point and try a Newton step from it, or else backtrack along the line that led to it."""
         best, found, self.previous = self.measure, self._measured(terms), self.trial
         is_no_worse = found.objective <= best.objective * (1 + _ROUNDING)
-        if found.objective < best.objective * (1 - _ROUNDING) or (is_no_worse and found.gap < best.gap / 2):
+        is_better = found.objective < best.objective * (1 - _ROUNDING) or (is_no_worse and found.gap < best.gap / 2)
+        if is_better or self.trial is self.weights:
             self.weights, self.measure = self.trial, found
             self.trial = self._step(terms)
         else:

@@ -1,0 +1,93 @@
+"""Linear regression, the l1 penalty, probabilities and checkpoints of the primal estimators."""
+
+import numpy as np
+import pytest
+from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
+
+import streamsvm
+from streamsvm import SVC, LinearSVC, LinearSVR, ReducedSVC
+from tests.estimators.test_linear import TIGHT_BUDGET, documents
+from tests.oracle import blobs, wave
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+EXACTLY = {"tol": 1e-8, "max_iter": 10**6, "random_state": 0}
+
+
+def regression_objective(model, X, y):
+    errors = np.maximum(np.abs(y - model.predict(X)) - model.epsilon, 0) ** (1 + model.loss.startswith("squared"))
+    return (model.coef_ @ model.coef_ + model.intercept_[0] ** 2) / 2 + model.C * errors.sum()
+
+
+def l1_objective(model, X, y):
+    signs = np.where(y[:, None] == model.classes_[-len(model.coef_) :], 1, -1)
+    slack = np.maximum(1 - signs * (X @ model.coef_.T + model.intercept_), 0)
+    return np.abs(model.coef_).sum() + np.abs(model.intercept_).sum() + model.C * (slack**2).sum()
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+@pytest.mark.parametrize("epsilon", [0, 0.3])
+@pytest.mark.parametrize(("n_rows", "resources"), [(300, {}), (20_000, TIGHT_BUDGET)])
+def test_regression_reaches_liblinears_objective(loss, epsilon, n_rows, resources):
+    (X, y), options = wave(n_rows), {"loss": loss, "epsilon": epsilon, "C": 30 / n_rows}
+    ours, theirs = LinearSVR(**options, **resources).fit(X, y), svm.LinearSVR(**options, **EXACTLY | {"tol": 1e-4})
+    assert ours.report_.objective == pytest.approx(regression_objective(ours, X, y))
+    assert ours.report_.objective == pytest.approx(regression_objective(theirs.fit(X, y), X, y), rel=1e-4)
+    assert (ours.report_.strategy == "incremental") == bool(resources)
+
+
+@pytest.mark.parametrize(
+    ("data", "resources"),
+    [(blobs(300, 20, n_classes=3), {}), (documents(400, 3000), {}), (blobs(15_000, 20, spread=4), TIGHT_BUDGET)],
+)
+def test_the_l1_penalty_reaches_liblinears_objective_with_zeros(data, resources):
+    C = 0.5 if data[0].shape[1] > 100 else 5 / len(data[1])
+    ours = LinearSVC(penalty="l1", C=C, **resources).fit(*data)
+    theirs = svm.LinearSVC(penalty="l1", C=C, **EXACTLY).fit(*data)
+    assert ours.report_.objective == pytest.approx(l1_objective(ours, *data))
+    assert ours.report_.objective == pytest.approx(l1_objective(theirs, *data), rel=1e-4)
+    assert 0 < np.count_nonzero(ours.coef_) < ours.coef_.size
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(("model", "kernel"), [(LinearSVC(), "linear"), (ReducedSVC(n_basis=40), "rbf")], ids=repr)
+def test_probabilities_are_as_good_as_an_exact_models_and_are_saved(model, kernel, n_classes, tmp_path):
+    X, y = blobs(1600, n_classes=n_classes, spread=1.5)
+    model.set_params(probability=True).fit(X[:600], y[:600]).save(tmp_path / "model.h5")
+    exact = SVC(kernel=kernel, probability=True).fit(X[:600], y[:600])
+    ours = streamsvm.load(tmp_path / "model.h5").predict_proba(X[600:])
+    assert log_loss(y[600:], ours) < 1.1 * log_loss(y[600:], exact.predict_proba(X[600:]))
+    assert ours.sum(axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "model", [LinearSVC(), LinearSVC(loss="hinge"), LinearSVC(penalty="l1"), LinearSVR(C=0.01)], ids=repr
+)
+@pytest.mark.parametrize("resources", [{}, TIGHT_BUDGET], ids=["in memory", "streamed"])
+def test_an_interrupted_fit_resumes_to_the_optimum(model, resources, tmp_path, monkeypatch):
+    from streamsvm.primal.run import RunState
+
+    (X, y), real, calls = blobs(12_000, 20, spread=3), RunState.record, []
+    model = type(model)(**model.get_params() | resources)
+    expected = model.fit(X, y).report_.objective
+
+    def interrupted(*arguments):
+        real(*arguments)
+        if calls.append(1) or len(calls) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunState, "record", interrupted)
+        model.set_params(checkpoint=tmp_path / "run.h5").fit(X, y)
+    assert (tmp_path / "run.h5").exists()
+    assert model.fit(X, y).report_.objective == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(ValueError, match="from another run"):
+        model.set_params(C=7).fit(X, y)
+
+
+def test_a_time_limit_during_the_folds_still_gives_probabilities():
+    X, y = blobs(600)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = LinearSVC(probability=True, max_time=1e-9).fit(X, y)
+    assert (model.predict_proba(X).argmax(axis=1) == model.predict(X)).mean() > 0.9
