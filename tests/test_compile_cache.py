@@ -133,3 +133,23 @@ def test_processes_fill_the_users_cache_folder_at_once_and_a_full_disk_leaves_no
     assert [words[0] for words in outputs("full", "free", "free")] == ["5.0"] * 3
     assert [path.suffix for path in (tmp_path / "streamsvm").iterdir()] == [".nbc"]
     assert outputs("free") == [["5.0", "1", "64"]]
+
+
+UNCOMPILED = """
+import importlib, pkgutil, streamsvm
+from streamsvm import jit
+from streamsvm.cli.main import main
+assert not main(["compile", "-q"])
+for module in pkgutil.walk_packages(streamsvm.__path__, "streamsvm."):
+    if module.name.split(".")[1] in ("kernels", "solver", "model", "rows", "storage", "passes", "exact", "primal"):
+        for name, value in vars(importlib.import_module(module.name)).items():
+            if isinstance(getattr(value, "_cache", None), jit._DiskCache):
+                print(name, len(value.signatures))
+"""
+
+
+def test_the_compile_command_reaches_every_compiled_function():
+    lines = subprocess.check_output([sys.executable, "-c", UNCOMPILED], text=True).splitlines()
+    counts = {name: int(count) for name, count in map(str.split, lines)}
+    lacks = [] if jit.target_has("avx2") else ["run_integer_panels"]
+    assert counts["run_panels"] == 2 and [name for name, count in counts.items() if not count] == lacks

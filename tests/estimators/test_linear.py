@@ -171,7 +171,12 @@ def test_a_limit_gives_a_usable_model_and_a_warning_that_names_it(solver, resour
 
 @pytest.mark.parametrize(
     "options",
-    [{"penalty": "l1", "dual": True}, {"multi_class": "crammer_singer"}, {"dual": False, "loss": "hinge"}, {"memory": 1e5}],
+    [
+        {"penalty": "l1", "dual": True},
+        {"multi_class": "crammer_singer"},
+        {"dual": False, "loss": "hinge"},
+        {"memory": 1e5},
+    ],
 )
 def test_what_is_not_supported_is_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):

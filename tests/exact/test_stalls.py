@@ -60,7 +60,9 @@ def test_a_classifier_that_stops_early_is_no_worse_than_a_constant(model):
     assert np.maximum(1 - signs * model.decision_function(X), 0).sum() <= 2 * (signs > 0).sum() + 1e-3
 
 
-@pytest.mark.parametrize("model", [SVR(kernel="linear", C=100, epsilon=0, max_iter=200), LinearSVR(max_iter=1)], ids=repr)
+@pytest.mark.parametrize(
+    "model", [SVR(kernel="linear", C=100, epsilon=0, max_iter=200), LinearSVR(max_iter=1)], ids=repr
+)
 def test_a_regression_that_stops_early_is_no_worse_than_a_constant(model):
     X, y = unscaled(2000)
     with pytest.warns(ConvergenceWarning, match="shrunk toward a constant"):

@@ -41,7 +41,8 @@ def case(name: str, n_rows: int = 50_000) -> Case:
         X, y = load("covtype.binary.scale")
         (X, y), test = shuffled(X, y, 0, n_rows), shuffled(X, y, len(y) - 10_000, len(y))
     elif name == "fashion-mnist":
-        (X, y), test = _fashion("train", 20_000), _fashion("t10k", 10_000)
+        parts = fashion("train", 20_000), fashion("t10k", 10_000)
+        (X, y), test = ((pixels, labels % 2.0) for pixels, labels in parts)  # even classes against odd ones
     else:
         X, y = load(name)
         X = minmax_scale(X.toarray()) if name == "cod-rna" else X
@@ -51,13 +52,12 @@ def case(name: str, n_rows: int = 50_000) -> Case:
     return Case(X, y, *test, dict(zip(("C", "gamma"), PARAMETERS[name], strict=True)), is_held_out)
 
 
-def _fashion(part: str, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Even classes against odd ones."""
+def fashion(part: str, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     pixels = np.frombuffer(
         gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16
     )
     labels = np.frombuffer(gzip.decompress((FASHION / f"{part}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
-    return pixels.reshape(-1, 784)[:n_rows] / 255, labels[:n_rows] % 2.0
+    return pixels.reshape(-1, 784)[:n_rows] / 255, labels[:n_rows]
 
 
 @contextmanager

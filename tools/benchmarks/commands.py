@@ -32,6 +32,9 @@ def start_up(folder: Path) -> list[Row]:
     seconds = {name: timed(lambda line=line: call(*line), 5)[0] for name, line in lines.items()}
     fresh = {"NUMBA_CACHE_DIR": str(folder / "compiled")}
     seconds["the first streamsvm demo, which compiles"] = timed(lambda: call(*OURS, "demo", **fresh))[0]
+    fresh = {"NUMBA_CACHE_DIR": str(folder / "ahead")}
+    seconds["streamsvm compile"] = timed(lambda: call(*OURS, "compile", **fresh))[0]
+    seconds["the first streamsvm demo after that"] = timed(lambda: call(*OURS, "demo", **fresh))[0]
     base = seconds["importing the dependencies"]
     return [Row("Start-up", {"command": name, "seconds": s, "× imports": s / base}) for name, s in seconds.items()]
 

@@ -17,7 +17,20 @@ KILLED = {"C": 1, "gamma": 0.05, "memory": "24MB", "checkpoint_interval": 0.1}
 
 
 def run() -> list[Row]:
-    return [*map(_refit, ("a9a", "cod-rna", "ijcnn1")), _kills(20)]
+    names = ("a9a", "cod-rna", "ijcnn1")
+    return [*map(_refit, names), *map(_deletion, names), _kills(20)]
+
+
+def _deletion(name: str) -> Row:
+    problem = case(name)
+    kept = np.random.default_rng(0).random(len(problem.y)) >= 0.01
+    with stored(problem.X, problem.y) as before, stored(problem.X[kept], problem.y[kept]) as after:
+        fresh = streamsvm.SVC(**problem.parameters).fit(after).report_
+        refit = streamsvm.SVC(**problem.parameters, warm_start=True).fit(before).fit(after).report_
+    cells = {"data": name, "kernel values, refit ÷ fresh": refit.kernel_evaluations / fresh.kernel_evaluations}
+    cells |= {"seconds, refit ÷ fresh": refit.seconds / fresh.seconds}
+    difference = abs(refit.objective / fresh.objective - 1)
+    return Row("Refit after deleting a random 1% of the rows", cells | {"objectives differ by": f"{difference:.0e}"})
 
 
 def _refit(name: str) -> Row:

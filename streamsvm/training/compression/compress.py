@@ -83,7 +83,9 @@ def _cost(large: Expansion) -> float:
 
 def _chosen(session: Session, large: Expansion, block: Block, loss: Imitation, n_vectors: int, seed: int) -> Expansion:
     method = Method(seed=seed, max_iter=_MOST_STEPS)
-    context = PrimalContext(session, Data(MemoryRows(block), None), method, Costs(_cost(large)), power=2, goal_share=1.0)
+    context = PrimalContext(
+        session, Data(MemoryRows(block), None), method, Costs(_cost(large)), power=2, goal_share=1.0
+    )
     state = RunState([PrimalState(None) for _ in range(large.n_outputs)])
     return train_reduced(context, state, ReducedProblem(large.kernel, loss, BasisSpec(n_vectors, "greedy")))[0]
 
