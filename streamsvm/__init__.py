@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from streamsvm.estimators.classifiers import SVC as SVC
     from streamsvm.estimators.classifiers import NuSVC as NuSVC
     from streamsvm.estimators.components import KernelPCA as KernelPCA
+    from streamsvm.estimators.inspection import AdviceWarning as AdviceWarning
     from streamsvm.estimators.inspection import ScalingWarning as ScalingWarning
     from streamsvm.estimators.linear import LinearSVC as LinearSVC
     from streamsvm.estimators.linear import LinearSVR as LinearSVR
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from streamsvm.estimators.reduced import ReducedSVR as ReducedSVR
     from streamsvm.estimators.regressors import SVR as SVR
     from streamsvm.estimators.regressors import NuSVR as NuSVR
+    from streamsvm.evaluation.evaluate import evaluate as evaluate
+    from streamsvm.evaluation.result import Evaluation as Evaluation
     from streamsvm.model.report import Report as Report
     from streamsvm.storage.datasets.convert import convert as convert
     from streamsvm.storage.datasets.dataset import Dataset as Dataset
@@ -61,6 +64,9 @@ else:
         "Report": "streamsvm.model.report",
         "grid_search": "streamsvm.tuning.grid",
         "SearchResult": "streamsvm.tuning.result",
+        "evaluate": "streamsvm.evaluation.evaluate",
+        "Evaluation": "streamsvm.evaluation.result",
+        "AdviceWarning": "streamsvm.estimators.inspection",
         "ScalingWarning": "streamsvm.estimators.inspection",
         "ConvergenceWarning": "sklearn.exceptions",
     }

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -22,6 +22,7 @@ def examples(page):
 def as_python(commands, needs_shell):
     """A plain streamsvm command is run in the script's own process, which saves seconds of imports each time."""
     shell = "subprocess.run(['bash', '-eo', 'pipefail', '-c', {!r}], check=True)".format
+    commands = commands.replace("\\\n", "")
     if needs_shell or not all(line.startswith("streamsvm ") for line in commands.splitlines()):
         return shell(commands)
     return "\n".join(
@@ -39,6 +40,8 @@ def demo(tmp_path_factory):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, demo, tmp_path):
+    if "svm-grid" in page.read_text() and not shutil.which("svm-grid"):
+        pytest.skip("needs libsvm-tools")
     shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
     steps = [code if kind == "python" else as_python(code, page.name == "README.md") for kind, code in examples(page)]
     script = "\n".join(["import subprocess", "from streamsvm.cli.main import main as _main", *steps])

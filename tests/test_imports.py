@@ -8,10 +8,11 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "streamsvm"
 LAYERS = [
-    "cli", "tuning", "estimators", "training", "exact", "primal", "passes", "problems", "execution", "storage",
-    "model", "solver", "kernels", "rows",
+    "cli", "tuning", "evaluation", "estimators", "export", "training", "exact", "primal", "passes", "problems",
+    "execution", "storage", "model", "solver", "kernels", "rows",
 ]  # fmt: skip
-HOMES = {"h5py": {"storage"}, "dask": {"execution"}, "distributed": {"execution"}, "sklearn": set(LAYERS[:5])}
+HOMES = {"h5py": {"storage"}, "dask": {"execution"}, "distributed": {"execution"}, "sklearn": set(LAYERS[:7])}
+HOMES |= {"pyarrow": {"storage"}, "onnx": {"export"}, "pandas": {"export", "execution"}}
 
 
 def imports_in(path):

@@ -43,7 +43,7 @@ BEYOND = {
     "info too-many-labels.h5": "too-many-labels.h5: y has 2,000,000,000",
     "convert --memory 16MB too-long.txt out.h5": "too small for line 2 of too-long.txt",
     "convert --memory 16MB endless.gz out.h5": "line 1 of endless.gz; it allows lines of up to 500,000 bytes",
-    "info too-many-classes.model.gz": "line 3: nr_class must have whole numbers from 2 to 1,000",
+    "info too-many-classes.model.gz": "line 3: nr_class must have whole numbers from 1 to 1,000",
     "info surplus.model.gz": "line 11: total_sv is 2, but more vectors follow",
     "info huge.model.gz": "total_sv is 2,000,000,000, and the coefficients alone",
     "train too-dense.h5 dense-model.h5": "too small for rows of 2,000,000,000 features",

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
     if not hasattr(estimator, "compress"):
         raise ValueError(f"compress takes exact kernel models, and {arguments.model} is a {type(estimator).__name__}")
     require_savable_when_compressed(estimator, arguments.small)
-    with opened_data(arguments) as data, progress_bar(arguments):
+    with opened_data(arguments, estimator, needs_labels=False) as data, progress_bar(arguments):
         small = estimator.compress(data, n_vectors=arguments.vectors)
     small.save(arguments.small)
     lost = small.report_.compression

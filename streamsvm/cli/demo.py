@@ -1,4 +1,4 @@
-"""Generate two interleaved spirals as LIBSVM text, then convert, train and score them."""
+"""Generate a table of customers, and two interleaved spirals as LIBSVM text. Then convert, train and score them."""
 
 import io
 import shlex
@@ -10,7 +10,9 @@ from pathlib import Path
 from streamsvm.cli.main import dispatch
 
 _TEXTS = {"train.txt": (3000, 1), "test.txt": (1000, 2)}  # rows, seed
+_TABLES = {"customers.csv": (1000, 1), "new_customers.csv": (200, 2)}
 _STEPS = (
+    "train customers.csv customers.model.h5 --label outcome --id customer --drop value --holdout 0.2",
     "convert train.txt train.h5",
     "train -c 4 -g 8 train.h5 model.h5",
     "verify train.h5 model.h5",
@@ -27,13 +29,15 @@ def run(arguments: Namespace) -> int:
 
     require_local(arguments.folder, "--folder")
     texts = {name: _spirals(*size_and_seed) for name, size_and_seed in _TEXTS.items()}
+    tables = {name: _customers(*size_and_seed) for name, size_and_seed in _TABLES.items()}
     with nullcontext(arguments.folder) if arguments.folder else tempfile.TemporaryDirectory() as place:
         folder = Path(place)
-        _refuse_to_overwrite(folder, texts)
+        _refuse_to_overwrite(folder, texts, "train.h5", "model.h5")
+        _refuse_to_overwrite(folder, tables, "customers.model.h5")
         folder.mkdir(parents=True, exist_ok=True)
-        for name, text in texts.items():
+        for name, text in (texts | tables).items():
             (folder / name).write_bytes(text)
-        print(f"Wrote train.txt and test.txt to {folder}. The first run after installing also compiles.")
+        print(f"Wrote {', '.join(tables | texts)} to {folder}. The first run after installing also compiles.")
         with chdir(folder):
             for step in _STEPS:
                 print(f"\n$ streamsvm {step}", flush=True)
@@ -42,11 +46,25 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _refuse_to_overwrite(folder: Path, texts: dict[str, bytes]) -> None:
+def _refuse_to_overwrite(folder: Path, texts: dict[str, bytes], *outputs: str) -> None:
     """The names are common ones, so only an earlier demo's files may be replaced."""
-    present = [name for name in (*texts, "train.h5", "model.h5") if (folder / name).exists()]
+    present = [name for name in (*texts, *outputs) if (folder / name).exists()]
     if present and not all(name in present and (folder / name).read_bytes() == text for name, text in texts.items()):
         raise ValueError(f"{folder / present[0]} exists, and the demo would replace it; name another --folder")
+
+
+def _customers(n_rows: int, seed: int) -> bytes:
+    """The old and the young are the likeliest to leave, and more so on the dearest plan."""
+    import numpy as np
+
+    random, lines = np.random.default_rng(seed), ["customer,age,spend,plan,joined,outcome,value\n"]
+    for number in range(n_rows):
+        age, spend, plan = random.integers(18, 80), random.gamma(3, 200), random.choice(["basic", "family", "pro"])
+        joined, shown = np.datetime64("2022-01-01") + random.integers(1000), f"{spend:.2f}" * (random.random() > 0.1)
+        risk = ((age - 48) / 17) ** 2 + (plan == "pro") - spend / 600 + 0.4 * random.normal()
+        outcome, value = "left" if risk > 1.5 else "stayed", 9000 - 1500 * risk + 400 * random.normal()
+        lines.append(f"{seed:02}{number:04},{age},{shown},{plan},{joined},{outcome},{value:.0f}\n")
+    return "".join(lines).encode()
 
 
 def _spirals(n_rows: int, seed: int) -> bytes:

@@ -1,5 +1,6 @@
 """What `train` and `tune` both do around the fit: check the labels and the model's file, then save."""
 
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -14,7 +15,7 @@ def classes_for(estimator: Any, data: "streamsvm.Dataset", name: str) -> list:
     from streamsvm.cli.labels import class_counts
 
     if not data.has_labels and (is_classifier(estimator) or is_regressor(estimator)):
-        raise ValueError(f"{name} has no labels; in an HDF5 file, --y names them")
+        raise ValueError(f"{name} has no labels; --label names a table's column, and --y an HDF5 array")
     if data.label_names is not None and is_regressor(estimator):
         raise ValueError(f"{name} has rows with several labels, but regression needs one; write 1.5, never 1,5")
     return list(class_counts(data) or {}) if is_classifier(estimator) else []
@@ -27,7 +28,7 @@ def require_model_file(estimator: Any, data: "streamsvm.Dataset", classes: list,
     from streamsvm.estimators.saving import require_savable
 
     refuse_to_replace_dataset(path)
-    require_savable(estimator, path, np.array(classes) if classes else None, data.label_names is not None)
+    require_savable(estimator, path, np.array(classes) if classes else None, data)
 
 
 def refuse_to_replace_dataset(path: str) -> None:
@@ -59,10 +60,25 @@ def shortcuts(estimator: Any) -> str:
 def fit_and_save(
     arguments: Namespace, estimator: Any, data: "streamsvm.Dataset", classes: list, path: str
 ) -> "streamsvm.Report":
-    from streamsvm.estimators.command_line import set_class_order
+    from streamsvm.estimators.command_line import fit_single_class, set_class_order
 
-    with progress_bar(arguments, advice=shortcuts(estimator)):
-        estimator.fit(data)
-    set_class_order(estimator, classes)
+    if len(classes) == 1 and data.label_names is None and hasattr(estimator, "verify"):
+        warnings.warn(f"the data has only the class {classes[0]!r}, so the model always predicts it", stacklevel=1)
+        fit_single_class(estimator, data)
+    else:
+        with progress_bar(arguments, advice=shortcuts(estimator)):
+            estimator.fit(data)
+        set_class_order(estimator, classes)
     estimator.save(path)
     return estimator.report_
+
+
+def held_out_scores(arguments: Namespace, estimator: Any, test: "streamsvm.Dataset") -> tuple[dict, list[str]]:
+    """With --holdout, a part of the report and its lines."""
+    from streamsvm.cli.scores import scores_line
+
+    if arguments.holdout is None or not test.has_labels:
+        return {}, []
+    with progress_bar(arguments):
+        found = streamsvm.evaluate(estimator, test, positive=getattr(arguments, "positive", None))
+    return {"held_out": {"rows": found.rows} | found.scores}, [f"On {found.rows:,} held-out rows: {scores_line(found)}"]

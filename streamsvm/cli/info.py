@@ -57,7 +57,7 @@ def _facts(arguments: Namespace) -> dict[str, Any]:
     if is_libsvm_model(path):
         return _model_facts(read_libsvm_model(path, budget_bytes(arguments.memory), 0, arguments.first_index))
     with opened_data(arguments) as data:
-        return {"kind": "dataset"} | shape_of(data) | _label_facts(data)
+        return {"kind": "dataset"} | shape_of(data) | column_facts(data.table) | _label_facts(data)
 
 
 def shape_of(data: "streamsvm.Dataset") -> dict[str, Any]:
@@ -70,6 +70,18 @@ def shape_of(data: "streamsvm.Dataset") -> dict[str, Any]:
         "density": data.density,
         "first_index": data.first_index,
     }
+
+
+def column_facts(table: Any) -> dict[str, Any]:
+    """How a table's columns are encoded. Empty if there was no table."""
+    if table is None:
+        return {}
+    kinds = {}
+    for one in table.columns:
+        details = [f"the cycle of the {cycle}" for cycle in one.cycles] + ["missing values"] * one.marks_missing
+        kind = f"{len(one.categories):,} categories" if one.categories else one.kind
+        kinds[one.name] = f"{kind}, with {', '.join(details)}" if details else kind
+    return {"label": table.label, "id": table.id, "columns": kinds}
 
 
 def _label_facts(data: "streamsvm.Dataset") -> dict[str, Any]:
@@ -108,7 +120,7 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
         facts["gammas"] = {str(name): own if own[1:] else own[0] for name, *own in zip(names, *gammas, strict=False)}
     if report.compression is not None:
         facts["compression"] = asdict(report.compression)
-    return facts | {"parameters": stored.parameters}
+    return facts | column_facts(model.table) | {"parameters": stored.parameters}
 
 
 def _lines(name: str, value: Any) -> list[str]:

@@ -1,21 +1,35 @@
 """The data and models that commands read, and the resources that they may use."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import streamsvm
+from streamsvm.cli.tables import add_table_options, table_options
 
 
-def add_data_options(parser: ArgumentParser) -> None:
-    """Add DATA, which is the first positional argument, and the options for opening it."""
-    parser.add_argument("data", metavar="DATA", help='HDF5 or LIBSVM text: a file, a URL, a quoted pattern, or "-"')
+def add_data_options(parser: ArgumentParser, *after_data: str) -> None:
+    """Add DATA, the first positional argument, and the options for opening it. `after_data` names the others."""
+    about = 'a table, a dataset or LIBSVM text: a file, a folder of tables, a URL, a quoted pattern, or "-"'
+    parser.add_argument("data", metavar="DATA", help=about)
+    parser.set_defaults(after_data=after_data, more_data=[], may_lack_model=False, holdout=None)
     group = parser.add_argument_group("data and memory")
     group.add_argument("--x", default="X", metavar="NAME", help="the rows' path inside an HDF5 file (X)")
     group.add_argument("--y", default="y", metavar="NAME", help="the labels' path inside an HDF5 file (y)")
+    group.add_argument("--labels-file", metavar="FILE", help="another HDF5 or .npy file, which has the labels")
+    group.add_argument("--one-hot", action="store_true", help="read a 0/1 matrix of labels as classes")
+    group.add_argument("--transpose", action="store_true", help="the array's columns are the rows, as from MATLAB")
     add_reading_options(group)
     group.add_argument("--scratch", metavar="FOLDER", help="where temporary files go")
+    add_table_options(parser)
+
+
+def add_holdout_option(parser: ArgumentParser, use: str) -> None:
+    about = f"{use} this share of the rows; every command draws the same ones"
+    parser.add_argument("--holdout", type=float, metavar="SHARE", help=about)
 
 
 def add_reading_options(group: Any) -> None:
@@ -37,32 +51,75 @@ def resource_parameters(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
+def data_paths(arguments: Namespace) -> list[Any]:
+    """All that DATA's options read."""
+    return [arguments.data, *arguments.more_data, arguments.labels_file]
+
+
 @contextmanager
-def opened_data(arguments: Namespace) -> Iterator["streamsvm.Dataset"]:
-    """Open DATA. LIBSVM text is first converted to a temporary dataset in the scratch folder."""
+def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = True) -> Iterator["streamsvm.Dataset"]:
+    """Open DATA. Text and tables are first converted to a temporary dataset, a table as the `model` encodes it."""
     from streamsvm.storage.datasets.dataset import expand
     from streamsvm.storage.datasets.formats import part_class
     from streamsvm.storage.files.remote import require_local
     from streamsvm.storage.files.scratch import Scratch
 
     require_local(arguments.scratch, "--scratch")
-    paths = expand(arguments.data)
+    if arguments.holdout is not None and not 0 < arguments.holdout < 1:
+        raise ValueError(f"--holdout must be a share between 0 and 1, such as 0.2; got {arguments.holdout:g}")
+    paths = expand([arguments.data, *arguments.more_data])
     with Scratch(arguments.scratch) as scratch:
         if any(map(part_class, paths)):
-            data = streamsvm.open_dataset(paths, x=arguments.x, y=arguments.y)
-            if arguments.first_index is not None and data.first_index not in (None, arguments.first_index):
-                raise ValueError(
-                    f"{arguments.data} was converted with the first index {data.first_index}; "
-                    f"convert its text again with --first-index {arguments.first_index}"
-                )
-            data.is_first_index_guessed &= arguments.first_index is None
+            data = _opened(arguments, paths)
         else:
-            converted = scratch.path("data.h5")
-            streamsvm.convert(paths, converted, memory=arguments.memory, first_index=arguments.first_index)
+            _convert(arguments, paths, converted := scratch.path("data.h5"), model, needs_labels)
             data = streamsvm.open_dataset(converted)
             data.is_temporary = True
         with data:
             yield data
+
+
+def parts_of(arguments: Namespace, data: "streamsvm.Dataset") -> tuple["streamsvm.Dataset", "streamsvm.Dataset"]:
+    """The rows for training and those for testing. Without --holdout, both are all of them."""
+    return (data, data) if arguments.holdout is None else data.split(arguments.holdout)
+
+
+def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
+    forms = {"labels": arguments.labels_file, "one_hot": arguments.one_hot, "transpose": arguments.transpose}
+    data = streamsvm.open_dataset(paths, x=arguments.x, y=arguments.y, **forms)
+    for name, value in table_options(arguments).items():
+        if getattr(data.table, name, None) != value:
+            option = "no-header" if name == "header" else name.replace("_", "-")
+            raise ValueError(f"--{option} applies when a table is read, and {arguments.data} is already a dataset")
+    if arguments.first_index is not None and data.first_index not in (None, arguments.first_index):
+        raise ValueError(
+            f"{arguments.data} was converted with the first index {data.first_index}; "
+            f"convert its text again with --first-index {arguments.first_index}"
+        )
+    data.is_first_index_guessed &= arguments.first_index is None
+    return data
+
+
+def _convert(arguments: Namespace, paths: list[str], destination: Path, model: Any, needs_labels: bool) -> None:
+    from streamsvm.storage.tables.options import LabelError, is_table
+
+    if arguments.labels_file or arguments.one_hot or arguments.transpose:
+        raise ValueError("--labels-file, --one-hot and --transpose are for arrays, in HDF5, .npy or zarr")
+    options = table_options(arguments)
+    if model is not None:
+        from streamsvm.estimators.command_line import table_for
+
+        if table := table_for(model, arguments.data, bool(options) or any(map(is_table, paths))):
+            options = {"like": table} | options
+    options |= {"memory": arguments.memory, "first_index": arguments.first_index}
+    try:
+        streamsvm.convert(paths, destination, **options)
+    except LabelError as error:
+        if needs_labels or "label" in options or "-" in paths:
+            raise
+        warnings.warn(f"the predictions are not scored, because of {str(error).partition(';')[0]}", stacklevel=1)
+        options["drop"] = [*options.get("drop", ()), error.column]
+        streamsvm.convert(paths, destination, **options)
 
 
 def loaded_model(arguments: Namespace) -> Any:

@@ -1,5 +1,6 @@
 """Labels and predictions, as commands count and print them."""
 
+import json
 from collections import Counter
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from streamsvm import Dataset
 from streamsvm.problems.labels import label_step
 from streamsvm.rows.source import MAX_CLASSES, spans
+from streamsvm.storage.files.text import as_text
 
 
 def class_counts(data: Dataset) -> dict[Any, int] | None:
@@ -37,18 +39,19 @@ def label_words(labels: np.ndarray, names: np.ndarray | None = None) -> list[str
     return [f"{label:.17g}" if isinstance(label, float) else _word(label) for label in labels.tolist()]
 
 
-def probability_heading(classes: np.ndarray | None) -> str:
-    """The first line of `svm-predict -b 1`. A model with probabilities but no classes is a one-class model."""
-    return "label normal outlier\n" if classes is None else f"labels {' '.join(label_words(classes))}\n"
+def quoted_words(labels: np.ndarray, names: np.ndarray | None, has_neighbours: bool) -> list[str]:
+    """`label_words` for a line of text. A label that would break the line, or run into its neighbours, is quoted."""
+    words = label_words(labels, names)
+    if labels.dtype.kind not in "USO":
+        return words
+    quoted = {word: _quoted(as_text(word), has_neighbours) for word in set(words)}
+    return [quoted[word] for word in words]
 
 
-def prediction_text(classes: np.ndarray | None, predicted: np.ndarray, probabilities: np.ndarray | None = None) -> str:
-    """A line for each row, as `svm-predict` writes it."""
-    lines = label_words(predicted, classes)
-    if probabilities is not None:
-        layout = "%s" + " %g" * probabilities.shape[1]
-        lines = [layout % (label, *row) for label, row in zip(lines, probabilities.tolist(), strict=True)]
-    return "\n".join([*lines, ""])
+def _quoted(word: str, has_neighbours: bool) -> str:
+    if not word.isprintable():
+        return json.dumps(word)
+    return json.dumps(word, ensure_ascii=False) if has_neighbours and (" " in word or word[:1] in '"') else word
 
 
 def _word(label: Any) -> str:

@@ -17,12 +17,15 @@ from typing import NoReturn
 
 from streamsvm import __version__
 from streamsvm.cli.console import complain
+from streamsvm.cli.tables import gather_tables
 
 COMMANDS = {
-    "convert": "convert LIBSVM text to an HDF5 dataset",
+    "convert": "convert tables or LIBSVM text to an HDF5 dataset",
     "info": "describe a dataset, a model or a checkpoint",
     "train": "train a model, with svm-train's options",
     "predict": "predict and score, as svm-predict does",
+    "evaluate": "score a model by class, threshold and column, with pictures",
+    "export": "write a model as ONNX",
     "verify": "check a model's optimality against its training data",
     "compress": "compress a model to fewer vectors",
     "scale": "scale features, as svm-scale does",
@@ -94,7 +97,12 @@ def dispatch(argv: Sequence[str]) -> int:
     parser = _Parser(f"streamsvm {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve")
     command.configure(parser)
     words = [part for word in argv[1:] for part in _for_argparse(word)]
-    return command.run(parser.parse_intermixed_args(["--help"] if words == ["-h"] else words)) or 0
+    arguments, extra = parser.parse_known_intermixed_args(["--help"] if words == ["-h"] else words)
+    if "after_data" in arguments and not any(word.startswith("-") and word != "-" for word in extra):
+        extra = gather_tables(arguments, extra)
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    return command.run(arguments) or 0
 
 
 def _overview() -> argparse.ArgumentParser:

@@ -12,8 +12,10 @@ def check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace an input or each other."""
     from streamsvm.storage.datasets.dataset import expand
     from streamsvm.storage.files.atomic import is_stream, require_writable
+    from streamsvm.storage.tables.options import tables_under
 
     taken = [path for pattern in inputs if pattern not in (None, "-") for path in expand(str(pattern))]
+    taken += [file for path in taken if os.path.isdir(path) for file in tables_under(path)]
     for output in outputs:
         if output is None or output == "-" or is_stream(output):
             continue
@@ -45,9 +47,9 @@ def text_output(path: str) -> AbstractContextManager[IO[str]]:
     return nullcontext(sys.stdout) if path in ("-", "/dev/stdout") else create_text(path)
 
 
-def require_picture_name(path: str) -> None:
+def require_picture_name(path: str, option: str = "--picture") -> None:
     if not path.lower().endswith(_PICTURES):
-        raise ValueError(f"--picture must end in {', '.join(_PICTURES)}; got {path}")
+        raise ValueError(f"{option} must end in {', '.join(_PICTURES)}; got {path}")
 
 
 def save_picture(figure: Any, path: str) -> str:

@@ -4,12 +4,13 @@ An option's destination is its parameter's name, and is None unless the option w
 """
 
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from typing import Any
 
 import streamsvm
 from streamsvm.cli.inputs import resource_parameters
 
+SCALES = ("minmax", "standard", "mixed", "none")
 _SVM_TYPES = ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")
 _PRIMAL_TYPES = ("LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR")
 _LIBSVM_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
@@ -19,14 +20,14 @@ _OPTIONS = {"client": "--scheduler", "random_state": "--seed", "kernel": "-t", "
 _OUR_PARAMETERS = (
     "kernel", "tol", "probability", "class_weight", "multi_class", "scale", "strategy", "finish", "chunk_size",
     "n_partitions", "subsample", "selection", "random_state", "max_iter", "max_time", "checkpoint",
-    "checkpoint_interval", "loss", "penalty", "n_basis", "basis",
+    "checkpoint_interval", "loss", "penalty", "n_basis", "basis", "scale_target",
 )  # fmt: skip
 
 
 def add_estimator_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("LIBSVM's options").add_argument
     types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or one of " + ", ".join(_PRIMAL_TYPES)
-    add("-s", "--estimator", type=estimator_type, default="SVC", metavar="TYPE", help=types)
+    add("-s", "--estimator", type=estimator_type, metavar="TYPE", help=types)
     kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed; or laplacian, chi2 or cosine"
     add("-t", "--kernel", type=kernel_type, metavar="TYPE", help=kernels)
     add("-d", dest="degree", type=int, help="the polynomial's degree (3)")
@@ -45,7 +46,10 @@ def add_estimator_options(parser: ArgumentParser) -> None:
     add("-w", dest="weights", nargs=2, action="append", metavar=("LABEL", "WEIGHT"), help=weights)
 
     add = parser.add_argument_group("how to train").add_argument
-    add("--scale", choices=("minmax", "standard"), help="scale the features, and keep the scaling in the model")
+    about = "scale the features, and keep that in the model; mixed leaves those of 0 and 1 (none; mixed for a table)"
+    add("--scale", choices=SCALES, help=about)
+    about = "standardise a regression's target, which sets the units of -c, -p and -e (only for a table)"
+    add("--scale-target", action=BooleanOptionalAction, help=about)
     add("--class-weight", choices=("balanced",), help="weigh classes inversely to their sizes")
     add("--multi-class", choices=("ovo", "ovr", "weston_watkins"))
     add("--strategy", type=strategy, metavar="NAME", help="auto, or a warm start: batch, incremental or hierarchical")
@@ -62,6 +66,13 @@ def add_estimator_options(parser: ArgumentParser) -> None:
     add("--penalty", choices=("l2", "l1"), help="for LinearSVC")
     add("--n-basis", type=int, metavar="N", help="the number of vectors of a reduced model")
     add("--basis", choices=("greedy", "random"), help="how a reduced model picks them")
+
+
+def add_threshold_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("two classes").add_argument
+    add("--positive", metavar="LABEL", help="the class of interest")
+    about = "predict that class from this probability, or decision value in a model without probabilities"
+    add("--threshold", type=float, metavar="VALUE", help=about)
 
 
 def estimator_type(word: str) -> str:
@@ -108,13 +119,19 @@ def size(word: str) -> float:
     return int(word) if word.isdigit() else float(word)
 
 
-def estimator_of(arguments: Namespace) -> Any:
-    """The estimator that the options describe, with its parameters checked. A command need not have every option."""
+def estimator_of(arguments: Namespace, defaults: dict[str, Any] | None = None, estimator: Any = None) -> Any:
+    """The estimator that the options describe, with its parameters checked. A command need not have every option.
+
+    The options override the `defaults`, or the parameters of a given `estimator`.
+    """
     from streamsvm.estimators.command_line import require_valid_parameters
 
-    estimator = getattr(streamsvm, getattr(arguments, "estimator", "SVC"))()
-    known, options = estimator.get_params(deep=False), {"gamma": "auto"} | options_set(arguments)
-    parameters = {name: options[name] for name in _LIBSVM_PARAMETERS if name in options and name in known}
+    defaults = ({"gamma": "auto"} if estimator is None else {}) | (defaults or {})
+    estimator = estimator or getattr(streamsvm, arguments.estimator or "SVC")()
+    known, options = estimator.get_params(deep=False), options_set(arguments)
+    options |= {"scale": None} if options.get("scale") == "none" else {}
+    parameters = {name: value for name, value in defaults.items() if name in known}
+    parameters |= {name: options[name] for name in _LIBSVM_PARAMETERS if name in options and name in known}
     ours = {name: options[name] for name in _OUR_PARAMETERS if name in options} | resource_parameters(arguments)
     for name, value in ours.items():
         if name in known:
@@ -124,6 +141,15 @@ def estimator_of(arguments: Namespace) -> Any:
             raise ValueError(f"{option} does not apply to {type(estimator).__name__}")
     require_valid_parameters(estimator.set_params(**parameters))
     return estimator
+
+
+def check_options(arguments: Namespace) -> None:
+    """Refuse wrong options before the data is converted. Without -s, a table's labels may yet ask for regression."""
+    try:
+        estimator_of(arguments)
+    except ValueError:
+        if arguments.estimator is not None or not (arguments.scale_target is not None or arguments.update):
+            raise
 
 
 def options_set(arguments: Namespace) -> dict[str, Any]:
@@ -137,7 +163,7 @@ def set_from_data(estimator: Any, arguments: Namespace, data: "streamsvm.Dataset
         estimator.set_params(gamma=1 / max(data.n_features - 1, 1))
     if not getattr(arguments, "weights", None) or not hasattr(estimator, "class_weight"):
         return
-    if arguments.estimator == "NuSVC":
+    if type(estimator).__name__ == "NuSVC":
         warnings.warn("-w is ignored for nu-SVC, as in svm-train; use -s 0, or --class-weight balanced", stacklevel=1)
         return
     if estimator.class_weight is not None:

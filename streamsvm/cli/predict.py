@@ -1,53 +1,83 @@
-"""Predict, and score if the data has labels. The output file and the summary are svm-predict's."""
+"""Predict, and score if the data has labels. A table gives a table; other data gives svm-predict's file and summary."""
 
-import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from typing import Any
 
+import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.inputs import (
+    add_data_options,
+    add_holdout_option,
+    add_worker_options,
+    data_paths,
+    loaded_model,
+    opened_data,
+    parts_of,
+)
 from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, text_output
-from streamsvm.cli.parameters import flag
+from streamsvm.cli.parameters import add_threshold_options, flag
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_data_options(parser)
+    add_data_options(parser, "model", "output")
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add_argument("output", nargs="?", metavar="OUTPUT", help='gets a line for each row; "-" is standard output')
-    parser.add_argument("-b", dest="probability", type=flag, metavar="0|1", help="write probabilities too (0)")
+    about = "write probabilities too (0; for a table, 1 if the model has them)"
+    parser.add_argument("-b", dest="probability", type=flag, metavar="0|1", help=about)
+    parser.add_argument("--decision-values", action="store_true", help="write decision values too")
+    add_holdout_option(parser, "predict only")
+    add_threshold_options(parser)
     add_worker_options(parser)
     add_console_options(parser)
 
 
 def run(arguments: Namespace) -> None:
-    from streamsvm.cli.labels import prediction_text, probability_heading
+    from streamsvm.cli.predictions import LibsvmOutput, TableOutput
     from streamsvm.cli.scores import prediction_lines, score_report
-    from streamsvm.estimators.command_line import has_probabilities, ordered_classes, probability_blocks
-    from streamsvm.estimators.scoring import comparable, empty_score
+    from streamsvm.estimators.scoring import empty_score
 
-    check_outputs([arguments.data, arguments.model], [arguments.output])
+    check_outputs([*data_paths(arguments), arguments.model], [arguments.output])
     refuse_to_replace_hdf5(arguments.output)
     estimator = loaded_model(arguments)
-    notes, score, classes = _notes(arguments, estimator), empty_score(estimator), ordered_classes(estimator)
-    with opened_data(arguments) as data:
-        output, start = arguments.output or (None if data.has_labels else "-"), 0
+    notes, score = _notes(arguments, estimator), empty_score(estimator)
+    with opened_data(arguments, estimator, needs_labels=False) as whole:
+        data, is_table = parts_of(arguments, whole)[1], whole.table is not None
+        output = arguments.output or (None if data.has_labels else "-")
         if output == "-" and arguments.json:
             raise ValueError("--json needs standard output to itself; name a file for the predictions")
-        with text_output(output or os.devnull) as stream, progress_bar(arguments):
-            if arguments.probability and has_probabilities(estimator):
-                blocks = probability_blocks(estimator, data)
-                stream.write(probability_heading(classes))
-            else:
-                blocks = ((predicted,) for predicted in estimator.predict_blocks(data))
-            for predicted, *probabilities in blocks:
-                if output:
-                    stream.write(prediction_text(classes, predicted, *probabilities))
-                if (truth := data.labels(start, start + len(predicted))) is not None:
-                    score.add(*comparable(estimator, predicted, truth, data.label_names))
-                start += len(predicted)
+        form = (TableOutput if is_table else LibsvmOutput)(arguments, estimator)
+        with progress_bar(arguments):
+            _write(form, output, data, _scored(estimator, data, form.blocks(data), score))
     if output != "-":
-        report, lines = (score_report(score), prediction_lines(score)) if score.rows else ({"rows": start}, [])
-        show(arguments, report, notes + lines)
+        report, lines = (score_report(score), prediction_lines(score)) if score.rows else ({"rows": data.n_rows}, [])
+        saved = [f"saved {data.n_rows:,} predictions in {output}"] if is_table and output else []
+        show(arguments, report, ([] if is_table else notes) + lines + saved)
+
+
+def _scored(estimator: Any, data: "streamsvm.Dataset", blocks: Iterator[tuple], score: Any) -> Iterator[tuple]:
+    """Each block, whose first part is the predictions, after the position of its first row."""
+    from streamsvm.estimators.scoring import comparable
+
+    start = 0
+    for block in blocks:
+        if (truth := data.labels(start, start + len(block[0]))) is not None:
+            score.add(*comparable(estimator, block[0], truth, data.label_names))
+        yield start, *block
+        start += len(block[0])
+
+
+def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Iterator[tuple]) -> None:
+    from streamsvm.storage.tables.options import PARQUET, suffix_of
+
+    if path is None:
+        for _ in blocks:
+            pass
+    elif data.table is not None and suffix_of(path) in PARQUET:
+        form.write_parquet(path, data, blocks)
+    else:
+        with text_output(path) as stream:
+            form.write(stream, path, data, blocks)
 
 
 def _notes(arguments: Namespace, estimator: Any) -> list[str]:

@@ -33,6 +33,11 @@ def run(arguments: Namespace) -> None:
     refuse_to_replace_hdf5(arguments.save, arguments.output)
     restored = None if arguments.restore is None else read_ranges(arguments.restore)
     with opened_data(arguments) as data:
+        if (first := data.labels(0, 1)) is not None and first.dtype.kind == "U":
+            raise ValueError(
+                f"{arguments.data} has text for labels, which LIBSVM text cannot hold; "
+                "`train --scale` and `tune` scale without writing any"
+            )
         scaler = Scaler(data, budget_bytes(arguments.memory))
         ranges = scaler.ranges(limits, y_limits, restored)
         if len(dropped := scaler.dropped(ranges)):

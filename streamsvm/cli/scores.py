@@ -1,8 +1,13 @@
-"""Scores as `svm-predict` and `svm-train -v` print them, and as --json gives them."""
+"""Scores as `svm-predict` and `svm-train -v` print them, as `evaluate` does, and as --json gives them."""
 
+import shlex
 from typing import Any
 
+from streamsvm import Evaluation
 from streamsvm.estimators.scoring import Accuracy, Errors
+
+_MOST_COLUMNS, _MOST_LINES = 12, 50
+_TITLES = {"f1": "F1", "f1_macro": "mean F1", "roc_auc": "ROC area", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
 def score_report(score: Accuracy | Errors) -> dict[str, Any]:
@@ -28,3 +33,56 @@ def _regression_lines(errors: Errors) -> list[str]:
         f"Mean squared error = {errors.mean_squared_error:g}",
         f"Squared correlation coefficient = {errors.squared_correlation:g}",
     ]
+
+
+def scores_line(found: Evaluation) -> str:
+    shown = (
+        "accuracy",
+        "balanced_accuracy",
+        "f1_macro",
+        "roc_auc",
+        "average_precision",
+        "log_loss",
+        "rmse",
+        "mae",
+        "r2",
+    )
+    return ", ".join(
+        f"{_TITLES.get(name, name.replace('_', ' '))} {_figure(found.scores[name])}"
+        for name in shown
+        if name in found.scores
+    )
+
+
+def evaluation_lines(found: Evaluation) -> list[str]:
+    lines = [f"On {found.rows:,} rows: {scores_line(found)}"]
+    if found.classes is not None and found.confusion is not None and len(found.classes) <= _MOST_COLUMNS:
+        counts = ([name, *line] for name, line in zip(found.classes, found.confusion.tolist(), strict=True))
+        lines += _table(["true \\ predicted", *found.classes], list(counts))
+    for entries in filter(None, (found.by_class, found.calibration, found.importance)):
+        names = list(dict.fromkeys(name for entry in entries for name in entry))
+        heads = [_TITLES.get(name, name.replace("_", " ")) for name in names]
+        heads = ["probability", *heads[1:]] if entries is found.calibration else heads
+        lines += _table(heads, [[entry.get(name, "") for name in names] for entry in entries])
+    if found.importance:
+        score = _TITLES.get(str(found.importance_score), found.importance_score)
+        lines.append(f"Importance is the fall in {score} when the column is shuffled")
+    if best := found.threshold:
+        figures = ", ".join(f"{_TITLES.get(name, name)} {best[name]:.4f}" for name in ("precision", "recall", "f1"))
+        options = f"--positive={shlex.quote(str(found.positive))} --threshold={best['value']:.6g}"
+        lines += ["", f"The {best['on']} with the best F1 on these rows gives {figures}: {options}"]
+    return lines
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 or value % 1 == 0 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else " ".join(str(value).split())[:30]
+
+
+def _table(heads: list, rows: list[list]) -> list[str]:
+    """After a blank line. The first column is aligned on the left, and the others on the right."""
+    cells = [list(map(_figure, row)) for row in [heads, *rows[:_MOST_LINES]]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
+    return ["", *lines, *[f"and {len(rows) - _MOST_LINES:,} more, which --json has"] * (len(rows) > _MOST_LINES)]

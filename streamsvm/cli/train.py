@@ -8,24 +8,35 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import LONG_SECONDS, add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, shortcuts
-from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.fitting import classes_for, fit_and_save, held_out_scores, require_model_file, shortcuts
+from streamsvm.cli.inputs import (
+    add_data_options,
+    add_holdout_option,
+    add_worker_options,
+    data_paths,
+    opened_data,
+    parts_of,
+)
 from streamsvm.cli.outputs import check_outputs
-from streamsvm.cli.parameters import add_estimator_options, estimator_of, options_set, set_from_data
+from streamsvm.cli.parameters import add_estimator_options, check_options, estimator_of, options_set, set_from_data
+from streamsvm.cli.tables import table_defaults
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] DATA [MODEL]"
-    add_data_options(parser)
-    about = "our format if it ends in .h5 or .hdf5, else LIBSVM's (DATA's name + .model)"
+    add_data_options(parser, "model")
+    parser.set_defaults(may_lack_model=True)
+    about = "our format if it ends in .h5 or .hdf5, else LIBSVM's (DATA's name + .model, or + .model.h5 for a table)"
     parser.add_argument("model", nargs="?", metavar="MODEL", help=about)
     parser.add_argument("-v", dest="folds", type=int, metavar="N", help="cross-validate in N folds; write no model")
     parser.add_argument(
         "--forecast", action="store_true", help="estimate the time and the model's size; write no model"
     )
+    add_holdout_option(parser, "leave out and then score")
     add_estimator_options(parser)
     add = parser.add_argument_group("continuing").add_argument
-    add("--init", metavar="MODEL", help="start from a model of the same rows; more may have been appended since")
+    add("--init", metavar="MODEL", help="start from a model of mostly the same rows")
+    add("--update", metavar="MODEL", help="the same, and keep that model's parameters and its encoding of a table")
     add("--checkpoint", metavar="FILE", help="save the run here as it goes; the same command resumes it")
     add("--checkpoint-interval", type=float, metavar="SECONDS", help="between saves (60)")
     add_worker_options(parser)
@@ -34,10 +45,15 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     path = _model_path(arguments)
-    check_outputs([arguments.data], [path, arguments.checkpoint])
-    check_outputs([arguments.init], [arguments.checkpoint])
-    estimator = estimator_of(arguments)
-    with opened_data(arguments) as data:
+    check_outputs(data_paths(arguments), [path, arguments.checkpoint])
+    check_outputs([arguments.init, arguments.update], [arguments.checkpoint])
+    check_options(arguments)
+    updated = None if arguments.update is None else _to_update(arguments)
+    with opened_data(arguments, updated) as whole:
+        data, test = parts_of(arguments, whole)
+        estimator = estimator_of(arguments, {} if updated else table_defaults(arguments, whole), updated)
+        if path is not None and arguments.model is None and data.table is not None:
+            check_outputs(data_paths(arguments), [path := f"{path}.h5", arguments.checkpoint])
         classes = classes_for(estimator, data, arguments.data)
         set_from_data(estimator, arguments, data, classes)
         if arguments.forecast:
@@ -48,7 +64,8 @@ def run(arguments: Namespace) -> None:
             require_model_file(estimator, data, classes, path)
             estimator = estimator if arguments.init is None else _warm_started(arguments, estimator)
             report = fit_and_save(arguments, estimator, data, classes, path)
-            show(arguments, report.to_dict() | {"model": path}, [*summary(report), f"saved {path}"])
+            scores, lines = held_out_scores(arguments, estimator, test)
+            show(arguments, report.to_dict() | {"model": path} | scores, [*summary(report), *lines, f"saved {path}"])
 
 
 def _model_path(arguments: Namespace) -> str | None:
@@ -67,12 +84,25 @@ def _model_path(arguments: Namespace) -> str | None:
     return arguments.model or f"{os.path.basename(arguments.data)}.model"
 
 
+def _to_update(arguments: Namespace) -> Any:
+    from streamsvm.estimators.command_line import for_update
+
+    estimator = streamsvm.load(arguments.update, memory=arguments.memory)
+    if (
+        arguments.init
+        or not hasattr(estimator, "predict")
+        or arguments.estimator not in (None, type(estimator).__name__)
+    ):
+        raise ValueError("--update keeps the kind of a model that predicts, and cannot be combined with -s or --init")
+    return for_update(estimator)
+
+
 def _warm_started(arguments: Namespace, estimator: Any) -> Any:
     """The model of --init with this command's parameters. It changes where training starts, not where it ends."""
     from streamsvm.estimators.parameters import described
 
     previous = streamsvm.load(arguments.init, memory=arguments.memory)
-    if arguments.estimator.startswith("Linear") or previous.report_.strategy == "libsvm":
+    if type(estimator).__name__.startswith("Linear") or previous.report_.strategy == "libsvm":
         raise ValueError("--init needs a kernel model in our format (.h5); other files lack the solver's state")
     if type(previous) is not type(estimator):
         kinds = type(previous).__name__, type(estimator).__name__

@@ -8,27 +8,47 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file
-from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.fitting import classes_for, fit_and_save, held_out_scores, require_model_file
+from streamsvm.cli.inputs import (
+    add_data_options,
+    add_holdout_option,
+    add_worker_options,
+    data_paths,
+    opened_data,
+    parts_of,
+)
 from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, require_picture_name, save_picture
-from streamsvm.cli.parameters import add_estimator_options, estimator_of, options_set, set_from_data
+from streamsvm.cli.parameters import (
+    SCALES,
+    add_estimator_options,
+    check_options,
+    estimator_of,
+    options_set,
+    set_from_data,
+)
+from streamsvm.cli.tables import route_if_long, table_defaults
 
 _ADVICE = "To shorten it, consider --start-rows 5000, fewer --folds, a smaller --log2c or --log2g, or -g learn"
 _MOST_VALUES = 1000
+_TABLE_ROWS = 1500, 18_000  # from and up to which a table is searched
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] DATA MODEL"
-    add_data_options(parser)
+    add_data_options(parser, "model")
+    parser.set_defaults(update=None)
     parser.add_argument("model", metavar="MODEL", help="ends in .h5 or .hdf5; with --scale none, LIBSVM's format works")
+    add_holdout_option(parser, "leave out and then score")
     add_estimator_options(parser)
     add = parser.add_argument_group("the search").add_argument
-    add("--scale", choices=("minmax", "standard", "none"), help="how to scale the features (minmax)")
+    add("--scale", choices=SCALES, help="how to scale the features (minmax; mixed for a table)")
     add("--log2c", type=powers, metavar="FROM,TO,STEP", help="the powers of 2 to try for C (-5,15,2)")
     add("--log2g", type=powers, metavar="FROM,TO,STEP", help="and for gamma (-15,3,2)")
     add("--grid", type=axis, action="append", default=[], metavar="NAME=A,B", help="any parameter's values")
     add("-v", "--folds", type=int, default=5, metavar="N", help="the number of folds (5)")
-    add("--metric", metavar="NAME", help="such as balanced_accuracy, f1 or roc_auc (accuracy; r2 for regression)")
+    add("--metric", metavar="NAME", help="any scorer of scikit-learn's, such as f1 (accuracy; r2 for regression)")
+    add("--positive", metavar="LABEL", help="the class that f1, precision, recall and average_precision are about")
+    add("--max-rows", type=int, metavar="N", help=f"search on a sample of this size (all; {_TABLE_ROWS[1]} of a table)")
     add("--start-rows", type=int, metavar="N", help="begin on a sample, and drop poor cells as it grows")
     add("--checkpoint", dest="scores", metavar="FILE", help="save the scores as they come; the same command resumes")
     add("--table", metavar="FILE", help="every cell's scores, as CSV (beside MODEL, ending in .grid.csv)")
@@ -41,23 +61,29 @@ def run(arguments: Namespace) -> None:
     from streamsvm.kernels.base import named_kernels
 
     table, picture = _outputs(arguments)
-    scale = arguments.scale or ("minmax" if named_kernels()[arguments.kernel or "rbf"].takes_scaling else "none")
-    arguments.scale = None if scale == "none" else scale
-    estimator = estimator_of(arguments)
-    options = {name: getattr(arguments, name) for name in ("folds", "metric", "start_rows")}
-    options |= {"grid": _grid(arguments, estimator), "checkpoint": arguments.scores}
-    with opened_data(arguments) as data:
+    check_options(arguments)
+    options = {name: getattr(arguments, name) for name in ("folds", "metric", "positive", "start_rows", "max_rows")}
+    with opened_data(arguments) as whole:
+        data, test = parts_of(arguments, whole)
+        scale = "minmax" if named_kernels()[arguments.kernel or "rbf"].takes_scaling else None
+        estimator = estimator_of(arguments, {"scale": scale} | table_defaults(arguments, whole))
+        options |= {"grid": _grid(arguments, estimator, data), "checkpoint": arguments.scores}
+        if data.table is not None:
+            sizes = zip(("start_rows", "max_rows"), _TABLE_ROWS, strict=True)
+            options |= {name: size for name, size in sizes if options[name] is None}
         classes = classes_for(estimator, data, arguments.data)
         set_from_data(estimator, arguments, data, classes)
         require_model_file(estimator, data, classes, arguments.model)
         with progress_bar(arguments, "jobs", _ADVICE):
             result = streamsvm.grid_search(estimator, data, refit=False, **options)
         result.write_csv(table)
-        report = fit_and_save(arguments, estimator.set_params(**result.best_params_), data, classes, arguments.model)
+        route_if_long(arguments, estimator.set_params(**result.best_params_), data)
+        report = fit_and_save(arguments, estimator, data, classes, arguments.model)
+        scores, lines = held_out_scores(arguments, estimator, test)
     files = {"model": arguments.model, "table": table} | _save_pictures(result, estimator, picture)
     found = {"best_params": result.best_params_, "best_score": result.best_score_, "metric": result.metric}
-    saved = f"saved {', '.join(filter(None, files.values()))}"
-    show(arguments, found | files | {"report": report.to_dict()}, [_best_line(result), *summary(report), saved])
+    lines = [_best_line(result), *summary(report), *lines, f"saved {', '.join(filter(None, files.values()))}"]
+    show(arguments, found | files | {"report": report.to_dict()} | scores, lines)
 
 
 def powers(word: str) -> list[float]:
@@ -91,16 +117,18 @@ def _outputs(arguments: Namespace) -> tuple[str, str]:
     stem = model.removesuffix(Path(model).suffix) if is_url(model) else str(Path(model).with_suffix(""))
     table, picture = arguments.table or f"{stem}.grid.csv", arguments.picture or f"{stem}.grid.png"
     require_picture_name(picture)
-    check_outputs([arguments.data], [arguments.model, table, picture, arguments.scores])
+    check_outputs(data_paths(arguments), [arguments.model, table, picture, arguments.scores])
     refuse_to_replace_hdf5(table)
     return table, picture
 
 
-def _grid(arguments: Namespace, estimator: Any) -> dict[str, list[Any]]:
-    from streamsvm.tuning.grid import default_grid
+def _grid(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> dict[str, list[Any]]:
+    from streamsvm.tuning.defaults import default_grid
 
     fixed = options_set(arguments)
-    grid = {name: [fixed[name]] if name in fixed else values for name, values in default_grid(estimator).items()}
+    grid = {
+        name: [fixed[name]] if name in fixed else values for name, values in default_grid(estimator, data.table).items()
+    }
     ranges = {"C": arguments.log2c, "gamma": arguments.log2g}
     return grid | {name: values for name, values in ranges.items() if values} | dict(arguments.grid)
 

@@ -3,11 +3,19 @@
 from argparse import ArgumentParser, Namespace
 
 from streamsvm.cli.console import add_console_options, progress_bar, show, summary
-from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.inputs import (
+    add_data_options,
+    add_holdout_option,
+    add_worker_options,
+    loaded_model,
+    opened_data,
+    parts_of,
+)
 
 
 def configure(parser: ArgumentParser) -> None:
-    add_data_options(parser)
+    add_data_options(parser, "model")
+    add_holdout_option(parser, "the model was trained without")
     parser.add_argument("model", metavar="MODEL", help="in our format")
     parser.add_argument("-e", dest="tol", type=float, help="the gap to accept (the one that the model was trained to)")
     parser.add_argument(
@@ -28,7 +36,7 @@ def run(arguments: Namespace) -> int:
         raise ValueError(f"verify checks exact kernel models, and {arguments.model} is a {type(estimator).__name__}")
     if arguments.tol is not None:
         estimator.set_params(tol=arguments.tol)
-    with opened_data(arguments) as data, progress_bar(arguments):
-        report = estimator.verify(data, audit_all=arguments.audit_all)
+    with opened_data(arguments, estimator) as data, progress_bar(arguments):
+        report = estimator.verify(parts_of(arguments, data)[0], audit_all=arguments.audit_all)
     show(arguments, report.to_dict(), summary(report))
     return int(not report.converged)

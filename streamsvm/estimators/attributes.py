@@ -34,7 +34,7 @@ class KernelAttributes(Predictor):
     @property
     def dual_coef_(self) -> np.ndarray:
         """[output, vector]; for one-vs-one, LIBSVM's layout, with a row for each class but the vector's own."""
-        model, order = self._fitted(), self._vector_order()
+        model, order = self._fitted().in_target_units(), self._vector_order()
         if model.scheme != "ovo" or model.vector_classes is None:  # a compressed model's vectors have no class
             return model.expansion.coefficients[order].toarray().T
         return model.pairwise_coefficients()[:, order]
@@ -42,7 +42,7 @@ class KernelAttributes(Predictor):
     @property
     def coef_(self) -> np.ndarray:
         """The linear kernel's weights, on the features as scaled."""
-        expansion = self._fitted().expansion
+        expansion = self._fitted().in_target_units().expansion
         if not expansion.kernel.is_linear or expansion.routing is not None:
             raise AttributeError("coef_ is only available when using a linear kernel")
         weights = np.zeros((expansion.n_outputs, expansion.vectors.n_features))

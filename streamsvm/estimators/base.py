@@ -6,6 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamsvm.budget import budget_bytes
 from streamsvm.estimators.docstrings import documented
-from streamsvm.estimators.inputs import Input, read_input
+from streamsvm.estimators.inputs import Input, in_encoding, read_input
 from streamsvm.estimators.narration import narrated, say
 from streamsvm.estimators.parameters import INCIDENTAL, RULES, Rule, described, strategy_rule
 from streamsvm.estimators.pickling import reduce_estimator
@@ -47,6 +48,7 @@ class Estimator(BaseEstimator, ABC):
     verbose: int = 0
 
     _rules: ClassVar[dict[str, Rule]] = RULES
+    _is_trial = False  # whether it is a search's own copy, which gives no advice
 
     @abstractmethod
     def _kernel(self) -> Kernel:
@@ -62,13 +64,33 @@ class Estimator(BaseEstimator, ABC):
         inputs = read_input(self, self._kernel(), X, y, sample_weight)
         with narrated(self.verbose), Session(self._resources(self.max_time)) as session:
             model = self._train(session, inputs)
-        self._adopt(replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names))
+        self._adopt(
+            replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names, table=inputs.table)
+        )
         self._announce()
         return self
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model to `path`: in our format if it ends in `.h5` or `.hdf5`, and otherwise in LIBSVM's."""
         save(self, path)
+
+    def export(self, path: str | os.PathLike) -> None:
+        """Write the model to `path` as an ONNX graph in float64, with its scaling and any table's encoding."""
+        if find_spec("onnx") is None:
+            raise ValueError('export needs the package onnx: pip install "streamsvm[onnx]"')
+        from streamsvm.export.onnx_file import write_onnx
+
+        write_onnx(path, self._fitted(), *self._voting())
+
+    def to_sklearn(self) -> Any:
+        """The model as a fitted pipeline of scikit-learn's own classes, which needs no streamsvm."""
+        from streamsvm.export.sklearn_pipeline import pipeline_of
+
+        return pipeline_of(self._fitted(), *self._voting())
+
+    def _voting(self) -> tuple[bool, bool]:
+        """Whether decision values settle tied votes, and whether they are given by pairs of classes."""
+        return bool(getattr(self, "break_ties", False)), getattr(self, "decision_function_shape", None) == "ovo"
 
     @property
     def report_(self) -> Report:
@@ -125,6 +147,7 @@ class Estimator(BaseEstimator, ABC):
     def _aligned_input(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         """Input for a fitted model, with its columns checked and lined up."""
         model = self._fitted()
+        X = X if model.table is None else in_encoding(model.table, X)
         self._check_names(column_names(X))  # first, since a frame with a wrong column may be all NaN
         inputs = read_input(self, model.expansion.kernel, X, y, sample_weight)
         self._check_names(inputs.feature_names)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 
 from streamsvm.estimators.inputs import Input
@@ -12,7 +11,7 @@ from streamsvm.estimators.parameters import seed_of, whole
 from streamsvm.estimators.scoring import score_of
 from streamsvm.execution.session import Session
 from streamsvm.model.report import Compression
-from streamsvm.problems.labels import LABEL_STEP
+from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import MemoryRows
 from streamsvm.training.compression.compress import Compressed, compress
 
@@ -45,11 +44,9 @@ def _losses(large: Any, small: Any, inputs: Input, result: Compressed) -> Compre
         same = large.predict(test) == small.predict(test)
         agreement = float(same.reshape(len(same), -1).all(axis=1).mean())
     if (read := inputs.labels) is not None and scheme != "novelty":
-        runs = np.split(result.test_rows, np.flatnonzero(np.diff(result.test_rows // LABEL_STEP)) + 1)
-        truth = np.concatenate([read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs])
+        truth = read_at(read, result.test_rows)
         test = replace(test, labels=lambda start, stop: truth[start:stop])
         scores = score_of(large, test, None, None), score_of(small, test, None, None)
     sizes = (one._fitted().expansion.vectors.n_rows for one in (large, small))
-    return Compression(
-        next(sizes), next(sizes), result.is_moved, len(result.test_rows), result.error, agreement, *scores
-    )
+    error = result.error * (large._fitted().target_scaling or (0, 1))[1]
+    return Compression(next(sizes), next(sizes), result.is_moved, len(result.test_rows), error, agreement, *scores)

@@ -36,7 +36,10 @@ _MEANINGS = {
     "gamma": f'{FIXED_GAMMA_MEANING} "learn" finds one for each feature, and the weights of a sum of kernels.',
     "degree": 'The power of the "poly" kernel.',
     "coef0": 'The constant term of the "poly" and "sigmoid" kernels.',
-    "scale": '"minmax" or "standard" scales each feature. The model keeps the scaling and applies it at prediction.',
+    "scale": '"minmax" or "standard" scales each feature; "mixed" is "standard" for all but those of 0 and 1. '
+    "The model keeps the scaling and applies it at prediction.",
+    "scale_target": "Whether to standardise the targets for training, so that C, epsilon and tol are in units of their "
+    "standard deviation. Predictions are in the targets' own units.",
     "class_weight": 'A dict from class to a factor on its C, or "balanced" for factors inverse to the class sizes.',
     "multi_class": '"ovo" trains a model for each pair of classes, and "ovr" one for each class against the rest. '
     'SVC also takes "weston_watkins", which trains all classes in one problem.',

@@ -21,6 +21,7 @@ class Formulation:
     scheme: Scheme
     classes: Classes | None = None
     kernel: Kernel | None = None  # once it has been learned
+    target_scaling: tuple[float, float] | None = None
 
     def has_outputs_of(self, model: Model) -> bool:
         """Whether the model has one output for each of these problems, and for the same classes."""

@@ -13,12 +13,13 @@ from sklearn.utils import check_array
 from streamsvm.budget import budget_bytes
 from streamsvm.execution.memory_plan import FRAME_SHARE
 from streamsvm.kernels.base import Kernel
+from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, as_block, value_type
 from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
 from streamsvm.rows.validation import as_array, column_names, require_valid
-from streamsvm.rows.view import numbered
-from streamsvm.storage.datasets.dataset import is_h5py, rows_of
-from streamsvm.storage.datasets.hdf5_part import StoredColumn
+from streamsvm.rows.view import View, numbered
+from streamsvm.storage.datasets.columns import column_of
+from streamsvm.storage.datasets.dataset import Dataset, is_h5py, rows_of
 from streamsvm.storage.datasets.lazy import LazyRows, is_lazy, lazy_slice
 from streamsvm.storage.files.remote import require_local
 
@@ -37,6 +38,7 @@ class Input:
     first_index: int | None = None
     feature_names: np.ndarray | None = None
     label_names: np.ndarray | None = None
+    table: TableEncoding | None = None
 
     @property
     def is_from_text(self) -> bool:
@@ -71,6 +73,24 @@ def read_input(estimator: Any, kernel: Kernel, X: Any, y: Any = None, sample_wei
         return _checked(estimator, kernel, X, source, *columns)
 
 
+def in_encoding(table: TableEncoding, X: Any) -> Any:
+    """A raw data frame, or a dataset that encodes the same columns in another way, with this table's features."""
+    if (own := getattr(X, "table", None) if isinstance(X, Dataset | Input) else None) is not None:
+        if own.columns == table.columns:
+            return X
+        inputs = X if isinstance(X, Input) else _with_own_labels(X)
+        source = View(inputs.source, transform=partial(own.recoded, table))
+        return replace(inputs, source=source, feature_names=table.feature_names, table=table)
+    names = None if isinstance(X, Dataset | Input) or _is_dask(X) else column_names(X)
+    is_encoded = names is not None and len(names) == table.starts[-1] > len(table.columns)
+    if names is None or (is_encoded and names == table.feature_names.tolist()):
+        return X
+    from streamsvm.storage.tables.frames import encoded_frame
+
+    block, labels = encoded_frame(X, table)
+    return Input(MemoryRows(block), labels, feature_names=table.feature_names, table=table)
+
+
 def _checked(estimator: Any, kernel: Kernel, X: Any, source: RowSource | None, y: Any, sample_weight: Any) -> Input:
     inputs = X if isinstance(X, Input) else _rows(estimator, kernel, X, source)
     if not inputs.source.n_rows:
@@ -102,14 +122,7 @@ def _rows(estimator: Any, kernel: Kernel, X: Any, source: RowSource | None) -> I
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise ValueError(f"X is a path; pass streamsvm.open_dataset({str(X)!r}) instead")
     if not isinstance(X, _PLAIN) and isinstance(X, LabelledSource):
-        inputs = Input(
-            X,
-            labels=None if X.labels(0, 0) is None else X.labels,
-            weights=None if X.weights(0, 0) is None else X.weights,
-            first_index=X.first_index,
-            feature_names=getattr(X, "feature_names", None),
-            label_names=X.label_names,
-        )
+        inputs = _with_own_labels(X)
     else:
         names = column_names(X)
         inputs = Input(
@@ -118,6 +131,18 @@ def _rows(estimator: Any, kernel: Kernel, X: Any, source: RowSource | None) -> I
     if kernel.is_precomputed and inputs.first_index != 0:  # in LIBSVM's files, column 0 has the row numbers
         return replace(inputs, source=numbered(inputs.source), first_index=None, feature_names=None)
     return inputs
+
+
+def _with_own_labels(X: LabelledSource) -> Input:
+    return Input(
+        X,
+        labels=None if X.labels(0, 0) is None else X.labels,
+        weights=None if X.weights(0, 0) is None else X.weights,
+        first_index=X.first_index,
+        feature_names=getattr(X, "feature_names", None),
+        label_names=X.label_names,
+        table=getattr(X, "table", None),
+    )
 
 
 def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
@@ -133,7 +158,12 @@ def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
         return X
     if kernel.takes_objects and not _is_table(X):
         return MemoryRows(np.fromiter(X, object, len(X)))
-    checked = check_array(X, accept_sparse=["csr"], estimator=estimator, input_name="X")
+    try:
+        checked = check_array(X, accept_sparse=["csr"], estimator=estimator, input_name="X")
+    except (ValueError, TypeError) as error:
+        if column_names(X) is not None:
+            error.add_note("`streamsvm.convert(frame, path, label=...)` encodes text, dates and missing values.")
+        raise
     is_block = sparse.issparse(checked) or (checked.flags.c_contiguous and checked.dtype in (np.float32, np.float64))
     return MemoryRows(as_block(checked)) if is_block or checked.size <= 1 << 20 else _ArrayRows(checked)
 
@@ -166,7 +196,7 @@ def _is_dask(value: Any) -> bool:
 
 def _reader(values: Any, name: str, n_rows: int) -> Reader:
     if is_h5py(values):
-        column = StoredColumn(values)
+        column = column_of(values, n_rows=n_rows)
         length, read = len(column), column.read
     elif is_lazy(values) and not _is_dask(values):  # every slice of Dask's would be computed from the start
         length, read = values.shape[0], partial(lazy_slice, values, name)

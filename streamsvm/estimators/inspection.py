@@ -19,6 +19,10 @@ class ScalingWarning(UserWarning):
     """The features' ranges differ so much that `scale` would probably give a better model."""
 
 
+class AdviceWarning(UserWarning):
+    """The work was done as asked, but a setting has probably given a poor model or a misleading score."""
+
+
 def inspect_sample(inputs: Input, sample: Block, kernel_spec: KernelSpec, method: Method) -> None:
     """Refuse what cannot work, and warn of what works badly."""
     source, kernel = inputs.source, kernel_spec.kernel
@@ -56,7 +60,7 @@ def _warn_if_badly_scaled(sample: Block) -> None:
     if len(ranges) and ranges.max() > 100 and ranges.max() > 20 * ranges.min():
         warnings.warn(
             f"the features are badly scaled: their ranges run from {ranges.min():.3g} to {ranges.max():.3g}. "
-            'Scaling them, with scale="minmax" or "standard" (--scale on the command line), usually gives a '
+            'Scaling them, with scale="minmax", "standard" or "mixed" (--scale on the command line), usually gives a '
             "better model sooner",
             ScalingWarning,
             stacklevel=5,

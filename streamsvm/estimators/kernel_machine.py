@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
+from streamsvm.estimators.advice import advise
 from streamsvm.estimators.attributes import KernelAttributes
 from streamsvm.estimators.compressing import compressed
 from streamsvm.estimators.docstrings import documented
@@ -78,6 +79,10 @@ class KernelMachine(KernelParameters, KernelAttributes):
     def _formulate(self, session: Session, inputs: Input) -> Formulation:
         """Encode the labels and weights, and state the problems that this estimator solves on them."""
 
+    def _formulate_as_fitted(self, session: Session, inputs: Input) -> Formulation:
+        """The same, with whatever the model has fixed."""
+        return self._formulate(session, inputs)
+
     @documented(
         X="The rows that the model was trained on, in the same order.",
         audit_all="Whether to audit every row, which takes some fifty times as long.",
@@ -90,7 +95,7 @@ class KernelMachine(KernelParameters, KernelAttributes):
         self._check_parameters()
         inputs = self._aligned_input(X, y, sample_weight)
         with Session(self._resources()) as session:
-            formulation = self._formulate(session, inputs)
+            formulation = self._formulate_as_fitted(session, inputs)
             if not formulation.has_outputs_of(self._model):
                 raise ValueError("the model was not trained on this data: their classes differ, or multi_class does")
             return verify(session, formulation.data, self._model, formulation.problems, self.tol, audit_all)
@@ -139,6 +144,8 @@ class KernelMachine(KernelParameters, KernelAttributes):
         result = self._solve(session, formulation)
         assert result.model.support is not None
         self._keep_notes(formulation, result, formulation.data.labels(result.model.support))
+        if not self._is_trial and self.max_time is None:
+            advise(session, formulation, result.model)
         return result.model
 
     def _prepared(self, session: Session, inputs: Input) -> Formulation:
@@ -153,10 +160,12 @@ class KernelMachine(KernelParameters, KernelAttributes):
             return
         if self.checkpoint is None or not exists(self.checkpoint):
             listener(Progress("forecasting", 0, 0, n_rows, 0, None))
-            formulation = self._with_fitted_kernel(session, formulation)
-            expected = forecast_fit(self, session, formulation, _PACE_TIME)
+            expected = self._rough_forecast(session, formulation)
             session.on_progress = Pace(listener, expected, counts_work=not self._fits_probabilities())
             session.on_progress(Progress("starting", 0, 0, n_rows, 0, None))
+
+    def _rough_forecast(self, session: Session, formulation: Formulation) -> Forecast:
+        return forecast_fit(self, session, self._with_fitted_kernel(session, formulation), _PACE_TIME)
 
     def _with_fitted_kernel(self, session: Session, formulation: Formulation) -> Formulation:
         return replace(formulation, kernel=self._spec_of(formulation).fitted(session, formulation.data.source))
@@ -257,6 +266,7 @@ class KernelMachine(KernelParameters, KernelAttributes):
             classes=None if formulation.classes is None else formulation.classes.names,
             vector_classes=vectors.y if one_label_each else None,
             scales=trained.scales,
+            target_scaling=formulation.target_scaling,
         )
 
     def _method(self) -> Method:

@@ -161,13 +161,14 @@ class LinearSVR(RegressorMixin, _Linear):
 
     epsilon: float = 0.0
     loss: str = "epsilon_insensitive"
+    scale_target: bool = False
 
     _rules: ClassVar[dict[str, Rule]] = _RULES | {"loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")}
 
     @property
     def coef_(self) -> np.ndarray:
         """The weights. They apply to the features as given, since any scaling is folded in."""
-        return self._weights()[0]
+        return self._weights()[0] * (self._model.target_scaling or (0, 1))[1]
 
     @documented_score
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -175,6 +176,6 @@ class LinearSVR(RegressorMixin, _Linear):
         return score_of(self, X, y, sample_weight)
 
     def _train(self, session: Session, inputs: Input) -> Model:
-        context = self._context(session, regression_data(session, inputs))
-        expansion, report = self._solve(context, inputs, RunState([PrimalState(None)]))
-        return Model("regression", expansion, report, inputs.source.n_features)
+        data, scaling = regression_data(session, inputs, self.scale_target)
+        expansion, report = self._solve(self._context(session, data), inputs, RunState([PrimalState(None)]))
+        return Model("regression", expansion, report, inputs.source.n_features, target_scaling=scaling)

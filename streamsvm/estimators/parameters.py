@@ -60,7 +60,7 @@ _CLASS_WEIGHTS = Rule(
     lambda value: isinstance(value, dict) and all(map(NOT_NEGATIVE.accepts, value.values())), "a dict of numbers >= 0"
 )
 
-_SCALES = NONE | one_of("minmax", "standard")
+_SCALES = NONE | one_of("minmax", "standard", "mixed")
 FEATURE_KERNEL = one_of(*(name for name, kind in named_kernels().items() if not kind.is_precomputed)) | Rule(
     callable, "a kernel or function"
 )
@@ -95,6 +95,7 @@ RULES = {
     "checkpoint_interval": NOT_NEGATIVE,
     "max_time": NONE | POSITIVE,
     "scale": Rule((_SCALES | instance(Scaling, "")).accepts, _SCALES.description),  # a search fixes its folds' scaling
+    "scale_target": FLAG,
     "warm_start": FLAG,
 }
 

@@ -51,7 +51,7 @@ class Predictor(Estimator):
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self._fitted().expansion.intercepts
+        return self._fitted().in_target_units().expansion.intercepts
 
     def _fits_probabilities(self) -> bool:
         return getattr(self, "probability", False) not in (False, UNSET)

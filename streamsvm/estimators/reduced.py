@@ -66,7 +66,7 @@ class _Reduced(PrimalMachine, KernelParameters):
     @property
     def dual_coef_(self) -> np.ndarray:
         """The coefficients, with a row for each output and a column for each basis vector."""
-        return self._fitted().expansion.coefficients.toarray().T
+        return self._fitted().in_target_units().expansion.coefficients.toarray().T
 
     @property
     def n_iter_(self) -> int:
@@ -137,6 +137,7 @@ class ReducedSVR(RegressorMixin, _Reduced):
     """Approximate kernel regression on `n_basis` rows. An error costs the square of what it exceeds `epsilon` by."""
 
     epsilon: float = 0.1
+    scale_target: bool = False
 
     @documented_score
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -145,10 +146,10 @@ class ReducedSVR(RegressorMixin, _Reduced):
 
     def _train(self, session: Session, inputs: Input) -> Model:
         """The penalty draws the intercept toward the mean target, so that an offset in the targets changes nothing."""
-        data = regression_data(session, inputs)
+        data, scaling = regression_data(session, inputs, self.scale_target)
         total, weight = np.sum(
             [(labels.weight @ labels.y, labels.weight.sum()) for labels in data.label_blocks()], axis=0
         )
         loss, spec = SquaredTube(float(self.epsilon), float(total / weight)), BasisSpec(int(self.n_basis), self.basis)
         expansion, report = self._solve(session, inputs, data, RunState([PrimalState(None)]), loss, spec, loss.origin)
-        return Model("regression", expansion, report, data.source.n_features)
+        return Model("regression", expansion, report, data.source.n_features, target_scaling=scaling)

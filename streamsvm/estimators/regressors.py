@@ -23,6 +23,7 @@ _LARGE_TARGET = 1e4
 @dataclass(kw_only=True, eq=False, repr=False)
 class _KernelRegressor(RegressorMixin, StreamingMachine):
     C: float = 1.0
+    scale_target: bool = False
 
     @abstractmethod
     def _problem(self) -> Problem: ...
@@ -33,8 +34,13 @@ class _KernelRegressor(RegressorMixin, StreamingMachine):
         return score_of(self, X, y, sample_weight)
 
     def _formulate(self, session: Session, inputs: Input) -> Formulation:
-        data = regression_data(session, inputs)
-        return Formulation(data, [replace(self._problem(), origin=_origin(data))], "regression")
+        return self._formulation(*regression_data(session, inputs, self.scale_target))
+
+    def _formulate_as_fitted(self, session: Session, inputs: Input) -> Formulation:
+        return self._formulation(*regression_data(session, inputs, self._model.target_scaling))
+
+    def _formulation(self, data: Data, scaling: tuple[float, float] | None) -> Formulation:
+        return Formulation(data, [replace(self._problem(), origin=_origin(data))], "regression", target_scaling=scaling)
 
 
 @documented()

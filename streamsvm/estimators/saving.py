@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.model.model import Scheme
+from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.storage.files.atomic import require_writable
 from streamsvm.storage.libsvm.model import require_libsvm_can_hold, write_libsvm_model
 from streamsvm.storage.model_file import StoredModel, is_model_name, write_model
@@ -45,23 +46,24 @@ def save(estimator: Any, path: str | os.PathLike) -> None:
     write(path, StoredModel(cls.__name__, parameters, model))
 
 
-def require_savable(estimator: Any, path: str | os.PathLike, classes: np.ndarray | None, is_multilabel: bool) -> None:
+def require_savable(estimator: Any, path: str | os.PathLike, classes: np.ndarray | None, data: Dataset) -> None:
     """Raise now the error that `save` would raise after training on data with these classes."""
     require_writable(path)
     if is_model_name(path):
         return
-    parameters, scheme = estimator._parameters(), _scheme(estimator, classes, is_multilabel)
+    parameters, scheme = estimator._parameters(), _scheme(estimator, classes, data.label_names is not None)
     gamma = parameters.get("gamma", "scale")
     gamma = (1.0, 1.0) if isinstance(gamma, str) and gamma == "learn" and estimator.kernel == "rbf" else gamma
     kernel = estimator._kernel().fitted(tuple(gamma) if np.ndim(gamma) else None, None)
-    is_scaled, is_routed = estimator.scale is not None, parameters.get("finish") == "route"
-    require_libsvm_can_hold(path, kernel, scheme, classes, parameters, is_scaled=is_scaled, is_routed=is_routed)
+    traits = {"is_scaled": estimator.scale is not None, "is_routed": parameters.get("finish") == "route"}
+    require_libsvm_can_hold(path, kernel, scheme, classes, parameters, **traits, is_from_table=data.table is not None)
 
 
 def require_savable_when_compressed(estimator: Any, path: str | os.PathLike) -> None:
     if not is_model_name(path):
         model, parameters = estimator._fitted(), estimator._parameters()
         kernel, traits = model.expansion.kernel, {"is_scaled": estimator.scale is not None, "is_routed": False}
+        traits["is_from_table"] = model.table is not None
         require_libsvm_can_hold(path, kernel, model.scheme, model.classes, parameters, **traits, is_compressed=True)
 
 

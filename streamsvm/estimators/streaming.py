@@ -63,6 +63,7 @@ class StreamingMachine(KernelMachine):
             n_features=trained.expansion.vectors.n_features,
             first_index=(previous or inputs).first_index,
             feature_names=(previous or inputs).feature_names,
+            table=(previous or inputs).table,
         )
         self._adopt(model)
         self._keep_notes(formulation, FitResult(model, trained.fell_short), vectors)
@@ -74,7 +75,11 @@ class StreamingMachine(KernelMachine):
         if classes is not None:  # scikit-learn's regressors take sample_weight in this place
             advice = "to give weights, name them as sample_weight="
             warnings.warn(f"{type(self).__name__} ignores classes; {advice}", stacklevel=3)
-        return self._formulate(session, inputs)
+        return (
+            self._formulate_as_fitted(session, inputs)
+            if self.__sklearn_is_fitted__()
+            else self._formulate(session, inputs)
+        )
 
     def _stream(self, session: Session, inputs: Input, formulation: Formulation, previous: Model | None) -> Stream:
         method = replace(self._method(), finish="exact")

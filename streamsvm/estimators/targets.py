@@ -1,5 +1,7 @@
 """Labels and weights, checked and encoded into columns for training."""
 
+import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +12,7 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamsvm.estimators.inputs import Input, Reader
+from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.execution.session import Session
 from streamsvm.problems.labels import Data, label_step
 from streamsvm.rows.source import MAX_CLASSES, spans
@@ -94,11 +97,29 @@ def with_stream_classes(session: Session, data: Data, found: Classes, names: np.
     return replace(data, y=column), Classes(names, np.ones((len(names), *found.counts.shape[1:])))
 
 
-def regression_data(session: Session, inputs: Input) -> Data:
+def regression_data(session: Session, inputs: Input, scaling: Any = False) -> tuple[Data, tuple[float, float] | None]:
+    """The data and its targets' scaling. `scaling` is that (mean, deviation), or says whether to find one."""
     values = session.column("targets", inputs.source.n_rows, np.float64)
     for start, labels in _blocks(inputs):
         values.write(start, real_values(labels))
-    return Data(inputs.source, values, weight_column(session, inputs))
+    data = Data(inputs.source, values, weight_column(session, inputs))
+    if not scaling:
+        return data, None
+    mean, deviation = scaling if isinstance(scaling, tuple) else target_scaling(data)
+    for start, stop in spans(inputs.source.n_rows, _STEP):
+        values.write(start, (values.read(start, stop) - mean) / deviation)
+    return data, (mean, deviation)
+
+
+def target_scaling(data: Data) -> tuple[float, float]:
+    """The targets' weighted mean and standard deviation. That of equal targets counts as 1."""
+    origin = data.labels(slice(0, 1)).y[0]  # near the mean, so that little cancels
+    weight, first, second = np.sum(
+        [[block.weight @ (block.y - origin) ** power for power in range(3)] for block in data.label_blocks()], axis=0
+    )
+    if not np.isfinite(second):
+        raise ValueError("the targets' variance overflows float64; divide them by a constant first")
+    return float(origin + first / weight), math.sqrt(max(second / weight - (first / weight) ** 2, 0)) or 1.0
 
 
 def real_values(labels: np.ndarray) -> np.ndarray:
@@ -158,12 +179,21 @@ def _are_whole(labels: np.ndarray) -> bool:
 def _indicator_data(session: Session, inputs: Input, n_labels: int) -> tuple[Data, Classes]:
     n_rows = inputs.source.n_rows
     column, present = session.column("labels", n_rows, (np.int8, (n_labels,))), np.zeros(n_labels, np.int64)
+    is_one_hot = n_labels > 1
     for start, stop in spans(n_rows, max(_STEP // n_labels, 1)):
         indicators = _labels(inputs)(start, stop)
         if not ((indicators == 0) | (indicators == 1)).all():
             raise ValueError(f"y has {n_labels} columns, so it must be a multi-label indicator matrix of 0 and 1")
         column.write(start, indicators.astype(np.int8))
         present += np.count_nonzero(indicators, axis=0)
+        is_one_hot = is_one_hot and bool((np.count_nonzero(indicators, axis=1) == 1).all())
+    if is_one_hot:
+        warnings.warn(
+            "y has exactly one 1 in each row, but a matrix stands for several labels, so some rows will be given none "
+            "or two. For one class a row, pass y.argmax(axis=1), or open_dataset(..., one_hot=True) (--one-hot)",
+            AdviceWarning,
+            stacklevel=6,
+        )
     names = np.arange(n_labels) if inputs.label_names is None else inputs.label_names
     classes = Classes(names, np.column_stack([n_rows - present, present]))
     return Data(inputs.source, column, weight_column(session, inputs)), classes

@@ -56,6 +56,7 @@ _WAITING_BYTES = 250  # for each variable of a solve that waits for its turn, or
 _PROBLEM_BYTES = 1600  # a problem's description, state and report, with a few coefficients
 _SCANNED_BYTES = 1400  # what streaming adds: the coefficients that the stored gradient reflects, and the KKT summary
 PAGE_BYTES, ENTRY_BYTES = 1600, 64  # what one problem adds to one block of a scan, and to each of its rows there
+CURVE_POINT_BYTES = 1600  # of the budget, for each score that an evaluation keeps apart; sorting takes an eighth
 _OUTPUT_BYTES = 56  # for one decision value: its copies in a task, in the results that wait, and in the caller
 _COEFFICIENT_BYTES = 48  # a task's copies of one of the model's coefficients
 _LEAST_ROWS = 32

@@ -1,15 +1,19 @@
 """Everything that a fitted estimator knows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
+from streamsvm.kernels.base import Kernel
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
+from streamsvm.model.table import TableEncoding
 from streamsvm.model.votes import Contests
+from streamsvm.rows.source import MemoryRows
 
 # What the outputs mean.
 #   binary      one output, at least 0 for classes[1]
@@ -41,6 +45,8 @@ class Model:
     noise: float | None = None  # regression: the scale of a Laplace distribution fitted to held-out errors
     density_marks: np.ndarray | None = None  # novelty: LIBSVM's ten decision values that grade a probability
     eigenvalues: np.ndarray | None = None  # components: one for each
+    table: TableEncoding | None = None  # if the rows came from a table
+    target_scaling: tuple[float, float] | None = None  # regression: (mean, deviation), which outputs are relative to
 
     @property
     def label_order(self) -> np.ndarray:
@@ -52,6 +58,17 @@ class Model:
     def output_scales(self) -> np.ndarray:
         """`scales`, or else ones."""
         return np.ones(self.expansion.n_outputs) if self.scales is None else self.scales
+
+    def in_target_units(self) -> "Model":
+        """The same function, with the target's scaling folded into the coefficients and intercepts."""
+        if self.target_scaling is None:
+            return self
+        (mean, deviation), old = self.target_scaling, self.expansion
+        routing = old.routing and replace(old.routing, intercepts=old.routing.intercepts * deviation + mean)
+        expansion = Expansion(
+            old.kernel, old.vectors, old.coefficients * deviation, old.intercepts * deviation + mean, routing
+        )
+        return replace(self, expansion=expansion, noise=self.noise and self.noise * deviation, target_scaling=None)
 
     def pairwise_coefficients(self) -> np.ndarray:
         """One-vs-one coefficients in LIBSVM's layout: [each class but the vector's own, vector]."""
@@ -65,7 +82,8 @@ class Model:
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Labels or values for [row, output] decision values."""
         if self.scheme == "regression":
-            return outputs[:, 0]
+            mean, deviation = self.target_scaling or (0, 1)
+            return outputs[:, 0] * deviation + mean
         if self.scheme == "novelty":
             return np.where(outputs[:, 0] > 0, 1, -1)
         if self.scheme == "multilabel":
@@ -75,6 +93,13 @@ class Model:
         if self.scheme == "binary":
             return self.classes[np.where(outputs[:, 0] == 0, order[1], outputs[:, 0] > 0)]
         return self.classes[(most_voted if self.scheme == "ovo" else _highest)(order, outputs)]
+
+
+def single_class_model(label: np.ndarray, kernel: Kernel, n_features: int, strategy: str = "batch") -> Model:
+    """As LIBSVM makes of data with one class. It is a model of two classes that are the same, without vectors."""
+    expansion = Expansion(kernel, MemoryRows(np.zeros((0, n_features))), sparse.csr_array((0, 1)), np.ones(1))
+    report = Report(False, None, None, None, strategy=strategy, message="there is one class, which is always predicted")
+    return Model("binary", expansion, report, n_features, classes=label.repeat(2), vector_classes=np.zeros(0, np.int64))
 
 
 def most_voted(order: np.ndarray, outputs: np.ndarray) -> np.ndarray:

@@ -6,7 +6,8 @@ from scipy.special import expit, log_expit, softmax
 from streamsvm.jit import compiled, subroutine
 from streamsvm.model.model import Model
 
-_LEAST = 1e-7  # LIBSVM keeps a pair's probability this far from 0 and 1
+LEAST_PROBABILITY = 1e-7  # LIBSVM keeps a pair's probability this far from 0 and 1
+COUPLING_TOL = 0.005
 
 
 def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
@@ -19,7 +20,7 @@ def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
     log_odds = -(model.sigmoids[:, 0] * outputs + model.sigmoids[:, 1])
     if model.scheme == "ovr":
         return softmax(log_expit(log_odds), axis=1)
-    positive = expit(log_odds, out=log_odds).clip(_LEAST, 1 - _LEAST, out=log_odds)
+    positive = expit(log_odds, out=log_odds).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY, out=log_odds)
     if model.scheme == "binary":
         return np.hstack([1 - positive, positive])
     return positive if model.scheme == "multilabel" else coupled(positive, len(model.classes), model.class_order)
@@ -60,7 +61,7 @@ def _couple(pairwise: np.ndarray, order: np.ndarray, Q: np.ndarray, Qp: np.ndarr
                 pQp += p[i] * Qp[i]
             for i in range(n_classes):
                 worst = max(worst, abs(Qp[i] - pQp))
-            if worst < 0.005 / n_classes:
+            if worst < COUPLING_TOL / n_classes:
                 break
             for t in order:
                 step = (pQp - Qp[t]) / Q[t, t]

@@ -83,11 +83,17 @@ class ColumnStatistics:
 
     @np.errstate(all="ignore")
     def scaling(self, method: str) -> Scaling:
-        """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard"."""
+        """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard".
+
+        "mixed" is "standard", but leaves a column of 0 and 1 as it is, or a rare category would outweigh all else.
+        """
         if method == "minmax":
             centre, spread = self.high / 2 + self.low / 2, (self.high - self.low) / 2
         else:
             centre, spread = self.mean, np.sqrt(self.scatter / self.n_rows)
+        if method == "mixed":  # on [0, 1], only 0 and 1 reach this variance
+            is_binary = (self.low == 0) & (self.high == 1) & (spread**2 >= (1 - 1e-9) * centre * (1 - centre))
+            centre, spread = np.where(is_binary, 0, centre), np.where(is_binary, 1, spread)
         varies = self.high > self.low
         factor = np.where(varies, 1 / spread, 0.0)
         if len(lost := np.flatnonzero(varies & ~((factor > 0) & (factor < np.inf)))):

@@ -167,5 +167,6 @@ def _is_consistent(model: Model) -> bool:
     return (
         expansion.coefficients.shape == (expansion.vectors.n_rows, n_outputs)
         and expansion.intercepts.shape == (n_outputs,)
+        and (model.table is None or model.table.starts[-1] == model.n_features)
         and all(values is None or len(values) == expansion.vectors.n_rows for values in per_vector)
     )

@@ -8,6 +8,7 @@ from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import Model
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Compression, Level, Report, Step
+from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.rows.scaling import Scaling
 
 
@@ -34,8 +35,10 @@ RECORDS = {
     "Model": Record(
         Model,
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
-        "scales sigmoids noise density_marks eigenvalues",
+        "scales sigmoids noise density_marks eigenvalues table target_scaling",
     ),
+    "TableEncoding": Record(TableEncoding, "columns label label_kind id weight"),
+    "TableColumn": Record(TableColumn, "name kind fill marks_missing origin cycles categories"),
     "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing"),
     "Routing": Record(Routing, "tree vector_leaves intercepts"),
     "PartitionTree": Record(PartitionTree, "columns normals cuts children"),

@@ -12,11 +12,15 @@ from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.parameters import seed_of
 from streamsvm.estimators.predicting import Predictor
 from streamsvm.estimators.targets import count_classes
+from streamsvm.execution.memory_plan import PILOT_SHARE
+from streamsvm.execution.session import Session
 from streamsvm.problems.folds import assign_folds, permuted
+from streamsvm.rows.mask import RowMask
 from streamsvm.rows.source import spans
-from streamsvm.tuning.subsets import RowMask, subset
+from streamsvm.tuning.subsets import loaded, subset
 
 _STEP = 1 << 16  # labels in a block; the shuffle works within blocks, so a search file's folds depend on it
+_LEAST_CLASS_ROWS = 100
 
 
 class Fold(NamedTuple):
@@ -44,6 +48,22 @@ def make_folds(estimator: Predictor, inputs: Input, folds: Any) -> list[Fold]:
 def stratified_sample(estimator: Predictor, inputs: Input, stride: int) -> Input:
     """One row in `stride` of each class, and at least one. The sample for a multiple of `stride` lies within it."""
     return inputs if stride == 1 else subset(inputs, RowMask(_fold_numbers(estimator, inputs, stride, {}) == 0))
+
+
+def drawn_sample(session: Session, estimator: Predictor, inputs: Input, size: int) -> Input:
+    """A stratified sample of about that size, with enough of a rare class to score. It is read in if there is room."""
+    stride, counts = -(-inputs.source.n_rows // size), count_classes(_strata(estimator, inputs))
+    names, least = sorted(counts), min(_LEAST_CLASS_ROWS, size / len(counts) / 4)
+    kept = np.array([least * stride / counts[name] for name in names])
+    blocks = assign_folds(_strata(estimator, inputs), stride, {}, permuted, seed_of(estimator.random_state))
+    marks = (
+        own < kept[np.searchsorted(names, strata)]
+        for own, strata in zip(blocks, _strata(estimator, inputs), strict=True)
+    )
+    rows = np.flatnonzero(np.concatenate(list(marks)))
+    if len(rows) * inputs.source.row_bytes <= PILOT_SHARE * session.budget:
+        return loaded(session, inputs, rows)
+    return subset(inputs, _mask_of(rows, inputs.source.n_rows))
 
 
 def _stratified_folds(estimator: Predictor, inputs: Input, n_folds: int) -> list[Fold]:

@@ -7,23 +7,27 @@ A cell is one combination of parameters. With `start_rows`, the search is succes
 import math
 import os
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from itertools import product
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from streamsvm.estimators.inputs import Input
+from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.estimators.narration import narrated
 from streamsvm.estimators.parameters import INCIDENTAL, NONE, PATH, described, kernel_of, whole
 from streamsvm.estimators.predicting import Predictor
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Progress
 from streamsvm.passes.fingerprint import kernel_fingerprint
-from streamsvm.tuning.folds import Fold, make_folds
+from streamsvm.tuning.defaults import default_grid
+from streamsvm.tuning.folds import Fold, drawn_sample, make_folds
 from streamsvm.tuning.jobs import JobRunner, SearchJob
 from streamsvm.tuning.learned import SearchSpace, learns_once, with_learned_kernel
 from streamsvm.tuning.metrics import Metric, metric_of
@@ -33,6 +37,7 @@ from streamsvm.tuning.validation import checked_input, trial_copy
 
 _GROWTH = 3  # each round has this many times the rows of the one before, and this many times fewer cells
 _TIMED_SECONDS = 3.0  # a round's pace means little before that
+_LEAST_GAIN = 0.002  # of the score, from which a cell is better than another
 _FINALISTS = 3  # cells that are kept, at the least
 
 
@@ -47,6 +52,9 @@ def grid_search(
     start_rows: int | None = None,
     checkpoint: str | os.PathLike | None = None,
     refit: bool = True,
+    sample_weight: Any = None,
+    positive: Any = None,
+    max_rows: int | None = None,
 ) -> SearchResult:
     """Cross-validate every combination of the values in `grid`, and train on all rows with the best.
 
@@ -57,32 +65,42 @@ def grid_search(
     X, y
         As for the estimator's `fit`.
     grid
-        A list of values for each parameter. By default, LIBSVM's powers of 2 for C and gamma.
+        A list of values for each parameter. By default, powers of 2 for C and gamma.
         With gamma="learn", the kernel is learned once, and multiples of its gammas are searched.
     folds
         A number of folds, a scikit-learn splitter, or (train, test) pairs of row positions.
     metric
-        A name such as "f1" or "roc_auc", or a function of (true, predicted) for which greater
-        is better. By default "accuracy", or "r2" for regression.
+        A name such as "f1" or "roc_auc", a scorer of scikit-learn's or its name, or a function of
+        (true, predicted) for which greater is better. By default "accuracy", or "r2" for regression.
     start_rows
         Begin on a sample of at least this size, and drop the worse combinations as it grows.
     checkpoint
         A file to save the scores in, and to resume from.
     refit
         Whether to train `best_estimator_` on all rows.
+    sample_weight
+        A number >= 0 for each row, which counts in training and not in the scores.
+    positive
+        The class that "f1", "precision", "recall" and "average_precision" are about; by default the last.
+    max_rows
+        Search on a sample of about this many rows, if there are more.
     """
+    (NONE | whole(10)).check("max_rows", max_rows)
+    if max_rows is not None and not isinstance(folds, Integral):
+        raise ValueError("max_rows draws a sample, so folds must be a number")
     (NONE | whole(10)).check("start_rows", start_rows)
     (NONE | PATH).check("checkpoint", checkpoint)
-    inputs = checked_input(estimator, X, y)
+    inputs = checked_input(estimator, X, y, sample_weight)
     if inputs.labels is None:
         raise ValueError("a search needs y, or a dataset with labels, to score its predictions")
-    axes = _checked_axes(estimator, default_grid(estimator) if grid is None else grid)
-    metric_used, space = metric_of(estimator, metric), SearchSpace(estimator, axes, inputs, folds, {})
-    splits = make_folds(estimator, inputs, folds)
+    axes = _checked_axes(estimator, default_grid(estimator, inputs.table) if grid is None else grid)
+    metric_used, space = metric_of(estimator, metric, positive, inputs), SearchSpace(estimator, axes, inputs, folds, {})
     with narrated(estimator.verbose, "jobs"), Session(estimator._resources()) as session:
         if learns_once(estimator, axes):
             space = with_learned_kernel(session, space, checkpoint)
-            splits = splits if space.inputs is inputs else make_folds(estimator, inputs := space.inputs, space.folds)
+        if max_rows is not None and space.inputs is inputs and inputs.source.n_rows > max_rows:
+            space = space._replace(inputs=drawn_sample(session, estimator, inputs, max_rows))
+        splits = make_folds(estimator, inputs := space.inputs, space.folds)
         search = _Search(space.estimator, space.axes, metric_used, splits, _strides(inputs.source.n_rows, start_rows))
         saving: Any = nullcontext(lambda: None)
         if checkpoint is not None:
@@ -91,22 +109,10 @@ def grid_search(
         with saving as on_change:
             best = search.run(JobRunner(session, space.estimator, inputs), on_change)
     table = list(search.table(inputs.source.n_rows))
-    fitted = clone(estimator).set_params(**table[best].params).fit(X, y) if refit else None
+    search.warn_if_on_edge(best)
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    fitted = clone(estimator).set_params(**table[best].params).fit(X, y, **weights) if refit else None
     return SearchResult(search.metric.name, table[best].params, table[best].score, fitted, table)
-
-
-def default_grid(estimator: Predictor) -> dict[str, list[Any]]:
-    """LIBSVM's values of C and of gamma, for those of the two that change this estimator's model."""
-    if getattr(estimator, "_learns", bool)():  # learning finds the gammas, and needs no extreme C to make up for them
-        return ({"C": [2.0**power for power in range(-3, 8, 2)]} if hasattr(estimator, "C") else {}) | {
-            "gamma": ["learn"]
-        }
-    grid: dict[str, list[Any]] = {}
-    if hasattr(estimator, "C"):
-        grid["C"] = [2.0**power for power in range(-5, 16, 2)]
-    if estimator._kernel().needs_gamma:
-        grid["gamma"] = [2.0**power for power in range(-15, 4, 2)]
-    return grid
 
 
 def _checked_axes(estimator: Predictor, grid: Any) -> dict[str, list[Any]]:
@@ -189,7 +195,27 @@ class _Search:
         """Each cell, with the scores of the last round that it took part in."""
         for params, rounds in zip(self.cells, self.scores.transpose(1, 0, 2), strict=True):
             last = max(np.flatnonzero(~np.isnan(rounds).all(axis=1)), default=0)
-            yield Cell(params, _mean(rounds[last]), tuple(rounds[last].tolist()), n_rows // self.strides[last])
+            first = n_rows // self.strides[0], _mean(rounds[0])
+            yield Cell(params, _mean(rounds[last]), tuple(rounds[last].tolist()), n_rows // self.strides[last], first)
+
+    def warn_if_on_edge(self, best: int) -> None:
+        """If the best cell has an end of the range of C or gamma, and gains on the cell beside it."""
+        for name in ("C", "gamma"):
+            values, own = self.axes.get(name, []), self.cells[best].get(name)
+            if len(values) < 3 or not all(isinstance(one, Real) for one in values) or min(values) < own < max(values):
+                continue
+            place, further = (1, "smaller") if own == min(values) else (-2, "larger")
+            beside = self.cells[best] | {name: sorted(values)[place]}
+            other = next(at for at, cell in enumerate(self.cells) if all(cell[key] is beside[key] for key in cell))
+            shared = [scores for scores in self.scores if not np.isnan(scores[other]).all()]
+            if shared and _mean(shared[-1][best] - shared[-1][other]) > _LEAST_GAIN * abs(_mean(shared[-1][best])):
+                advice = f"Widen the grid (--log2{name[0].lower()})"
+                if name == "C" and not getattr(self.estimator, "scale_target", True):
+                    advice += ", or give scale_target=True (--scale-target)"
+                message = (
+                    f"the best cell has {name} = {own:g}, at the edge of the grid, so a {further} one may be better"
+                )
+                warnings.warn(f"{message}. {advice}", AdviceWarning, stacklevel=3)
 
     def _cost(self, cell: int) -> float | None:
         cost = self.cells[cell].get("C", getattr(self.estimator, "C", None))

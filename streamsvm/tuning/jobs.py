@@ -77,10 +77,13 @@ def _batch_scores(threads: ThreadGroup, inputs: Input, jobs: list[SearchJob]) ->
 def _scores(threads: ThreadGroup, inputs: Input, job: SearchJob) -> list[float]:
     """One job's score for each C. Where `path_outputs` does not apply, each C is a `fit` with a warm start."""
     warm_start = getattr(job.estimator, "multi_class", None) != "weston_watkins"
-    estimator = trial_copy(job.estimator, n_jobs=threads.size, warm_start=warm_start, probability=False, verbose=0)
+    estimator = trial_copy(
+        job.estimator, n_jobs=threads.size, warm_start=warm_start, probability=job.metric.needs_probabilities, verbose=0
+    )
     train, test = (stratified_sample(estimator, subset(inputs, rows), job.stride) for rows in job.fold)
     with reporting(None):  # the search reports its own progress
-        if outputs := path_outputs(threads, estimator, train, test, job.costs, job.metric.on_decisions):
+        has_path = not job.metric.is_scorer
+        if has_path and (outputs := path_outputs(threads, estimator, train, test, job.costs, job.metric.on_decisions)):
             return list(map(partial(job.metric, _truth(test)), outputs))
         scores = []
         for cost in job.costs:
@@ -93,6 +96,8 @@ def _scores(threads: ThreadGroup, inputs: Input, job: SearchJob) -> list[float]:
 def _score(estimator: Any, test: Input, metric: Metric) -> float:
     if metric.is_score and hasattr(estimator, "score"):
         return estimator.score(test)  # which holds only a block of predictions at a time
+    if metric.is_scorer:
+        return float(metric.function(estimator, test, _truth(test)))
     return metric(_truth(test), estimator.decision_function(test) if metric.on_decisions else estimator.predict(test))
 
 

@@ -14,16 +14,15 @@ from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.kernel_machine import KernelMachine
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Composite, Kernel
-from streamsvm.passes.statistics import KernelSpec, read_rows
+from streamsvm.passes.statistics import KernelSpec
 from streamsvm.problems.coefficients import union
-from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.search_file import read_search
 from streamsvm.training.learning.neighbourhoods import Neighbourhoods
 from streamsvm.training.learning.saved import kernel_entry, kernel_in
 from streamsvm.training.learning.trials import WHOLE_ROWS, splits_for
-from streamsvm.tuning.subsets import RowMask, subset
+from streamsvm.tuning.subsets import loaded
 from streamsvm.tuning.validation import trial_copy
 
 _MULTIPLES = 0.5, 1.0, 2.0
@@ -70,7 +69,7 @@ def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | 
     if not splits:
         return space
     rows = union([own for split in splits for own in split])
-    inputs = _in_memory(session, space.inputs, rows)
+    inputs = loaded(session, space.inputs, rows)
     local = trial_copy(space.estimator, scale=kernel.leaves()[0].scaling, finish="exact")
     if is_weighted and classes:  # a neighbourhood has other classes, and in other shares
         labels = formulation.data.labels(rows)
@@ -93,11 +92,3 @@ def _multiplied(given: Kernel, learned: Kernel, factor: float) -> Kernel:
         pairs = zip(given.parts, learned.parts, strict=True)
         return replace(learned, parts=tuple(_multiplied(ours, theirs, factor) for ours, theirs in pairs))
     return given.fitted((factor * learned.gamma_array()).tolist() if given.needs_gamma else None, None)
-
-
-def _in_memory(session: Session, inputs: Input, rows: np.ndarray) -> Input:
-    mask = np.zeros(inputs.source.n_rows, bool)
-    mask[rows] = True
-    own = subset(inputs, RowMask(mask))
-    labels, weights = (read and MemoryColumn(read(0, len(rows))).read for read in (own.labels, own.weights))
-    return replace(own, source=MemoryRows(read_rows(session, inputs.source, rows)), labels=labels, weights=weights)

@@ -25,6 +25,7 @@ from streamsvm.passes.statistics import sample_of
 # These parameters only state the problem, or leave its optimum alone. The path needs all others at their defaults.
 _ANY_VALUE = INCIDENTAL - {"client", "max_time", "break_ties"} | {
     "C", "nu", "epsilon", "kernel", "degree", "gamma", "coef0", "tol", "scale", "class_weight", "random_state",
+    "scale_target",
 }  # fmt: skip
 
 
@@ -56,6 +57,7 @@ def path_outputs(
         context, state = open_run(session, formulation.data, kernel, formulation.problems, method)
         expansion = solve_path(threads, replace(context, plan=plan), state, costs)
         model = Model(formulation.scheme, expansion, Report(True, None, None, None), 0, classes=classes)
+        model = replace(model, target_scaling=formulation.target_scaling)
         blocks = [
             [values if decisions else model.predictions(values) for values in np.hsplit(block, len(costs))]
             for block in outputs(session, expansion, test.source)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamsvm.estimators.predicting import Predictor
+from streamsvm.evaluation.drawing import BLUE, ORANGE, literal
 from streamsvm.model.report import Report
 from streamsvm.rows.block import dense
 from streamsvm.rows.scaling import ColumnStatistics
@@ -14,15 +15,15 @@ from streamsvm.tuning.result import SearchResult
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BLUE, _ORANGE = "#1f6fb2", "#e8590c"
-_BEST: dict[str, Any] = {"marker": "*", "markersize": 16, "color": _ORANGE, "markeredgecolor": "white", "ls": ""}
+_BEST: dict[str, Any] = {"marker": "*", "markersize": 16, "color": ORANGE, "markeredgecolor": "white", "ls": ""}
 _MESH, _MOST_POINTS, _MOST_FEATURES = 300, 3000, 30
 
 
 def plot_search(result: SearchResult) -> "Figure":
     """A search `result`'s scores: contours over log C and log gamma, or a curve if only one of the two varies.
 
-    Where other parameters vary too, a point shows the best of them.
+    Where other parameters vary too, a point shows the best of them. If the search began on a sample, the picture has
+    the scores on that sample, which all cells have, and marks the cell that won in the end.
     """
     if not (names := plotted_parameters(result)):
         raise ValueError("the picture needs a grid with at least two values of C or of gamma, all above 0")
@@ -30,13 +31,19 @@ def plot_search(result: SearchResult) -> "Figure":
     points = np.log2([[cell.params[name] for name in names] for cell in result.table])
     ticks, places = zip(*(np.unique(column, return_inverse=True) for column in points.T), strict=True)
     scores = np.full(list(map(len, ticks)), np.nan)
-    np.fmax.at(scores, places, [unit * cell.score for cell in result.table])
+    rounds = [cell.first_round or (cell.rows, cell.score) for cell in result.table]
+    n_rows, most_rows = min(rows for rows, _ in rounds), max(cell.rows for cell in result.table)
+    np.fmax.at(scores, places, [unit * score if rows == n_rows else np.nan for rows, score in rounds])
     best = ", ".join(f"{name} = {result.best_params_[name]:g}" for name in names)
-    figure, axes = _canvas(f"Cross-validated {label}: best {unit * result.best_score_:.4g} at {best}")
+    label, outcome = literal(label, 60), f"{unit * result.best_score_:.4g} at {best}"
+    if n_rows == most_rows:
+        figure, axes = _canvas(f"Cross-validated {label}: best {outcome}")
+    else:
+        figure, axes = _canvas(f"Cross-validated {label} on {n_rows:,} rows\nThe best on {most_rows:,} rows: {outcome}")
     at = np.log2([result.best_params_[name] for name in names])
     if len(names) == 1:
-        axes.plot(ticks[0], scores, "o-", color=_BLUE)
-        axes.plot(at[0], unit * result.best_score_, **_BEST)
+        axes.plot(ticks[0], scores, "o-", color=BLUE)
+        axes.plot(at[0], np.interp(at[0], ticks[0], scores), **_BEST)
         axes.set(xlabel=f"log₂ {names[0]}", ylabel=label)
         axes.grid(alpha=0.3)
     else:
@@ -61,18 +68,18 @@ def plot_convergence(report: Report) -> "Figure":
     state = "Converged" if report.converged else "Not certified"
     figure, axes = _canvas(f"{state} after {report.seconds:.3g} s, with {report.support_vectors:,} support vectors")
     if (gaps > 0).any():
-        axes.semilogy(seconds, np.where(gaps > 0, gaps, np.nan), "o-", color=_BLUE, markersize=4)
+        axes.semilogy(seconds, np.where(gaps > 0, gaps, np.nan), "o-", color=BLUE, markersize=4)
     else:
         axes.set_yticks([])
         note = "the gap is 0" if (gaps == 0).any() else "no gap was measured"
-        axes.text(0.5, 0.75, note, transform=axes.transAxes, ha="center", color=_BLUE)
-    axes.set_ylabel("optimality gap", color=_BLUE)
+        axes.text(0.5, 0.75, note, transform=axes.transAxes, ha="center", color=BLUE)
+    axes.set_ylabel("optimality gap", color=BLUE)
     axes.set(xlabel="seconds", xlim=(0, 1.05 * seconds.max() or 1))
     axes.grid(alpha=0.3)
     counts = axes.twinx()
-    counts.plot(seconds, vectors, "s--", color=_ORANGE, markersize=3, linewidth=1)
+    counts.plot(seconds, vectors, "s--", color=ORANGE, markersize=3, linewidth=1)
     counts.set_ylim(0, 1.1 * vectors.max() or 1)
-    counts.set_ylabel("support vectors", color=_ORANGE)
+    counts.set_ylabel("support vectors", color=ORANGE)
     return figure
 
 
@@ -96,7 +103,7 @@ def plot_features(estimator: Any) -> "Figure":
         places = np.arange(len(shown)) + 0.8 * (number + 0.5) / len(leaves) - 0.4
         axes.barh(places, own[shown], 0.8 / len(leaves), label=f"{number + 1}: {type(leaf).__name__}", log=sizes.any())
     names = shown + (model.first_index or 0) if model.feature_names is None else model.feature_names[shown]
-    axes.set_yticks(range(len(shown)), [_literal(str(name)) for name in names], fontsize=8)
+    axes.set_yticks(range(len(shown)), [literal(str(name)) for name in names], fontsize=8)
     axes.set(xlabel="gamma × variance", ylabel="feature", ylim=(len(shown) - 0.4, -0.6))
     if len(leaves) > 1:
         axes.legend(frameon=False)
@@ -121,12 +128,12 @@ def plot_boundary(estimator: Predictor, X: Any, y: Any = None) -> "Figure":
     figure, axes = _canvas(f"{type(estimator).__name__}, {model.report.support_vectors:,} support vectors")
     for number, name in enumerate(classes):
         axes.contourf(across, up, regions == name, [0.5, 1.5], colors=f"C{number}", alpha=0.15)
-        axes.scatter(*rows[labels == name].T, s=14, color=f"C{number}", linewidths=0, label=_literal(f" {name}"))
+        axes.scatter(*rows[labels == name].T, s=14, color=f"C{number}", linewidths=0, label=literal(f" {name}"))
     if outputs.shape[1] == 1:
         levels, styles = ([-1, 0, 1], ["--", "-", "--"]) if model.scheme == "binary" else ([0], ["-"])
         axes.contour(across, up, outputs.reshape(across.shape), levels, colors="0.2", linestyles=styles, linewidths=1)
     names = ("first feature", "second feature") if model.feature_names is None else model.feature_names
-    axes.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]))
+    axes.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     figure.legend(loc="outside right center", title="class", frameon=False, ncols=1 + len(classes) // 20)
     return figure
 
@@ -164,8 +171,3 @@ def _mesh(rows: np.ndarray) -> tuple[np.ndarray, ...]:
     low, high = rows.min(axis=0), rows.max(axis=0)
     border = np.where(high > low, 0.08 * (high - low), 1.0)
     return np.meshgrid(*np.linspace(low - border, high + border, _MESH).T)
-
-
-def _literal(text: str) -> str:
-    """matplotlib reads what lies between dollar signs as a formula."""
-    return text.replace("$", r"\$")

@@ -8,6 +8,7 @@ from typing import Any
 
 from streamsvm.estimators.parameters import described
 from streamsvm.storage.files.atomic import replacing
+from streamsvm.storage.files.text import as_text
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Cell:
     score: float  # the mean over the folds on which the metric is defined
     fold_scores: tuple[float, ...]
     rows: int
+    first_round: tuple[int, float] | None = None  # the rows and the score of the round that all cells took part in
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,4 @@ def in_brief(params: dict[str, Any]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return described(value)
-    return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return as_text(value) if isinstance(value, str) else described(value)

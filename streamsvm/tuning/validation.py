@@ -37,13 +37,13 @@ def predict_held_out(
     return predictions
 
 
-def checked_input(estimator: Predictor, X: Any, y: Any) -> Input:
+def checked_input(estimator: Predictor, X: Any, y: Any, sample_weight: Any = None) -> Input:
     """Check the estimator and its input, and return the input in a form that can be split into folds."""
     if not isinstance(estimator, Predictor):
         raise ValueError(f"estimator must be one of streamsvm's that predicts, such as SVC(); got {estimator!r}")
     estimator._check_parameters()
     kernel = estimator._kernel()
-    inputs = read_input(estimator, kernel, X, y)
+    inputs = read_input(estimator, kernel, X, y, sample_weight)
     # A Gram matrix's rows carry their numbers, as in LIBSVM's files, so a fold of them need not be square.
     return replace(inputs, first_index=0) if kernel.is_precomputed else inputs
 
@@ -55,4 +55,5 @@ def trial_copy(estimator: Predictor, **parameters: Any) -> Any:
     for name, value in ({"checkpoint": None} | parameters).items():
         if name in estimator._parameters():  # a subclass may set these without naming them in its `__init__`
             setattr(trial, name, value)
+    trial._is_trial = True
     return trial

@@ -16,8 +16,8 @@ from scipy import sparse
 from streamsvm import DatasetWriter, convert, open_dataset
 from streamsvm.rows.block import block_bytes, dense
 from streamsvm.rows.source import LabelledSource
+from streamsvm.storage.datasets.columns import StoredColumn
 from streamsvm.storage.datasets.dataset import is_h5py, rows_of
-from streamsvm.storage.datasets.hdf5_part import StoredColumn
 from streamsvm.storage.hdf5.archive import write_archive
 
 RNG = np.random.default_rng(0)

@@ -11,8 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamsvm import SVC, SVR, OneClassSVM
+from streamsvm.rows.mask import RowMask
 from streamsvm.tuning.folds import make_folds, stratified_sample
-from streamsvm.tuning.subsets import RowMask, subset
+from streamsvm.tuning.subsets import subset
 from streamsvm.tuning.validation import checked_input, held_out_predictions
 from tests.oracle import blobs, gram, wave
 

@@ -11,6 +11,7 @@ import numpy as np
 
 import streamsvm
 from streamsvm.exact import finish
+from streamsvm.exact.small import train as batches
 from streamsvm.rows.block import dense
 from tools.benchmarks.cases import PARAMETERS, case
 from tools.benchmarks.harness import Row, load, timed
@@ -47,6 +48,7 @@ def _audit_clock() -> Iterator[list[float]]:
     with ExitStack() as stack:
         for name in ("choose_rows", "audit", "is_feasible"):
             stack.enter_context(patch.object(finish, name, partial(clocked, getattr(finish, name))))
+        stack.enter_context(patch.object(batches, "audit_batch", partial(clocked, batches.audit_batch)))
         yield spent
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from streamsvm.budget import UNWRITTEN_ROWS_SHARE, require
+from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, csr, is_sparse, placed
 from streamsvm.rows.source import rows_within, spans
 from streamsvm.storage.datasets.alignment import (
@@ -36,18 +37,19 @@ from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.hdf5.arrays import ArrayWriter, encoded, write_array
 from streamsvm.storage.hdf5.file import NewFile, create_file
 from streamsvm.storage.hdf5.matrix import MatrixForm, MatrixWriter
+from streamsvm.storage.hdf5.texts import TextsWriter
 
 LEAST_MEMORY = 16_000_000
 DENSE_FROM = 1 / 3  # at this density a dense file is at most twice the size of CSR, and quicker to read
 _MAX_HELD = 32 << 20
-_MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "crc32"}
+_MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "table", "id", "crc32"}
 
 
 class BatchTotals:
     """The size and the types that a file needs to hold the batches so far."""
 
     def __init__(self) -> None:
-        self.n_rows = self.nnz = self.n_labelled = 0
+        self.n_rows = self.nnz = self.n_labelled = self.n_ids = self.id_bytes = 0
         self.widths: dict[int | None, int] = {}  # the widest batch for each first index
         self.dtype = np.dtype(np.float32)
         self.label_type: np.dtype | None = None
@@ -68,6 +70,8 @@ class BatchTotals:
         self.dtype = np.promote_types(self.dtype, rows.dtype)
         self.has_label_sets |= batch.label_names is not None
         self.has_weights |= batch.weights is not None
+        if batch.ids is not None:
+            self.n_ids, self.id_bytes = self.n_ids + rows.shape[0], self.id_bytes + len(batch.ids.characters)
 
 
 class DatasetBuilder:
@@ -89,16 +93,25 @@ class DatasetBuilder:
             self._folder = file.parent
             if file.exists() and not file.is_file():
                 raise ValueError(f"{path} is not a regular file, and HDF5 can be written to nothing else")
-        self._scratch = Scratch(self._folder)
-        self._queue = BatchQueue(self._scratch, min(_MAX_HELD, int(UNWRITTEN_ROWS_SHARE * budget)))
+        self.scratch = Scratch(self._folder)
+        self._queue: BatchQueue[RowBatch] = self.new_queue()
         self.totals = BatchTotals()
         self.first_unlabelled = f"{path}: the rows already there"  # for the message, if others have labels
         self.earlier = _appendable(self.path) if append and os.path.exists(self.path) else None
         self.feature_names = self.earlier.feature_names if self.earlier is not None else None
+        self.table = self.earlier.table if self.earlier is not None else None
         self.is_first_index_stated = self.earlier is None or not self.earlier.is_first_index_guessed
         self._append, self._process = append, os.getpid()
         for batch in self._earlier_batches():
             self.totals.add(batch)
+
+    def new_queue(self) -> BatchQueue:
+        return BatchQueue(self.scratch, min(_MAX_HELD, int(UNWRITTEN_ROWS_SHARE * self._budget)))
+
+    def describe(self, table: TableEncoding) -> None:
+        """Say how the rows were made from a table. Rows that are appended leave that as it is."""
+        self.table = self.table or table
+        self.feature_names = self.table.feature_names
 
     def add(self, batch: RowBatch) -> None:
         """The builder keeps the batch's arrays."""
@@ -109,7 +122,7 @@ class DatasetBuilder:
             self._queue.add(batch)
 
     def close(self) -> None:
-        self._scratch.close()
+        self.scratch.close()
         self.earlier = None
 
     def _require_own_process(self) -> None:
@@ -126,6 +139,8 @@ class DatasetBuilder:
             raise ValueError(f"no rows were written to {self.path}")
         if 0 < totals.n_labelled < totals.n_rows and not totals.has_label_sets:
             raise ValueError(f"{self.first_unlabelled}: the label is missing, though other rows have one")
+        if 0 < totals.n_ids < totals.n_rows:
+            raise ValueError(f"{self.path}: the rows that are appended must have ids exactly if those in the file do")
         first_index, width = common_columns(totals.widths.items())
         if first_index == 1 and not self.is_first_index_stated:
             warn_if_doubtful(self.path, totals.widths[1], totals.widths.get(None, 0))
@@ -137,6 +152,8 @@ class DatasetBuilder:
                 output.file.attrs["first_index_stated"] = int(self.is_first_index_stated)
             if self.feature_names is not None:
                 write_array(output, "feature_names", self.feature_names)
+            if self.table is not None:
+                write_array(output, "table", np.frombuffer(self.table.to_json().encode(), np.uint8))
             self._write(output, form, first_index, self._label_names())
 
     @contextmanager
@@ -178,6 +195,7 @@ class DatasetBuilder:
             labels = ArrayWriter(output, "y", (form.n_rows,), self.totals.label_type)
         if self.totals.has_weights:
             weights = ArrayWriter(output, "weight", (form.n_rows,), np.float64)
+        ids = TextsWriter(output, "id", form.n_rows, self.totals.id_bytes) if self.totals.n_ids else None
         row_bytes = (form.row_bytes if form.nnz is None else 1) + (0 if names is None else len(names))
         step = max(1, int(2 * PIECE_BYTES / row_bytes))
         for batch in _cut(itertools.chain(self._earlier_batches(), self._queue.drain()), step):
@@ -187,6 +205,8 @@ class DatasetBuilder:
                 labels.append(batch.labels if names is None else indicator(batch.labels, batch.label_names, names))
             if weights:
                 weights.append(np.ones(batch.rows.shape[0]) if batch.weights is None else batch.weights)
+            if ids and batch.ids is not None:
+                ids.append(batch.ids)
 
     def _earlier_batches(self) -> Iterator[RowBatch]:
         if (data := self.earlier) is None:
@@ -196,9 +216,9 @@ class DatasetBuilder:
         for start, stop in spans(data.n_rows, step if column is None else min(step, column.piece_rows)):
             labels = data.labels(start, stop)
             labels = np.full(stop - start, np.nan) if labels is None else encoded(labels)
-            yield RowBatch(
-                data.read(start, stop), labels, data.label_names, data.weights(start, stop), data.first_index
-            )
+            ids = None if data.parts[0].ids is None else data.parts[0].ids.read(start, stop)
+            others = data.label_names, data.weights(start, stop), data.first_index, ids
+            yield RowBatch(data.read(start, stop), labels, *others)
 
 
 def _appendable(path: str | os.PathLike) -> Dataset:
@@ -229,4 +249,5 @@ def _cut(batches: Iterable[RowBatch], step: int) -> Iterator[RowBatch]:
             continue
         for piece in itertools.starmap(slice, spans(batch.rows.shape[0], step)):
             weights = None if batch.weights is None else batch.weights[piece]
-            yield replace(batch, rows=batch.rows[piece], labels=batch.labels[piece], weights=weights)
+            ids = None if piece.start else batch.ids  # the first piece has them all
+            yield replace(batch, rows=batch.rows[piece], labels=batch.labels[piece], weights=weights, ids=ids)

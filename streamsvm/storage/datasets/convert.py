@@ -1,56 +1,120 @@
-"""LIBSVM text to an HDF5 dataset."""
+"""LIBSVM text or tables to an HDF5 dataset."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
 from streamsvm.budget import budget_bytes
+from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import csr
+from streamsvm.rows.validation import column_names
+from streamsvm.storage import model_file
 from streamsvm.storage.datasets.alignment import require_first_index
 from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import DatasetBuilder
-from streamsvm.storage.datasets.dataset import Paths, expand
+from streamsvm.storage.datasets.dataset import expand, open_dataset
+from streamsvm.storage.files.atomic import naming_when_full
 from streamsvm.storage.files.remote import exists, is_url, stamp_of
 from streamsvm.storage.files.text import open_text
-from streamsvm.storage.hdf5.file import has_hdf5_name, is_hdf5
+from streamsvm.storage.hdf5.file import format_of, has_hdf5_name, is_hdf5
 from streamsvm.storage.libsvm.line import EXPECTED
 from streamsvm.storage.libsvm.text import TextBlock, read_text
+from streamsvm.storage.tables.options import Roles, TextForm, is_table, names_of, table_files
 
 
 def convert(
-    source: Paths,
+    source: Any,
     destination: str | os.PathLike,
     *,
     append: bool = False,
     layout: str = "auto",
     memory: str | float = "auto",
     first_index: int | None = None,
+    label: str | None = None,
+    id: str | None = None,
+    weight: str | None = None,
+    drop: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
+    like: Any = None,
+    delimiter: str | None = None,
+    decimal: str = ".",
+    date_format: str | None = None,
+    encoding: str = "utf-8",
+    skip_rows: int = 0,
+    header: bool = True,
 ) -> None:
-    """Convert LIBSVM text to a dataset file, without loss and in constant memory.
+    """Convert LIBSVM text, or CSV, TSV or Parquet tables, to a dataset file, in constant memory.
 
-    `source` is a path, a glob pattern, a list of them, or "-" for standard input; .gz, .bz2 and .xz files
-    are decompressed. `layout` is "dense", "sparse" or "auto", which goes by density. With `append`, the
-    rows follow those already in `destination`. The file changes only if everything succeeds.
+    `source` is a path, a glob pattern, a list of them, a folder of tables, a data frame, or "-" for standard input;
+    .gz, .bz2 and .xz files are decompressed. `layout` is "dense", "sparse" or "auto", which goes by density. With
+    `append`, the rows follow those already in `destination`. The file changes only if everything succeeds.
 
     `memory` is the budget for converting, such as "256MB".
 
     `first_index` is the index of column 0: 1 as in LIBSVM, or 0 as in scikit-learn's `dump_svmlight_file`.
     By default it is 0 if the text has that index, and otherwise 1.
+
+    The other parameters are for tables. `label`, `id` and `weight` each name a column. Every other column gives
+    features, unless it is in `drop`; those in `categorical` hold categories, whatever they look like. `like` is a
+    dataset or a fitted estimator, or the file of one, whose encoding of the columns is to be used.
+
+    `delimiter` is by default that of the first line. `decimal` is "." or ",". `date_format` is as for `strptime`,
+    for dates that are not in ISO's form. `encoding` is that of the text. `skip_rows` is the number of lines above the
+    header. Without a `header`, the columns are named "1", "2" and so on.
     """
     require_first_index(first_index)
-    sources, budget = expand(source), budget_bytes(memory)
+    roles = Roles(label, id, weight, names_of(drop), names_of(categorical))
+    form = TextForm(delimiter, decimal, date_format, encoding, skip_rows, header)
+    is_frame = column_names(source) is not None
+    sources, budget = [] if is_frame else expand(source), budget_bytes(memory)
     _refuse_to_overwrite_text(sources, destination)
     with closing(DatasetBuilder(destination, append, layout, budget)) as builder:
-        builder.is_first_index_stated &= first_index is not None
-        for path in sources:
-            name = "standard input" if path == "-" else path
-            for block in _blocks(path, name, budget, first_index):
-                if builder.totals.n_labelled == builder.totals.n_rows and not block.label_counts.all():
-                    builder.first_unlabelled = f"{name}, line {block.lines[block.label_counts.argmin()]}"
-                builder.add(_batch(block))
+        known = builder.table or (None if like is None else encoding_of(like))
+        if is_frame or known or (roles, form) != (Roles(), TextForm()) or any(map(is_table, sources)):
+            _add_tables(builder, source if is_frame else table_files(sources), roles, form, known, budget)
+        else:
+            _add_text(builder, sources, budget, first_index)
         builder.commit()
+
+
+def encoding_of(owner: Any) -> TableEncoding:
+    """That of a dataset or an estimator, or of the file of one."""
+    if isinstance(found := owner, TableEncoding):
+        return owner
+    if isinstance(owner, str | os.PathLike):
+        is_model = format_of(owner) == model_file.FORMAT
+        found = model_file.read_model(owner, 0, list).model if is_model else open_dataset(owner)
+    if (table := getattr(getattr(found, "_model", found), "table", None)) is None:
+        raise ValueError(f"like must be a dataset or a model that was made from a table; {owner!r} is not")
+    return table
+
+
+def _add_tables(
+    builder: DatasetBuilder, source: Any, roles: Roles, form: TextForm, known: TableEncoding | None, budget: int
+) -> None:
+    from streamsvm.storage.tables.convert import add_tables
+    from streamsvm.storage.tables.reading import file_batches, frame_batches
+
+    if builder.earlier is not None and builder.table is None:
+        raise ValueError(f"{builder.path} was not made from a table, so none can be appended to it")
+    if isinstance(source, list) and (stored := next(filter(is_hdf5, source), None)):
+        raise ValueError(f"{stored} is already an HDF5 file, not a table; use it as it is")
+    batches = file_batches(source, form, budget, builder.scratch) if isinstance(source, list) else frame_batches(source)
+    with naming_when_full(builder.path):
+        add_tables(builder, batches, roles, form, known)
+
+
+def _add_text(builder: DatasetBuilder, sources: list[str], budget: int, first_index: int | None) -> None:
+    builder.is_first_index_stated &= first_index is not None
+    for path in sources:
+        name = "standard input" if path == "-" else path
+        for block in _blocks(path, name, budget, first_index):
+            if builder.totals.n_labelled == builder.totals.n_rows and not block.label_counts.all():
+                builder.first_unlabelled = f"{name}, line {block.lines[block.label_counts.argmin()]}"
+            builder.add(_batch(block))
 
 
 def _refuse_to_overwrite_text(sources: list[str], destination: str | os.PathLike) -> None:
@@ -76,7 +140,7 @@ def _blocks(path: str, name: str, budget: int, first_index: int | None) -> Itera
             if not has_values and block.label_counts.min() > 1:
                 raise ValueError(
                     f"{name}, line {block.lines[0]}: this looks like a CSV file, with commas and no "
-                    f"index:value pairs; {EXPECTED}"
+                    f"index:value pairs; {EXPECTED}. For a table, name its label with label= (--label)"
                 )
             yield block
     if not has_rows:

@@ -3,16 +3,23 @@
 import errno
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import h5py
 import numpy as np
 
+from streamsvm.model.table import TableEncoding
+from streamsvm.rows.block import Block, dense
+from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import RowSource, rows_within, spans
+from streamsvm.rows.view import select
 from streamsvm.storage.datasets.alignment import common_label_names, indicator, warn_if_doubtful
 from streamsvm.storage.datasets.joined import JoinedRows
 from streamsvm.storage.datasets.part import DatasetPart, Names
+from streamsvm.storage.datasets.splitting import Index, held_out_mask, index_of
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.remote import is_url, matching
 from streamsvm.storage.hdf5.file import locking_of, still_on_disk
@@ -22,8 +29,12 @@ Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
 
 class Dataset(JoinedRows):
-    """Rows in files, as `open_dataset` returns them. Copying or pickling it sends paths, never rows."""
+    """Rows in files, as `open_dataset` returns them. Copying or pickling it sends paths, never rows.
 
+    `data[rows]` is a view of some rows, by a slice, positions or a mask.
+    """
+
+    table: TableEncoding | None = None  # if the rows came from a table
     is_first_index_guessed = False  # whether it is 1 only because the text had no index 0
     is_temporary = False  # whether it is a command's own copy of a text file, which workers need not be able to see
 
@@ -40,7 +51,7 @@ class Dataset(JoinedRows):
         self.has_labels = parts[0].labels is not None
         self.has_weights = any(part.weights is not None for part in parts)
         self.feature_names = parts[0].feature_names
-        self.label_names = parts[0].label_names
+        self.label_names, self.table = parts[0].label_names, parts[0].table
         if len(parts) > 1 and self.label_names is not None:
             self.label_names = common_label_names(p.label_names for p in parts if p.label_names is not None)
         self._label_type = np.result_type(*(p.labels.dtype.base for p in parts if p.labels is not None), bool)
@@ -49,6 +60,36 @@ class Dataset(JoinedRows):
         files = self.paths[0] if len(self.paths) == 1 else f"{len(self.paths)} files"
         layout = "sparse" if self.is_sparse else "dense"
         return f"<Dataset of {self.n_rows:,} × {self.n_features:,}, {layout} {self.dtype}, in {files}>"
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple) and len(key) == 2 and (key[1] is ... or _is_everything(key[1])):
+            key = key[0]
+        if isinstance(key, tuple):
+            raise IndexError("a view of a dataset has some of its rows, and all of its columns")
+        if isinstance(key, Integral):
+            return dense(self[[key]].read(0, 1))[0]
+        return DatasetView(self, index_of(key, self.n_rows))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(dense(self.read(0, self.n_rows)), dtype)
+
+    def split(self, test_size: float = 0.2, *, random_state: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Views of a training and a test set, drawn at random, with each class in the same share in both.
+
+        `test_size` is a share or a number of the rows. The same `random_state` gives the same rows.
+        """
+        is_held_out = held_out_mask(self.n_rows, self.labels, test_size, random_state or 0)
+        return self[~is_held_out], self[is_held_out]
+
+    def positions(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Where these rows are in the files, counting from 0."""
+        return np.arange(*slice(start, stop).indices(self.n_rows))
+
+    def ids(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
+        """The text of the table's id column, or None if there was none."""
+        overlaps = list(self._overlaps(start, self.n_rows if stop is None else stop))
+        pieces = [part.ids.read(low, max(low, high)).strings() for part, low, high in overlaps if part.ids is not None]
+        return np.concatenate(pieces) if pieces else None
 
     @property
     def nnz(self) -> int:
@@ -63,9 +104,9 @@ class Dataset(JoinedRows):
     def density(self) -> float:
         return self.nnz / max(self.n_rows * self.n_features, 1)
 
-    def labels(self, start: int, stop: int) -> np.ndarray | None:
+    def labels(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
         pieces = []
-        for part, low, high in self._overlaps(start, stop):
+        for part, low, high in self._overlaps(start, self.n_rows if stop is None else stop):
             if part.labels is None:
                 return None
             values = part.labels.read(low, high)
@@ -74,21 +115,82 @@ class Dataset(JoinedRows):
             pieces.append(values if values.dtype.kind == "U" else values.astype(self._label_type, copy=False))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def weights(self, start: int, stop: int) -> np.ndarray | None:
+    def weights(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
         """A file without weights, among files with them, counts as having ones."""
         if not self.has_weights:
             return None
         pieces = [
             np.ones(max(high - low, 0)) if part.weights is None else part.weights.read(low, high)
-            for part, low, high in self._overlaps(start, stop)
+            for part, low, high in self._overlaps(start, self.n_rows if stop is None else stop)
         ]
         return np.concatenate(pieces, dtype=np.float64)
+
+
+class DatasetView(Dataset):
+    """Some rows of a dataset, in any order. Nothing is read until it is needed."""
+
+    def __init__(self, base: Dataset, index: Index) -> None:
+        self.__dict__ |= base.__dict__ | {"_opened": None}
+        self._base, self._index, self.n_rows = base, index, len(index)
+
+    def __repr__(self) -> str:
+        return f"<View of {self.n_rows:,} rows of {self._base!r}>"
+
+    @property
+    def parts(self) -> list[DatasetPart]:
+        return self._base.parts
+
+    @property
+    def nnz(self) -> int:
+        blocks = (self.read(*piece) for piece in spans(self.n_rows, rows_within(self, PIECE_BYTES)))
+        return sum(int((block != 0).sum()) for block in blocks)
+
+    def read(self, start: int, stop: int) -> Block:
+        return self._in_order(partial(select, self._base), self._rows(start, stop))
+
+    def take(self, index: np.ndarray) -> Block:
+        return self._in_order(partial(select, self._base), self._index[index])
+
+    def positions(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._column(self._base.positions, start, stop)
+
+    def ids(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
+        return self._column(self._base.ids, start, stop)
+
+    def labels(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
+        return self._column(self._base.labels, start, stop)
+
+    def weights(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
+        return self._column(self._base.weights, start, stop)
+
+    def _rows(self, start: int, stop: int | None) -> np.ndarray:
+        return self._index[slice(*slice(start, stop).indices(self.n_rows)[:2])]
+
+    def _column(self, read: Any, start: int, stop: int | None) -> Any:
+        return None if read(0, 0) is None else self._in_order(partial(read_at, read), self._rows(start, stop))
+
+    @staticmethod
+    def _in_order(take: Callable[[np.ndarray], Any], rows: np.ndarray) -> Any:
+        """`take` needs increasing positions."""
+        if (rows[1:] > rows[:-1]).all():
+            return take(rows)
+        distinct, places = np.unique(rows, return_inverse=True)
+        return take(distinct)[places]
+
+
+def _is_everything(key: Any) -> bool:
+    return isinstance(key, slice) and key == slice(None)
 
 
 def _require_alike(first: DatasetPart, other: DatasetPart) -> None:
     found = [_label_description(part) for part in (first, other)]
     if found[0] != found[1]:
         raise ValueError(f"{first.path} has {found[0]} but {other.path} has {found[1]}; they cannot be joined")
+    if first.table and other.table and (first.table.columns, not first.ids) != (other.table.columns, not other.ids):
+        raise ValueError(
+            f"{first.path} and {other.path} encode their tables differently; they cannot be joined. Convert the "
+            "tables together, or the second with like= (--like)"
+        )
     ours, theirs = first.feature_names, other.feature_names
     if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
         raise ValueError(f"{first.path} and {other.path} have different feature names; they cannot be joined")
@@ -118,14 +220,33 @@ def expand(paths: Paths) -> list[str]:
     return found
 
 
-def open_dataset(path: Paths, *, x: str = "X", y: str | None = "y", weight: str | None = "weight") -> Dataset:
-    """Open the HDF5 file at `path`, or a list or glob pattern of them, without reading its rows.
+def open_dataset(
+    path: Paths,
+    *,
+    x: str = "X",
+    y: str | None = "y",
+    weight: str | None = "weight",
+    labels: str | os.PathLike | None = None,
+    one_hot: bool = False,
+    transpose: bool = False,
+) -> Dataset:
+    """Open the HDF5 file, .npy file or zarr store at `path`, or a list or glob pattern of them, without reading rows.
 
-    `x`, `y` and `weight` are paths inside the file. `x` is a 2-D array or a CSR group. Labels and weights
-    may be absent under their default names; None ignores them. A path may be an fsspec URL, such as
+    `x`, `y` and `weight` are paths inside the file. `x` is an array of two or more axes, or a CSR group. Labels and
+    weights may be absent under their default names; None ignores them. A path may be an fsspec URL, such as
     "s3://bucket/rows.h5".
+
+    `labels` is another file that holds `y`. With `one_hot`, a 0/1 matrix of labels is read as the classes 0, 1 and
+    so on. With `transpose`, the last axis of `x` has the rows, as in MATLAB's files.
     """
-    return Dataset([one if is_url(one) else os.path.abspath(one) for one in expand(path)], Names(x, y, weight))
+    paths, apart = list(map(_absolute, expand(path))), None if labels is None else _absolute(expand(labels)[0])
+    if apart is not None and len(paths) + len(expand(labels or [])) > 2:
+        raise ValueError("labels= is one file, which goes with one file of rows")
+    return Dataset(paths, Names(x, y, weight, apart, bool(one_hot), bool(transpose)))
+
+
+def _absolute(path: str) -> str:
+    return path if is_url(path) else os.path.abspath(path)
 
 
 def is_h5py(value: Any) -> bool:

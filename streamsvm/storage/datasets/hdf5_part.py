@@ -1,12 +1,16 @@
 """One HDF5 file of a dataset: ours, or anyone's."""
 
+from typing import Any
+
 import h5py
 import numpy as np
 
-from streamsvm.storage.datasets.alignment import require_few_labels
+from streamsvm.model.table import TableEncoding
+from streamsvm.storage.datasets.columns import StoredColumn, column_of
+from streamsvm.storage.datasets.lazy import Flattened, LazyRows
 from streamsvm.storage.datasets.part import DatasetPart, Names
 from streamsvm.storage.files.stamp import FileStamp
-from streamsvm.storage.hdf5.arrays import CHECKSUMS, StoredArray, decoded
+from streamsvm.storage.hdf5.arrays import CHECKSUMS, StoredArray
 from streamsvm.storage.hdf5.file import (
     Locking,
     has_hdf5_name,
@@ -18,40 +22,14 @@ from streamsvm.storage.hdf5.file import (
     require_format,
     text_attribute,
 )
-from streamsvm.storage.hdf5.matrix import StoredMatrix
+from streamsvm.storage.hdf5.matrix import MatrixForm, StoredMatrix
+from streamsvm.storage.hdf5.texts import StoredTexts
 
 FORMAT, FORMAT_VERSION = "streamsvm-dataset", 1
 _NAMES_LISTED = 30
 
 
-class StoredColumn:
-    """Reads labels or weights: an (n, 1) array as (n,), bytes as str, numbers in native byte order."""
-
-    def __init__(self, node: h5py.Dataset, checked: bool = False) -> None:
-        is_array = isinstance(node, h5py.Dataset) and node.ndim in (1, 2)
-        if not is_array or not (node.dtype.kind in "biuf" or h5py.check_string_dtype(node.dtype)):
-            raise ValueError(f"{node.file.filename}: {node.name} must be an array of numbers or of strings")
-        self._array = StoredArray(node, checked)
-        self.name, self.piece_rows, self.stamps = self._array.name, self._array.piece_rows, self._array.stamps
-        self.shape = node.shape[:1] if node.shape[1:] == (1,) else node.shape
-        base = np.dtype(str) if node.dtype.kind in "SO" else node.dtype.newbyteorder("=")
-        self.dtype = np.dtype((base, self.shape[1:])) if base.itemsize and self.shape[1:] else base
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        stored = self._array.read(start, stop)
-        values = decoded(stored).astype(self.dtype.base, copy=False).reshape(len(stored), *self.shape[1:])
-        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
-            row = start + np.argwhere(~finite)[0, 0]
-            raise ValueError(f"{self.name} contains NaN or infinity in row {row:,} (counting from 0)")
-        return values
-
-
 class Hdf5Part(DatasetPart):
-    rows: StoredMatrix
-
     @staticmethod
     def recognises(path: str) -> bool:
         return is_hdf5(path) or has_hdf5_name(path)
@@ -72,14 +50,20 @@ class Hdf5Part(DatasetPart):
         self.is_ours = (text_attribute(file, "format") or "").startswith("streamsvm")
         if self.is_ours:
             require_format(file, FORMAT, FORMAT_VERSION)
-        self.members = set(file)
-        self.rows = StoredMatrix(*self._find(file, names.x, "x"))
-        self.form = self.rows.form
-        self.labels = self._column(file, names.y, "y")
+        self.members, self._x = set(file), names.x
+        node, checked = self._find(file, names.x, "x")
+        matrix = StoredMatrix(node, checked)
+        self.rows, self.form = matrix, matrix.form
+        if names.transpose or _is_matlabs(node, None if names.labels else member(file, names.y or "/")):
+            if matrix.is_sparse:
+                raise ValueError(f"{matrix.name} is sparse, and only a dense array can be transposed")
+            self.rows = LazyRows(Flattened(node, is_transposed=True), name=matrix.name)
+            self.form = MatrixForm(self.rows.n_rows, self.rows.n_features, matrix.form.dtype, None)
+        self.labels = None if names.labels else self._column(file, names.y, "y")
         self.weights = self._column(file, names.weight, "weight")
         if self.weights is not None and self.weights.dtype.kind not in "biuf":
             raise ValueError(f"{self.weights.name} must hold one number per row")
-        arrays = (one for one in (self.rows, self.labels, self.weights) if one is not None)
+        arrays = (one for one in (matrix, self.labels, self.weights) if one is not None)
         self.linked = {path: stamp for one in arrays for path, stamp in one.stamps.items() if path != self.path}
         described = self.is_ours and names.x.lstrip("/") == Names.x
         self.first_index = int(file.attrs["first_index"]) if described and "first_index" in file.attrs else None
@@ -87,9 +71,10 @@ class Hdf5Part(DatasetPart):
         self.feature_names = self._list(file, "feature_names") if described else None
         self.nnz = int(file.attrs["nnz"]) if described else self.form.nnz
         self.label_names = self._list(file, "label_names") if names.y == Names.y else None
-        if self.label_names is None and self.labels is not None and self.labels.shape[1:]:
-            require_few_labels(self.labels.shape[1], self.labels.name)
-            self.label_names = np.arange(self.labels.shape[1])
+        if described and "table" in file:
+            text = StoredArray(file["table"], checked=True)
+            self.table = TableEncoding.from_json(text.read(0, len(text)).tobytes().decode())
+            self.ids = StoredTexts(file["id"]) if "id" in file else None
 
     def _find(self, file: h5py.File, name: str, parameter: str) -> tuple[h5py.HLObject, bool]:
         """A node, and whether it has checksums."""
@@ -97,13 +82,14 @@ class Hdf5Part(DatasetPart):
             raise ValueError(f"{self.path} has no {name!r}; set {parameter}= to one of: {_inventory(file)}")
         return node, self.is_ours and CHECKSUMS + node.name in file
 
-    def _column(self, file: h5py.File, name: str | None, parameter: str) -> StoredColumn | None:
+    def _column(self, file: h5py.File, name: str | None, parameter: str) -> Any:
         if name is None or (name == getattr(Names, parameter) and member(file, name) is None):
             return None
-        column = StoredColumn(*self._find(file, name, parameter))
+        column = column_of(*self._find(file, name, parameter), self.rows.n_rows)
         if len(column) != self.rows.n_rows:
+            advice = "if the columns are the rows, give transpose=True; " * (len(column) == self.rows.n_features)
             raise ValueError(
-                f"{self.rows.name} has {self.rows.n_rows:,} rows but {name} has {len(column):,}; "
+                f"{self.path}: {self._x} has {self.rows.n_rows:,} rows but {name} has {len(column):,}; {advice}"
                 f"the file holds: {_inventory(file)}"
             )
         return column
@@ -113,6 +99,23 @@ class Hdf5Part(DatasetPart):
             return None
         column = StoredColumn(*self._find(file, name, name))
         return column.read(0, len(column))
+
+
+def _is_matlabs(rows: h5py.HLObject, labels: h5py.HLObject | None) -> bool:
+    """MATLAB's rows are HDF5's columns. Some users make up for that, so the labels have to confirm it."""
+    if "MATLAB_class" not in rows.attrs or not isinstance(rows, h5py.Dataset) or not isinstance(labels, h5py.Dataset):
+        return False
+    return rows.shape[0] != max(labels.shape, default=0) == rows.shape[-1]
+
+
+def labels_in(path: str, name: str, n_rows: int) -> Any:
+    """From a file that has no rows of its own. If it holds one array only, its name does not matter."""
+    file = open_file(path, None)
+    with reading(path):
+        node = member(file, next(iter(file)) if name == Names.y and len(file) == 1 else name)
+        if node is None:
+            raise ValueError(f"{path} has no {name!r}; set y= to one of: {_inventory(file)}")
+        return column_of(node, n_rows=n_rows)
 
 
 def _inventory(file: h5py.File) -> str:

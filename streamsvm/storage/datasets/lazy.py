@@ -1,5 +1,6 @@
 """Arrays that read their values only when sliced, such as zarr's, netCDF's and xarray's."""
 
+import math
 import os
 from typing import Any
 
@@ -25,13 +26,30 @@ def lazy_slice(array: Any, name: str, start: int, stop: int) -> np.ndarray:
     return as_array(array[start:stop], name, start)
 
 
+class Flattened:
+    """A lazy array of two or more axes as one of two. With `is_transposed`, all its axes are taken in reverse."""
+
+    def __init__(self, array: Any, is_transposed: bool = False) -> None:
+        shape = array.shape[::-1] if is_transposed else array.shape
+        self._array, self._is_transposed = array, is_transposed
+        self.shape, self.dtype = (shape[0], math.prod(shape[1:])), array.dtype
+        if chunks := _chunk_shape(array):
+            chunks = chunks[::-1] if is_transposed else chunks
+            self.chunks = chunks[0], chunks[1] if len(shape) == 2 else self.shape[1]
+
+    def __getitem__(self, slices: tuple[slice, ...]) -> np.ndarray:
+        own = slices if len(self._array.shape) == 2 else slices[:1]
+        values = self._array[(..., *own[::-1])].T if self._is_transposed else self._array[own]
+        return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
 class LazyRows:
     """A 2-D array as a row source. One that says it is chunked has each chunk decoded once, into `scratch`."""
 
     is_sparse = False
 
-    def __init__(self, array: Any, scratch: str | os.PathLike | None = None) -> None:
-        self._array, self._dtype = array, np.dtype(value_type(array.dtype))
+    def __init__(self, array: Any, scratch: str | os.PathLike | None = None, name: str = "X") -> None:
+        self._array, self._name, self._dtype = array, name, np.dtype(value_type(array.dtype))
         self.n_rows, self.n_features = map(int, array.shape)
         self.row_bytes = float(self.n_features * self._dtype.itemsize)
         self._step = max(1, PIECE_BYTES // (self.n_features * array.dtype.itemsize))
@@ -59,7 +77,7 @@ class LazyRows:
             else:
                 self._copy.fill(piece := np.empty((high - low, self.n_features), self._array.dtype), start + low)
                 out[low:high] = piece
-        require_finite(out, start, "X")
+        require_finite(out, start, self._name)
 
 
 def _select(array: Any, slices: tuple[slice, ...]) -> np.ndarray:

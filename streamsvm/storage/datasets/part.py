@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.model.table import TableEncoding
 from streamsvm.rows.source import RowSource
 from streamsvm.storage.files.remote import stamp_of
 from streamsvm.storage.files.stamp import FileStamp
 from streamsvm.storage.hdf5.file import Locking
 from streamsvm.storage.hdf5.matrix import MatrixForm
+from streamsvm.storage.hdf5.texts import StoredTexts
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class Names:
     x: str = "X"
     y: str | None = "y"
     weight: str | None = "weight"
+    labels: str | None = None  # another file, in which `y` is
+    one_hot: bool = False
+    transpose: bool = False
 
 
 class DatasetPart(ABC):
@@ -35,6 +40,8 @@ class DatasetPart(ABC):
     weights: Any = None  # likewise
     feature_names: np.ndarray | None = None
     label_names: np.ndarray | None = None  # for multi-label data, the label of each column of `labels`
+    ids: StoredTexts | None = None
+    table: TableEncoding | None = None  # if the rows came from a table
     nnz: int | None = None  # the number of nonzeros, if it is known without a pass over the rows
     first_index: int | None = None  # the LIBSVM index of column 0, if the rows came from LIBSVM text
     is_first_index_guessed = False  # whether it is 1 only because the text had no index 0

@@ -6,6 +6,7 @@ import io
 import itertools
 import lzma
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,6 +21,12 @@ from streamsvm.storage.files.remote import RemoteFile, is_url
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {".bz2": bz2.BZ2Decompressor, ".xz": lzma.LZMADecompressor}
 _PACKED_BYTES = 1 << 16
+FORMULA, NUMBER = r"(=|[-+@\t\r][\s\S])", r"[-+]\d*\.?\d+([eE][-+]?\d+)?"  # how a spreadsheet tells them
+
+
+def as_text(value: str) -> str:
+    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{value}" if re.match(FORMULA, value) and not re.fullmatch(NUMBER, value) else value
 
 
 def open_text(path: str | os.PathLike) -> AbstractContextManager[IO[bytes]]:

@@ -1,5 +1,6 @@
 """A matrix in an HDF5 file: a 2-D array, or a CSR group in anndata's layout."""
 
+import math
 from dataclasses import dataclass
 
 import h5py
@@ -39,8 +40,8 @@ class StoredMatrix:
         if self.is_sparse:
             shape = self._csr_shape(node, checked)
             self._values, self._indices, self._indptr = (StoredArray(node[n], checked) for n in CSR_PARTS)
-        elif node.ndim == 2:
-            shape, self._values = node.shape, StoredArray(node, checked)
+        elif node.ndim >= 2:  # each image of a stack is a row
+            shape, self._values = np.array([len(node), math.prod(node.shape[1:])]), StoredArray(node, checked)
         else:
             raise ValueError(f"{self.name} must have rows and columns, but its shape is {node.shape}")
         if self._values.dtype.kind not in "biuf":
@@ -91,7 +92,7 @@ class StoredMatrix:
             values = self._values.read(low, high, self.form.dtype)
             block = self._sparse_block(values, self._indices.read(low, high), bounds - low)
         else:
-            block = self._values.read(start, stop, self.form.dtype)
+            block = self._flat(self._values.read(start, stop, self.form.dtype))
         if not self._values.checked:  # what we wrote was finite
             require_finite(block, start, self.name)
         return block
@@ -104,7 +105,7 @@ class StoredMatrix:
             values, indices = self._values.take(starts, lengths, self.form.dtype), self._indices.take(starts, lengths)
             block = self._sparse_block(values, indices, np.append(0, np.cumsum(lengths)))
         else:
-            block = self._values.take(index, dtype=self.form.dtype)
+            block = self._flat(self._values.take(index, dtype=self.form.dtype))
         if not self._values.checked:
             try:
                 require_finite(block, 0, self.name)
@@ -113,6 +114,9 @@ class StoredMatrix:
                     self.read(row, row + 1)
                 raise
         return block
+
+    def _flat(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(len(values), self.n_features)
 
     def _require_ordered(self, starts: np.ndarray, stops: np.ndarray) -> None:
         """Compiled code trusts a block's structure, so it is checked even under a checksum."""

@@ -38,7 +38,7 @@ _WHOLE_RANGES = {
     "degree": _COUNT,
     "total_sv": _COUNT,
     "nr_sv": _COUNT,
-    "nr_class": (2, MAX_PAIRED_CLASSES),
+    "nr_class": (1, MAX_PAIRED_CLASSES),
     "label": _INT32,
 }
 _N_MARKS = 10
@@ -126,6 +126,8 @@ class _Fields:
     def header(self) -> Header:
         svm_type, kernel = self._word("svm_type", SVM_TYPES), self._kernel()
         n_classes, total = (self._numbers(key, 1).item() for key in ("nr_class", "total_sv"))
+        if n_classes == 1 and (total or not svm_type.endswith("svc")):
+            raise self._fault("nr_class", "may be 1 only in a classifier without vectors")
         lists = {key: self._numbers(key, length) for key, length in self._lengths(svm_type, n_classes).items()}
         if "label" in lists and len(set(lists["label"])) < n_classes:
             raise self._fault("label", "names a class twice")

@@ -7,6 +7,7 @@ from streamsvm.storage.libsvm.scanner import LABEL_SETS, MAX_INDEX
 
 EXPECTED = "a line of LIBSVM text looks like `1 3:0.5 7:2`"
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_PADDED_VALUE = re.compile(r":[ \t]+(?=[^\s:]+(?:\s|$))")  # as printf's "%d:%8.4f" writes it
 
 
 def parse_line(line: str, n_leading: int) -> tuple[list[float], dict[int, float]]:
@@ -16,7 +17,8 @@ def parse_line(line: str, n_leading: int) -> tuple[list[float], dict[int, float]
             "this is binary data or UTF-16, not plain text; save it as UTF-8, "
             "or if it is one compressed file, end its name in .gz, .bz2 or .xz"
         )
-    tokens = line.lstrip("\ufeff").partition("#")[0].split()  # joined files have byte order marks inside
+    line = line.lstrip("\ufeff").partition("#")[0]  # joined files have byte order marks inside
+    tokens = _PADDED_VALUE.sub(":", line).split()
     if not tokens:
         return [], {}
     if n_leading == LABEL_SETS:

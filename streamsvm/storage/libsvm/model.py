@@ -1,6 +1,5 @@
 """LIBSVM's text models, written from ours and read into ours."""
 
-import math
 import os
 from dataclasses import replace
 from typing import IO, Any
@@ -11,7 +10,8 @@ from scipy import sparse
 from streamsvm.budget import available_bytes
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.expansion import Expansion
-from streamsvm.model.model import Model, Scheme, pair_layout
+from streamsvm.model.layout import Layout
+from streamsvm.model.model import Model, Scheme, single_class_model
 from streamsvm.model.report import Report
 from streamsvm.rows.block import csr, stack
 from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
@@ -31,24 +31,6 @@ _SCRATCH_FORMAT = "streamsvm-scratch"
 _READING_BYTES = 24  # for each vector and class, at the least: the table of coefficients and its copies
 
 
-class _Layout:
-    """Where LIBSVM's numbers are among a model's outputs.
-
-    LIBSVM takes the classes in `order`. A pair's value is positive for the earlier of the two, and a vector has
-    a coefficient for each class but its own. Without classes, a model is laid out as one pair.
-    """
-
-    def __init__(self, order: np.ndarray | None) -> None:
-        self.order = np.array([1, 0]) if order is None else order
-        outputs, signs, rivals = pair_layout(math.comb(len(self.order), 2))
-        own, other = self.order[:, None], self.order[rivals]
-        in_ours = own, other - (other > own)  # where each of LIBSVM's [class, rival] entries is in our tables
-        self.class_outputs = outputs[in_ours]
-        # Our binary output is positive for the later class, and every other output for the earlier one.
-        self.class_signs = signs * signs[in_ours] * (-1 if len(self.order) == 2 else 1)
-        self.pair_outputs, self.pair_signs = self.class_outputs[signs > 0], self.class_signs[signs > 0]
-
-
 def require_libsvm_can_hold(
     path: str | os.PathLike,
     kernel: Kernel,
@@ -59,10 +41,12 @@ def require_libsvm_can_hold(
     is_scaled: bool,
     is_routed: bool,
     is_compressed: bool = False,
+    is_from_table: bool = False,
 ) -> None:
     """Raise if LIBSVM's format cannot hold such a model. It is asked both before training and when saving."""
     whole = classes is None or (classes.dtype.kind not in "USb" and all(map(_is_c_int, classes.tolist())))
     features = {
+        "the encoding of a table": is_from_table,
         "scaling": is_scaled,
         "a sub-model for each cluster": is_routed,
         "break_ties": scheme == "ovo" and parameters.get("break_ties"),
@@ -92,11 +76,12 @@ def _is_c_int(label: Any) -> bool:
 
 def write_libsvm_model(path: str | os.PathLike, stored: StoredModel) -> None:
     """Every number has the digits to read back exactly."""
+    stored = replace(stored, model=stored.model.in_target_units())
     model, expansion = stored.model, stored.model.expansion
     traits = {"is_scaled": expansion.kernel.leaves()[0].scaling is not None, "is_routed": expansion.routing is not None}
-    traits["is_compressed"] = model.vector_classes is None
+    traits |= {"is_compressed": model.vector_classes is None, "is_from_table": model.table is not None}
     require_libsvm_can_hold(path, expansion.kernel, model.scheme, model.classes, stored.parameters, **traits)
-    layout, vectors = _Layout(None if model.classes is None else model.label_order), expansion.vectors
+    layout, vectors = Layout(None if model.classes is None else model.label_order), expansion.vectors
     # With a single pair, it makes no difference which class a vector is listed under.
     owners = np.full(vectors.n_rows, layout.order[0]) if model.vector_classes is None else model.vector_classes
     groups = [np.flatnonzero(owners == position) for position in layout.order]
@@ -112,11 +97,13 @@ def write_libsvm_model(path: str | os.PathLike, stored: StoredModel) -> None:
                 shows_first_index = False
 
 
-def _header_of(stored: StoredModel, layout: _Layout, sizes: list[int]) -> Header:
+def _header_of(stored: StoredModel, layout: Layout, sizes: list[int]) -> Header:
     model, outputs, signs = stored.model, layout.pair_outputs, layout.pair_signs
     nearest = "epsilon_svr" if model.scheme == "regression" else "c_svc"
     svm_type = {name: word for word, name in SVM_TYPES.items()}.get(stored.estimator, nearest)
     header = Header(svm_type, model.expansion.kernel, sum(sizes), -model.expansion.intercepts[outputs] * signs)
+    if model.classes is not None and model.classes[0] == model.classes[-1]:
+        return replace(header, rho=np.zeros(0), label=model.classes[:1].astype(np.int64), nr_sv=np.zeros(1))
     if model.classes is None:
         noise = None if model.noise is None else np.array([model.noise])
         return replace(header, probA=noise, prob_density_marks=model.density_marks)
@@ -208,8 +195,10 @@ def _require_row_numbers(block: TextBlock, name: str) -> None:
 
 
 def _model_of(header: Header, body: _Body, vectors: RowSource) -> Model:
+    if header.label is not None and header.nr_class == 1:
+        return single_class_model(header.label, header.kernel, vectors.n_features, "libsvm")
     classes, order = (None, None) if header.label is None else np.unique(header.label, return_inverse=True)
-    layout, n_rows = _Layout(order), vectors.n_rows
+    layout, n_rows = Layout(order), vectors.n_rows
     ranks = np.zeros(n_rows, int) if header.nr_sv is None else np.repeat(np.arange(header.nr_class), header.nr_sv)
     values = body.table(header.nr_class - 1) * layout.class_signs[ranks]
     rows, columns = np.nonzero(values)

@@ -1,0 +1,44 @@
+"""Score a model on labelled rows: by class, by threshold and by column, with a page of pictures."""
+
+from argparse import ArgumentParser, Namespace
+
+import streamsvm
+from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.inputs import (
+    add_data_options,
+    add_holdout_option,
+    add_worker_options,
+    data_paths,
+    loaded_model,
+    opened_data,
+    parts_of,
+)
+from streamsvm.cli.outputs import check_outputs, require_picture_name, save_picture
+from streamsvm.cli.parameters import add_threshold_options
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_data_options(parser, "model")
+    parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
+    parser.add_argument("--plot", metavar="FILE", help="draw a page of pictures, as PNG, SVG or PDF")
+    parser.add_argument("--importance", action="store_true", help="measure how much each column matters")
+    add_holdout_option(parser, "score only")
+    add_threshold_options(parser)
+    add_worker_options(parser)
+    add_console_options(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from streamsvm.cli.scores import evaluation_lines
+
+    if arguments.plot:
+        require_picture_name(arguments.plot, "--plot")
+    check_outputs([*data_paths(arguments), arguments.model], [arguments.plot])
+    estimator = loaded_model(arguments)
+    options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance")}
+    with opened_data(arguments, estimator) as data, progress_bar(arguments):
+        if not data.has_labels:
+            raise ValueError(f"{arguments.data} has no labels; --label names a table's column, and --y an HDF5 array")
+        found = streamsvm.evaluate(estimator, parts_of(arguments, data)[1], **options)
+    saved = {"plot": save_picture(found.plot(), arguments.plot)} if arguments.plot else {}
+    show(arguments, found.to_dict() | saved, evaluation_lines(found) + [f"saved {path}" for path in saved.values()])

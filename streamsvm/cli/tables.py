@@ -1,0 +1,108 @@
+"""The options for tables, and the defaults that training on one gets."""
+
+import csv
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import streamsvm
+from streamsvm.cli.console import complain
+
+_OPTIONS = ("label", "id", "weight", "drop", "categorical", "like")
+_OPTIONS += ("delimiter", "decimal", "date_format", "encoding", "skip_rows", "header")  # type: ignore[assignment]
+_MOST_CLASSES = 50  # more whole numbers than this are taken for amounts
+_LONGEST_EXACT_SECONDS, _LEAST_ROUTED_ROWS = 1800, 100_000
+
+
+def add_table_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("tables: CSV, TSV and Parquet").add_argument
+    add("--label", metavar="COLUMN", help="the column to predict")
+    add("--id", metavar="COLUMN", help="the column that names the rows; predictions repeat it")
+    add("--weight", metavar="COLUMN", help="the rows' weights in training")
+    add("--drop", type=_names, action="extend", metavar="A,B", help="columns to leave out")
+    add("--categorical", type=_names, action="extend", metavar="A,B", help="columns whose numbers are categories")
+    add("--like", metavar="FILE", help="encode the columns as this dataset or model does")
+    add("--delimiter", type=_delimiter, metavar="CHARACTER", help='or "tab" (that of the first line)')
+    add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark (.)")
+    add("--date-format", metavar="FORM", help="such as %%d/%%m/%%Y, for dates unlike 2024-01-31")
+    add("--encoding", metavar="NAME", help="of the text, such as cp1252 or utf-16 (utf-8)")
+    add("--skip-rows", type=int, metavar="N", help="the lines above the header (0)")
+    add("--no-header", dest="header", action="store_false", default=None, help="name the columns 1, 2 and so on")
+
+
+def _names(word: str) -> list[str]:
+    return [name.strip() for name in next(csv.reader([word]), [])]
+
+
+def _delimiter(word: str) -> str:
+    return "\t" if word in ("tab", r"\t") else word
+
+
+def table_options(arguments: Namespace) -> dict[str, Any]:
+    """Those that were given, as `convert` takes them."""
+    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+    return options | {name: options[name].strip() for name in _OPTIONS[:3] if name in options}
+
+
+def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
+    """The shell turns an unquoted `day-*.csv` into many words. Takes them for DATA, and returns the unused ones."""
+    import os
+
+    names = arguments.after_data
+    words = [word for word in (*(getattr(arguments, name) for name in names), *extra) if word is not None]
+    if not names or not words or not all(map(os.path.exists, (arguments.data, words[0]))):
+        return extra
+    from streamsvm.storage.datasets.formats import part_class
+    from streamsvm.storage.tables.options import is_table
+
+    if part_class(arguments.data) or not is_table(arguments.data):
+        return extra
+    while words and os.path.exists(words[0]) and is_table(words[0]):
+        arguments.more_data = [*arguments.more_data, words.pop(0)]
+    if not words and not arguments.may_lack_model:
+        raise ValueError("name the model's file after the tables")
+    vars(arguments).update(dict.fromkeys(names) | dict(zip(names, words, strict=False)))
+    return words[len(names) :]
+
+
+def table_defaults(arguments: Namespace, data: "streamsvm.Dataset") -> dict[str, Any]:
+    """Parameters for rows from a table, unless the options say otherwise. LIBSVM's defaults suit only scaled rows."""
+    from streamsvm.cli.labels import class_counts
+    from streamsvm.kernels.base import named_kernels
+
+    if data.table is None:
+        return {}
+    if arguments.estimator is None and data.has_labels and data.table.label_kind == "number":
+        labels = class_counts(data)
+        if labels is None or len(labels) > _MOST_CLASSES or any(label % 1 for label in labels):
+            arguments.estimator = "SVR"
+            _note(
+                arguments,
+                f"{data.table.label!r} holds amounts, so this is a regression; -s 0 would take them for classes",
+            )
+    takes_scaling = named_kernels()[arguments.kernel or "rbf"].takes_scaling and arguments.kernel != "precomputed"
+    return {"gamma": "scale", "scale": "mixed" if takes_scaling else None, "scale_target": True}
+
+
+def route_if_long(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> None:
+    """Tuning on a table ends with a routed model, if the exact one would take too long and nobody asked for it."""
+    from streamsvm.estimators.command_line import rough_seconds
+    from streamsvm.execution.settings import in_words
+
+    asked = (arguments.finish, arguments.strategy, arguments.subsample, arguments.chunk_size, arguments.max_time)
+    if data.table is None or data.n_rows < _LEAST_ROUTED_ROWS or not hasattr(estimator, "finish") or any(asked):
+        return
+    if (
+        arguments.multi_class != "weston_watkins"
+        and (seconds := rough_seconds(estimator, data)) > _LONGEST_EXACT_SECONDS
+    ):
+        estimator.set_params(finish="route")
+        _note(
+            arguments,
+            f"the exact model would take about {in_words(seconds)}, so this one is routed, which is approximate; "
+            "--finish exact insists",
+        )
+
+
+def _note(arguments: Namespace, message: str) -> None:
+    if not arguments.quiet:
+        complain("note", message)

@@ -1,0 +1,1 @@
+"""How well a fitted model predicts rows, from one pass over them."""

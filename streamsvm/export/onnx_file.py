@@ -1,0 +1,127 @@
+"""A model as an ONNX graph of plain operators in float64. ONNX's own SVM nodes are float32, which flips labels."""
+
+import math
+import os
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from streamsvm import __version__
+from streamsvm.export import onnx_features
+from streamsvm.export.limits import require_exportable, require_small
+from streamsvm.export.onnx_graph import BOOL, DOUBLE, INT64, STRING, Graph
+from streamsvm.model.model import Model
+from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY
+from streamsvm.storage.files.atomic import replacing
+
+_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
+
+
+def write_onnx(path: str | os.PathLike, model: Model, break_ties: bool, is_pairwise: bool) -> None:
+    """With `is_pairwise`, a one-vs-one model's decision values are those of the pairs, and not of the classes."""
+    require_exportable(model, "ONNX")
+    model, graph, n_classes = model.in_target_units(), Graph(), 0 if model.classes is None else len(model.classes)
+    expansion, n_outputs = model.expansion, model.expansion.n_outputs
+    size = expansion.vectors.n_rows * (model.n_features * len(expansion.kernel.leaves()) + n_outputs)
+    size = n_outputs * model.n_features if expansion.kernel.is_linear else size
+    require_small(size + 2 * n_outputs * n_classes * (model.scheme == "ovo"), "the ONNX file")
+    values = onnx_features.outputs(graph, onnx_features.features(graph, model), expansion, model.n_features)
+    if model.scheme == "regression":
+        graph.output("prediction", graph("Squeeze", values, [1]), DOUBLE, ["rows"])
+    elif model.scheme == "components":
+        graph.output("components", values, DOUBLE, ["rows", n_outputs])
+    else:
+        _add_labels(graph, model, values, break_ties, is_pairwise)
+    if model.sigmoids is not None or model.density_marks is not None:
+        graph.output("probabilities", _probabilities(graph, model, values), DOUBLE, ["rows", n_classes or 2])
+    opsets = [helper.make_opsetid(*item) for item in _OPSETS.items() if not item[0] or model.table is not None]
+    origin = {"producer_name": "streamsvm", "producer_version": __version__}
+    whole = helper.make_model(graph.finished("streamsvm"), opset_imports=opsets, ir_version=_IR_VERSION, **origin)
+    with replacing(path) as temporary:
+        onnx.save_model(whole, temporary, format="protobuf")
+
+
+def _add_labels(graph: Graph, model: Model, values: str, break_ties: bool, is_pairwise: bool) -> None:
+    classes = np.array([-1, 1]) if model.classes is None else model.classes
+    classes = np.array([one.decode() if isinstance(one, bytes) else one for one in classes.tolist()])
+    order, decisions, width = np.arange(2) if model.classes is None else model.label_order, values, [len(classes)]
+    if model.scheme == "multilabel":
+        graph.output("prediction", graph("Cast", graph("Greater", values, 0.0), to=INT64), INT64, ["rows", *width])
+        graph.output("decision_values", values, DOUBLE, ["rows", *width])
+        return
+    if model.scheme in ("binary", "novelty"):
+        decisions, width = graph("Squeeze", values, [1]), []
+        comparison = "GreaterOrEqual" if model.scheme == "binary" and order[1] else "Greater"
+        places = graph("Cast", graph(comparison, decisions, 0.0), to=INT64)
+    else:
+        scores = values
+        if model.scheme == "ovo":
+            votes, scores = _votes_and_scores(graph, order, values)
+            decisions, width = (values, [model.expansion.n_outputs]) if is_pairwise else (scores, width)
+            scores, order = (scores, np.arange(len(order))) if break_ties else (votes, order)
+        places = graph("Gather", order, graph("ArgMax", graph("Gather", scores, order, axis=1), axis=1, keepdims=0))
+    kind = STRING if classes.dtype.kind == "U" else helper.np_dtype_to_tensor_dtype(classes.dtype)
+    graph.output("prediction", graph("Gather", classes, places), kind, ["rows"])
+    graph.output("decision_values", decisions, DOUBLE, ["rows", *width])
+
+
+def _votes_and_scores(graph: Graph, order: np.ndarray, values: str) -> tuple[str, str]:
+    """As in `model/model.py`. A value of 0 is a vote for the class that is later in `order`."""
+    (first, second), rank = np.triu_indices(len(order), 1), np.argsort(order)
+    signs = np.eye(len(order))[first] - np.eye(len(order))[second]
+    wins = graph(
+        "Or",
+        graph("Greater", values, 0.0),
+        graph("And", graph("GreaterOrEqual", values, 0.0), rank[first] > rank[second]),
+    )
+    votes = graph("Add", graph("MatMul", graph.as_double(wins), signs), np.arange(len(order), dtype=np.float64))
+    total = graph("MatMul", values, signs)
+    return votes, graph("Add", votes, graph("Div", total, graph("Mul", graph("Add", graph("Abs", total), 1.0), 3.0)))
+
+
+def _probabilities(graph: Graph, model: Model, values: str) -> str:
+    """As in `model/probability.py`."""
+    if (marks := model.density_marks) is not None:
+        reached = graph.sum(graph.as_double(graph("GreaterOrEqual", values, marks)), 1)
+        inlier = graph("Min", graph("Max", graph("Div", reached, float(len(marks))), 0.001), 0.999)
+        return graph("Concat", inlier, graph("Sub", 1.0, inlier), axis=1)
+    assert model.sigmoids is not None
+    exponents = graph("Min", graph("Add", graph("Mul", values, model.sigmoids[:, 0]), model.sigmoids[:, 1]), 700.0)
+    positive = graph("Div", 1.0, graph("Add", graph("Exp", exponents), 1.0))
+    if model.scheme == "ovr":
+        return graph("Div", positive, graph.sum(positive, 1))
+    positive = graph("Min", graph("Max", positive, LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
+    if model.scheme == "binary":
+        return graph("Concat", graph("Sub", 1.0, positive), positive, axis=1)
+    return positive if model.scheme == "multilabel" else _coupled(graph, positive, model.label_order)
+
+
+def _coupled(graph: Graph, pairwise: str, order: np.ndarray) -> str:
+    """The same sweeps, in a loop that leaves each row alone once it meets the same stopping rule."""
+    k, n_pairs = len(order), math.comb(len(order), 2)
+    places, pairs = np.zeros((k, k), np.int64), np.triu_indices(k, 1)
+    places[pairs], places[pairs[::-1]] = np.arange(n_pairs), np.arange(n_pairs) + n_pairs
+    both = graph("Concat", pairwise, graph("Sub", 1.0, pairwise), axis=1)
+    wins, losses = (graph("Mul", graph("Gather", both, own, axis=1), 1 - np.eye(k)) for own in (places, places.T))
+    diagonal = graph.sum(graph("Mul", losses, losses), 2)
+    Q = graph("Sub", graph("Mul", diagonal, np.eye(k)), graph("Mul", wins, losses))
+    start = graph("Add", graph("Mul", graph("Squeeze", diagonal, [2]), 0.0), 1 / k)
+
+    body = Graph(graph)
+    body.input(body.new_name(), INT64, [])
+    body.input(body.new_name(), BOOL, [])
+    p = before = body.input(body.new_name(), DOUBLE, ["rows", k])
+    Qp = body.sum(body("Mul", Q, body("Unsqueeze", p, [1])), 2, keepdims=0)
+    errors = body("Abs", body("Sub", Qp, body.sum(body("Mul", p, Qp), 1)))
+    is_open = body("GreaterOrEqual", body("ReduceMax", errors, axes=[1]), COUPLING_TOL / k)
+    for t in order.tolist():
+        line = body("Gather", Q, t, axis=1)
+        excess = body("Sub", body.sum(body("Mul", p, Qp), 1), body("Gather", Qp, [t], axis=1))
+        total = body("Add", step := body("Div", excess, body("Gather", line, [t], axis=1)), 1.0)
+        p = body("Div", body("Add", p, body("Mul", step, np.eye(k)[t])), total)
+        Qp = body("Div", body("Add", Qp, body("Mul", step, line)), total)
+    goes_on = body("Greater", body("ReduceSum", body.as_double(is_open), keepdims=0), 0.0)
+    body.output(body.new_name(), goes_on, BOOL, [])
+    body.output(body.new_name(), body("Where", is_open, p, before), DOUBLE, ["rows", k])
+    return graph("Loop", max(100, k), True, start, body=body.finished("coupling"))

@@ -1,0 +1,53 @@
+"""A short way to write an ONNX graph, whose values are known by their names."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, TensorProto, helper, numpy_helper
+
+DOUBLE, INT64, BOOL, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
+
+
+class Graph:
+    """`graph("Add", x, 1.0)` adds a node and names its result. An operand that is no name becomes a constant."""
+
+    def __init__(self, outer: "Graph | None" = None) -> None:
+        self._numbers: Any = itertools.count() if outer is None else outer._numbers
+        self._nodes: list[Any] = []
+        self._constants: list[TensorProto] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        names, result = [one if isinstance(one, str) else self._constant(one) for one in operands], self.new_name()
+        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
+        return result
+
+    def new_name(self) -> str:
+        return f"streamsvm/{next(self._numbers)}"
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(object) if array.dtype.kind == "U" else array
+        self._constants.append(numpy_helper.from_array(array, name := self.new_name()))
+        return name
+
+    def input(self, name: str, kind: int, shape: list) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def output(self, name: str, value: str, kind: int, shape: list) -> None:
+        while any(one.name == name for one in self._inputs):  # a table may have a column of that name
+            name += "_"
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
+
+    def sum(self, value: str, axis: int, keepdims: int = 1) -> str:
+        return self("ReduceSum", value, [axis], keepdims=keepdims)
+
+    def as_double(self, value: str) -> str:
+        return self("Cast", value, to=DOUBLE)
+
+    def finished(self, name: str) -> GraphProto:
+        return helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)

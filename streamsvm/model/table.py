@@ -1,0 +1,142 @@
+"""How the columns of a table become features. A dataset and a model both keep this."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from streamsvm.rows.block import Block, csr, dense
+
+Kind = Literal["number", "date", "time", "category"]
+LabelKind = Literal["number", "boolean", "text"]
+CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
+MISSING = ""  # the category of a missing value
+MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "?")
+UNKNOWN = -1  # the code of a category that has no feature
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column's *values* are numbers, days since 1970 or since midnight, or positions in `categories`."""
+
+    name: str
+    kind: Kind
+    fill: float = 0.0  # takes the place of a missing value, which is NaN
+    marks_missing: bool = False  # whether the last feature is 1 where the value is missing
+    origin: float = 0.0  # the first feature is the value less this
+    cycles: tuple[str, ...] = ()  # each adds a sine and a cosine of the value
+    categories: tuple[str, ...] = ()
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        if self.kind == "category":
+            return [f"{self.name}={category}" for category in self.categories]
+        waves = [f"{self.name}: {wave} of the {cycle}" for cycle in self.cycles for wave in ("sine", "cosine")]
+        return [self.name, *waves, *[f"{self.name}: missing"] * self.marks_missing]
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    @property
+    def entries(self) -> int:
+        """How many of a row's features can be other than 0."""
+        return 1 if self.kind == "category" else len(self.feature_names)
+
+    def features(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Those of a column that has no categories."""
+        is_missing = np.isnan(values)
+        values = np.where(is_missing, self.fill, values) if is_missing.any() else values
+        yield values - self.origin if self.origin else values
+        for cycle in self.cycles:
+            turns = values / CYCLE_DAYS[cycle]
+            angles = 2 * np.pi * (turns - np.rint(turns))
+            yield np.sin(angles)
+            yield np.cos(angles)
+        if self.marks_missing:
+            yield is_missing
+
+    def values(self, features: Block, target: "TableColumn") -> np.ndarray:
+        """The values behind this column's features, with categories in the codes of `target`."""
+        if self.kind == "category":
+            codes = np.array([target.codes.get(category, UNKNOWN) for category in self.categories])
+            return (features @ (codes - UNKNOWN)).astype(np.int32) + UNKNOWN
+        features = dense(features).astype(np.float64)
+        return np.where(self.marks_missing & (features[:, -1] > 0), np.nan, features[:, 0] + self.origin)
+
+
+@dataclass(frozen=True)
+class TableEncoding:
+    """The columns that give features, and the names of those that hold the label, the id and the weight."""
+
+    columns: tuple[TableColumn, ...]
+    label: str | None = None
+    label_kind: LabelKind = "number"
+    id: str | None = None
+    weight: str | None = None
+
+    @property
+    def feature_names(self) -> np.ndarray:
+        return np.array([name for column in self.columns for name in column.feature_names])
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each column's first feature, and then the number of features."""
+        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)]).tolist()
+
+    @property
+    def entries(self) -> int:
+        return sum(column.entries for column in self.columns)
+
+    @property
+    def is_sparse(self) -> bool:
+        return 3 * self.entries < self.starts[-1]
+
+    def encoded(self, values: Sequence[np.ndarray]) -> Block:
+        """The features, from each column's values."""
+        n_rows, place = len(values[0]), 0
+        entries = np.empty((self.entries, n_rows))
+        indices = np.empty(entries.shape, np.int32)
+        for column, start, own in zip(self.columns, self.starts, values, strict=False):
+            if column.kind == "category":
+                entries[place], indices[place] = own != UNKNOWN, start + np.maximum(own, 0)
+            else:
+                for offset, feature in enumerate(column.features(own)):
+                    entries[place + offset], indices[place + offset] = feature, start + offset
+            place += column.entries
+        if place == self.starts[-1]:
+            return np.ascontiguousarray(entries.T)
+        rows = csr(entries.T.ravel(), indices.T.ravel(), np.arange(n_rows + 1) * place, self.starts[-1])
+        if not self.is_sparse:
+            return rows.toarray()
+        rows.eliminate_zeros()
+        return rows
+
+    def recoded(self, target: "TableEncoding", block: Block, _: object = None) -> Block:
+        """These features as `target` would have made them from the same table."""
+        own = {column.name: (column, start) for column, start in zip(self.columns, self.starts, strict=False)}
+        values = []
+        for wanted in target.columns:
+            if wanted.name not in own:
+                raise ValueError(f"the model needs the column {wanted.name!r}, which the dataset lacks")
+            column, start = own[wanted.name]
+            if column.kind != wanted.kind:
+                raise ValueError(
+                    f"the column {wanted.name!r} is a {column.kind} in the dataset and a {wanted.kind} in the model; "
+                    "convert the table with like= (--like)"
+                )
+            values.append(column.values(block[:, start : start + len(column.feature_names)], wanted))
+        return target.encoded(values)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "TableEncoding":
+        fields = json.loads(text)
+        lists = ("cycles", "categories")
+        columns = (TableColumn(**one | {name: tuple(one[name]) for name in lists}) for one in fields["columns"])
+        return cls(**fields | {"columns": tuple(columns)})
