@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 import streamsvm
+from streamsvm.budget import release_freed
 from streamsvm.cli.console import progress_bar
 
 
@@ -62,6 +63,7 @@ def fit_and_save(
 ) -> "streamsvm.Report":
     from streamsvm.estimators.command_line import fit_single_class, set_class_order
 
+    release_freed()  # what reading and searching have left would count against the fit's budget
     if len(classes) == 1 and data.label_names is None and hasattr(estimator, "verify"):
         warnings.warn(f"the data has only the class {classes[0]!r}, so the model always predicts it", stacklevel=1)
         fit_single_class(estimator, data)

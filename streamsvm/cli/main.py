@@ -51,6 +51,7 @@ class _Terminated(KeyboardInterrupt):
 def program(argv: Sequence[str] | None = None) -> int:
     """Run `main` as a process of its own, which removes its temporary files before SIGTERM or SIGHUP ends it."""
     gc.set_threshold(2000, 10, 1000)  # full collections would walk the libraries' many objects, to no purpose
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own allocator keeps what is freed
     signals = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
     for number in signals:
         signal.signal(number, _terminate)

@@ -10,7 +10,8 @@ from streamsvm.cli.console import complain
 _OPTIONS = ("label", "id", "weight", "drop", "categorical", "like")
 _OPTIONS += ("delimiter", "decimal", "date_format", "encoding", "skip_rows", "header")  # type: ignore[assignment]
 _MOST_CLASSES = 50  # more whole numbers than this are taken for amounts
-_LONGEST_EXACT_SECONDS, _LEAST_ROUTED_ROWS = 1800, 100_000
+_LONGEST_EXACT_SECONDS, _LEAST_LONG_ROWS = 1800, 100_000
+_BASIS_VECTORS, _REDUCED_TOL = 1000, 0.1  # on many rows, the duality gap far overstates the distance from the optimum
 
 
 def add_table_options(parser: ArgumentParser) -> None:
@@ -83,24 +84,33 @@ def table_defaults(arguments: Namespace, data: "streamsvm.Dataset") -> dict[str,
     return {"gamma": "scale", "scale": "mixed" if takes_scaling else None, "scale_target": True}
 
 
-def route_if_long(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> None:
-    """Tuning on a table ends with a routed model, if the exact one would take too long and nobody asked for it."""
-    from streamsvm.estimators.command_line import rough_seconds
+def affordable(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> Any:
+    """The estimator, or for a table an approximation of it, if it would take too long and nobody has asked for it."""
+    from streamsvm.budget import budget_bytes
+    from streamsvm.estimators.command_line import rough_forecast
+    from streamsvm.execution.memory_plan import most_basis_vectors, most_support_vectors
     from streamsvm.execution.settings import in_words
 
     asked = (arguments.finish, arguments.strategy, arguments.subsample, arguments.chunk_size, arguments.max_time)
-    if data.table is None or data.n_rows < _LEAST_ROUTED_ROWS or not hasattr(estimator, "finish") or any(asked):
-        return
-    if (
-        arguments.multi_class != "weston_watkins"
-        and (seconds := rough_seconds(estimator, data)) > _LONGEST_EXACT_SECONDS
-    ):
-        estimator.set_params(finish="route")
-        _note(
-            arguments,
-            f"the exact model would take about {in_words(seconds)}, so this one is routed, which is approximate; "
-            "--finish exact insists",
-        )
+    is_open = hasattr(estimator, "finish") and not any(asked) and arguments.multi_class != "weston_watkins"
+    if data.table is None or data.n_rows < _LEAST_LONG_ROWS or not is_open:
+        return estimator
+    exact, budget, kind = rough_forecast(estimator, data), budget_bytes(arguments.memory), type(estimator).__name__
+    if exact.seconds < _LONGEST_EXACT_SECONDS:
+        return estimator
+    reason = f"the exact model would take about {in_words(exact.seconds)}"
+    if exact.support_vectors <= most_support_vectors(budget) or kind not in ("SVC", "SVR"):
+        _note(arguments, f"{reason}, so this one is routed, which is approximate; --finish exact insists")
+        return estimator.set_params(finish="route")
+    reduced, own = getattr(streamsvm, f"Reduced{kind}")(), estimator.get_params(deep=False)
+    shared = own.keys() & reduced.get_params(deep=False).keys() - {"max_iter", "tol"}
+    size = min(_BASIS_VECTORS, most_basis_vectors(budget))
+    _note(
+        arguments,
+        f"{reason}, and its {exact.support_vectors:,} support vectors would not fit in --memory, so this one is "
+        f"reduced to {size:,} vectors, which is approximate; --finish exact or --finish route insists",
+    )
+    return reduced.set_params(**{name: own[name] for name in shared}, n_basis=size, basis="random", tol=_REDUCED_TOL)
 
 
 def _note(arguments: Namespace, message: str) -> None:

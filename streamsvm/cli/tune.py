@@ -26,9 +26,9 @@ from streamsvm.cli.parameters import (
     options_set,
     set_from_data,
 )
-from streamsvm.cli.tables import route_if_long, table_defaults
+from streamsvm.cli.tables import affordable, table_defaults
 
-_ADVICE = "To shorten it, consider --start-rows 5000, fewer --folds, a smaller --log2c or --log2g, or -g learn"
+_ADVICE = "To shorten it, consider --start-rows or --max-rows, fewer --folds, a smaller --log2c or --log2g, or -g learn"
 _MOST_VALUES = 1000
 _TABLE_ROWS = 1500, 18_000  # from and up to which a table is searched
 
@@ -77,7 +77,7 @@ def run(arguments: Namespace) -> None:
         with progress_bar(arguments, "jobs", _ADVICE):
             result = streamsvm.grid_search(estimator, data, refit=False, **options)
         result.write_csv(table)
-        route_if_long(arguments, estimator.set_params(**result.best_params_), data)
+        estimator = affordable(arguments, estimator.set_params(**result.best_params_), data)
         report = fit_and_save(arguments, estimator, data, classes, arguments.model)
         scores, lines = held_out_scores(arguments, estimator, test)
     files = {"model": arguments.model, "table": table} | _save_pictures(result, estimator, picture)

@@ -16,6 +16,7 @@ from streamsvm.execution.session import Session
 from streamsvm.model.model import single_class_model
 from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.storage.datasets.dataset import Dataset
+from streamsvm.training.forecast import Forecast
 
 
 def require_valid_parameters(estimator: Predictor) -> None:
@@ -51,11 +52,11 @@ def table_for(estimator: Predictor, name: str, is_table: bool) -> TableEncoding 
     return TableEncoding(tuple(TableColumn(str(one), "number", math.nan) for one in model.feature_names))
 
 
-def rough_seconds(estimator: Any, data: Dataset) -> float:
-    """How long a kernel machine's fit would take, from some seconds of pilot fits."""
+def rough_forecast(estimator: Any, data: Dataset) -> Forecast:
+    """Of a kernel machine's fit, from some seconds of pilot fits."""
     with Session(estimator._resources()) as session:
         inputs = read_input(estimator, estimator._kernel(), data)
-        return estimator._rough_forecast(session, estimator._formulate(session, inputs)).seconds
+        return estimator._rough_forecast(session, estimator._formulate(session, inputs))
 
 
 def for_update(estimator: Any) -> Any:

@@ -123,7 +123,8 @@ def _thresholds(axes: Any, found: Any) -> None:
     for name, colour in (("precision", BLUE), ("recall", ORANGE)):
         axes.plot(curve.thresholds[shown], getattr(curve, name)[shown], color=colour, label=name)
     axes.axvline(best["decision_value"], **_GUIDE)
-    axes.set(title=f"Best F1: {best['f1']:.3f}, at a {best['on']} of {best['value']:.3g}", ylim=(-0.02, 1.02))
+    chance = f" (probability {best['value']:.3g})" * (best["on"] == "probability")
+    axes.set(title=f"Best F1: {best['f1']:.3f}, at {best['decision_value']:.3g}{chance}", ylim=(-0.02, 1.02))
     axes.set_xlabel(f"threshold on the decision value for {literal(found.positive, 18)}")
     axes.legend(fontsize=8)
 

@@ -95,8 +95,8 @@ class TableEncoding:
     def is_sparse(self) -> bool:
         return 3 * self.entries < self.starts[-1]
 
-    def encoded(self, values: Sequence[np.ndarray]) -> Block:
-        """The features, from each column's values."""
+    def encoded(self, values: Sequence[np.ndarray], keeps_zeros: bool = False) -> Block:
+        """The features, from each column's values. With `keeps_zeros`, a sparse row stores all its `entries`."""
         n_rows, place = len(values[0]), 0
         entries = np.empty((self.entries, n_rows))
         indices = np.empty(entries.shape, np.int32)
@@ -112,7 +112,8 @@ class TableEncoding:
         rows = csr(entries.T.ravel(), indices.T.ravel(), np.arange(n_rows + 1) * place, self.starts[-1])
         if not self.is_sparse:
             return rows.toarray()
-        rows.eliminate_zeros()
+        if not keeps_zeros:
+            rows.eliminate_zeros()
         return rows
 
     def recoded(self, target: "TableEncoding", block: Block, _: object = None) -> Block:

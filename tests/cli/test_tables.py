@@ -86,12 +86,19 @@ def test_an_update_keeps_the_parameters_and_reaches_the_new_optimum(cli):
     cli("verify days updated.h5")
 
 
-def test_a_long_fit_is_routed_unless_the_user_insists(cli, monkeypatch):
-    monkeypatch.setattr("streamsvm.cli.tables._LEAST_ROUTED_ROWS", 0)
+def test_a_long_fit_is_routed_or_reduced_unless_the_user_insists(cli, monkeypatch):
+    monkeypatch.setattr("streamsvm.cli.tables._LEAST_LONG_ROWS", 0)
     monkeypatch.setattr("streamsvm.cli.tables._LONGEST_EXACT_SECONDS", 0)
     assert "routed" in cli(f"tune days model.h5 {ROLES} {SMALL}").err
     assert streamsvm.load("model.h5").finish == "route"
     assert cli(f"tune days model.h5 {ROLES} {SMALL} --finish exact --json").json["report"]["converged"]
+    monkeypatch.setattr("streamsvm.execution.memory_plan.most_support_vectors", lambda budget: 0)
+    tuned = cli(f"tune days model.h5 {ROLES} {SMALL} -b 1 --holdout 0.2 --json").json
+    model = streamsvm.load("model.h5")
+    assert (
+        isinstance(model, streamsvm.ReducedSVC) and model.probability and model.gamma == tuned["best_params"]["gamma"]
+    )
+    assert tuned["held_out"]["accuracy"] > 0.8
 
 
 def test_a_model_of_a_frame_of_numbers_takes_a_table_by_its_columns(cli):

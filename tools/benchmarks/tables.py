@@ -69,7 +69,7 @@ def write_messy(folder: Path, n_bytes: float, n_rows: int = FILE_ROWS) -> None:
 def converting(name: str, paths: list[Path], roles: dict, folder: Path) -> Row:
     def read() -> None:
         for number, path in enumerate(paths):
-            options = csv.ParseOptions(",;\t"[number % 3], newlines_in_values=True)
+            options = csv.ParseOptions(delimiter=",;\t"[number % 3], newlines_in_values=True)
             is_text = path.suffix == ".csv"
             for _ in csv.open_csv(path, parse_options=options) if is_text else parquet.ParquetFile(path).iter_batches():
                 pass

@@ -81,7 +81,7 @@ class DatasetBuilder:
         if layout not in ("auto", "dense", "sparse"):
             raise ValueError(f'layout must be "auto", "dense" or "sparse"; got {layout!r}')
         require(budget, LEAST_MEMORY, "writing a dataset")
-        self._layout, self._budget = layout, budget
+        self.layout, self._budget = layout, budget
         if append:  # a store has no lock to keep two writers from losing each other's rows
             require_local(path, "a dataset to append to")
         self.path: str | Path
@@ -95,6 +95,7 @@ class DatasetBuilder:
                 raise ValueError(f"{path} is not a regular file, and HDF5 can be written to nothing else")
         self.scratch = Scratch(self._folder)
         self._queue: BatchQueue[RowBatch] = self.new_queue()
+        self._later: Iterator[RowBatch] = iter(())
         self.totals = BatchTotals()
         self.first_unlabelled = f"{path}: the rows already there"  # for the message, if others have labels
         self.earlier = _appendable(self.path) if append and os.path.exists(self.path) else None
@@ -121,6 +122,14 @@ class DatasetBuilder:
         with naming_when_full(self.path):
             self._queue.add(batch)
 
+    def add_later(self, batches: Iterator[RowBatch], n_features: int, n_stored: int, dtype: type) -> None:
+        """The last batches, which go straight into the file. `totals` must have had each of them without its features.
+
+        They store `n_stored` values in all, zeros included.
+        """
+        self._later, self.totals.widths[None] = batches, n_features
+        self.totals.nnz, self.totals.dtype = n_stored, np.dtype(dtype)
+
     def close(self) -> None:
         self.scratch.close()
         self.earlier = None
@@ -146,7 +155,6 @@ class DatasetBuilder:
             warn_if_doubtful(self.path, totals.widths[1], totals.widths.get(None, 0))
         form, guard = self._form(width), None if is_url(self.path) else self._sole_writer()
         with create_file(self.path, FORMAT, FORMAT_VERSION, guard) as output:
-            output.file.attrs["nnz"] = totals.nnz
             if first_index is not None:
                 output.file.attrs["first_index"] = first_index
                 output.file.attrs["first_index_stated"] = int(self.is_first_index_stated)
@@ -154,7 +162,7 @@ class DatasetBuilder:
                 write_array(output, "feature_names", self.feature_names)
             if self.table is not None:
                 write_array(output, "table", np.frombuffer(self.table.to_json().encode(), np.uint8))
-            self._write(output, form, first_index, self._label_names())
+            output.file.attrs["nnz"] = self._write(output, form, first_index, self._label_names())
 
     @contextmanager
     def _sole_writer(self) -> Iterator[None]:
@@ -167,7 +175,7 @@ class DatasetBuilder:
             yield
 
     def _form(self, width: int) -> MatrixForm:
-        totals, layout = self.totals, self._layout
+        totals, layout = self.totals, self.layout
         if self.feature_names is not None and len(self.feature_names) != width:
             raise ValueError(f"{self.path} has {len(self.feature_names)} named features; the new rows need {width}")
         if layout == "auto" and self.earlier is not None and self.earlier.n_features == width:
@@ -186,8 +194,9 @@ class DatasetBuilder:
         batches = itertools.chain(self._earlier_batches(), self._queue)
         return common_label_names(b.labels if b.label_names is None else b.label_names for b in batches)
 
-    def _write(self, output: NewFile, form: MatrixForm, first_index: int | None, names: np.ndarray | None) -> None:
-        rows, labels, weights = MatrixWriter(output, "X", form), None, None
+    def _write(self, output: NewFile, form: MatrixForm, first_index: int | None, names: np.ndarray | None) -> int:
+        """Returns the number of nonzeros."""
+        nnz, rows, labels, weights = 0, MatrixWriter(output, "X", form), None, None
         if names is not None:
             write_array(output, "label_names", names)
             labels = ArrayWriter(output, "y", (form.n_rows, len(names)), np.int8)
@@ -198,7 +207,8 @@ class DatasetBuilder:
         ids = TextsWriter(output, "id", form.n_rows, self.totals.id_bytes) if self.totals.n_ids else None
         row_bytes = (form.row_bytes if form.nnz is None else 1) + (0 if names is None else len(names))
         step = max(1, int(2 * PIECE_BYTES / row_bytes))
-        for batch in _cut(itertools.chain(self._earlier_batches(), self._queue.drain()), step):
+        for batch in _cut(itertools.chain(self._earlier_batches(), self._queue.drain(), self._later), step):
+            nnz += int(np.count_nonzero((batch.rows.data if is_sparse(batch.rows) else batch.rows) != 0))
             offset = shift(batch.first_index, first_index)
             rows.append(placed(batch.rows, offset, form.n_features, form.nnz is not None))
             if labels:
@@ -207,6 +217,7 @@ class DatasetBuilder:
                 weights.append(np.ones(batch.rows.shape[0]) if batch.weights is None else batch.weights)
             if ids and batch.ids is not None:
                 ids.append(batch.ids)
+        return nnz
 
     def _earlier_batches(self) -> Iterator[RowBatch]:
         if (data := self.earlier) is None:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +14,26 @@ import pyarrow as pa
 from streamsvm.budget import release_freed
 from streamsvm.model.table import TableEncoding
 from streamsvm.storage.datasets.batch_queue import BatchQueue, RowBatch
-from streamsvm.storage.datasets.builder import DatasetBuilder
+from streamsvm.storage.datasets.builder import BatchTotals, DatasetBuilder
 from streamsvm.storage.tables import roles as role_columns
 from streamsvm.storage.tables.features import KnownColumns, NewColumn, warn_of_counts
 from streamsvm.storage.tables.options import Roles, TextForm
 from streamsvm.storage.tables.reading import TableBatch
 
+_Batch = TypeVar("_Batch")
+_FULL_SHARE = 0.6
 _UNNAMED = re.compile(r"Unnamed: \d+")
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class _Waiting:
-    values: list[np.ndarray | None]
+    values: dict[str, np.ndarray | None]
     others: RowBatch  # with rows of no features
 
     @property
     def nbytes(self) -> int:
-        return self.others.nbytes + sum(200 + one.nbytes for one in self.values if one is not None)
+        return self.others.nbytes + sum(200 + one.nbytes for one in self.values.values() if one is not None)
 
 
 def add_tables(
@@ -49,8 +51,8 @@ def add_tables(
     release_freed()
 
 
-def _read_ahead(batches: Iterator[TableBatch]) -> Iterator[TableBatch]:
-    """The next batch is parsed while this one is converted."""
+def _read_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+    """The next batch is made while this one is used."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)
         while (batch := coming.result()) is not None:
@@ -97,29 +99,48 @@ def _add_with_new_encoding(
     elif roles.label is not None:
         table = replace(table, label_kind=role_columns.label_kind(first, roles.label, form))
     columns = [NewColumn(name, name in roles.categorical, form) for name in _feature_columns(first, roles, form)]
-    queue: BatchQueue[_Waiting] = builder.new_queue()
+    queue, totals = builder.new_queue(), BatchTotals()
     for batch in itertools.chain([first], later):
         if extra := [name for name in batch.columns.keys() - first.columns if not _is_spare(name, roles)]:
             raise ValueError(
                 f"{batch.place} has the column {min(extra)!r}, which {first.place} lacks; "
                 "leave it out with drop= (--drop)"
             )
-        queue.add(_Waiting([column.add(batch) for column in columns], _other_columns(batch, table, form)))
-    used = [number for number, column in enumerate(columns) if column.n_present]
+        totals.add(others := _other_columns(batch, table, form))
+        queue.add(_Waiting({column.name: column.add(batch) for column in columns}, others))
     if empty := [column.name for column in columns if not column.n_present]:
         warnings.warn(f"left out for having no values: {', '.join(map(repr, empty))}", stacklevel=4)
-    if not used:
+    if not (columns := [column for column in columns if column.n_present]):
         raise ValueError(f"{first.place} has no column that is left for features; it has {list(first.columns)[:30]}")
-    table = replace(table, columns=tuple(columns[number].finished() for number in used))
-    for waiting in queue.drain():
-        n_rows = len(waiting.others.labels)
-        values = [
-            columns[at].final(one, waiting.values[at], n_rows) for at, one in zip(used, table.columns, strict=True)
-        ]
-        builder.add(replace(waiting.others, rows=table.encoded(values)))
-    builder.describe(table)
-    missing = {columns[at].name: columns[at].n_rows - columns[at].n_present for at in used}
+    builder.describe(table := replace(table, columns=tuple(column.finished() for column in columns)))
+    _add_encoded(builder, table, columns, queue, totals)
+    missing = {column.name: column.n_rows - column.n_present for column in columns}
     warn_of_counts("missing value(s) were marked as such, and numbers and dates got the column's mean", missing)
+
+
+def _add_encoded(
+    builder: DatasetBuilder,
+    table: TableEncoding,
+    columns: list[NewColumn],
+    queue: BatchQueue[_Waiting],
+    totals: BatchTotals,
+) -> None:
+    """If few entries are 0, all are stored. The file's size is then known, and the features need not wait again."""
+
+    def encoded(waiting: _Waiting, keeps_zeros: bool) -> RowBatch:
+        pairs, n_rows = zip(columns, table.columns, strict=True), len(waiting.others.labels)
+        values = [new.final(column, waiting.values[new.name], n_rows) for new, column in pairs]
+        return replace(waiting.others, rows=table.encoded(values, keeps_zeros))
+
+    sample = encoded(next(iter(queue)), False).rows
+    if builder.layout == "auto" and (sample != 0).sum() > _FULL_SHARE * table.entries * sample.shape[0]:
+        builder.totals, builder.layout = totals, "sparse" if table.is_sparse else "dense"
+        batches = _read_ahead(encoded(waiting, True) for waiting in queue.drain())
+        dtype = np.float32 if all(column.fits_float32 for column in columns) else np.float64
+        builder.add_later(batches, table.starts[-1], table.entries * totals.n_rows, dtype)
+    else:
+        for waiting in queue.drain():
+            builder.add(encoded(waiting, False))
 
 
 def _is_spare(name: str, roles: Roles) -> bool:
@@ -151,7 +172,7 @@ def _feature_columns(first: TableBatch, roles: Roles, form: TextForm) -> list[st
 def _other_columns(batch: TableBatch, table: TableEncoding, form: TextForm) -> RowBatch:
     n_rows, label = len(batch.rows), table.label
     return RowBatch(
-        np.empty((n_rows, 0)),
+        np.empty((n_rows, 0), np.float32),
         np.full(n_rows, np.nan) if label is None else role_columns.labels(batch, label, table.label_kind, form),
         weights=None if table.weight is None else role_columns.weights(batch, table.weight, form),
         ids=None if table.id is None else role_columns.ids(batch, table.id),

@@ -61,6 +61,7 @@ class NewColumn:
         self.kind: Kind | None = "category" if is_categorical else None
         self.n_rows = self.n_present = 0
         self.total, self.low, self.high, self.has_times = 0.0, math.inf, -math.inf, False
+        self.fits_float32 = True
         self.codes: dict[str, int] = {}  # in order of appearance
         self.place, self.is_text = "", False
 
@@ -76,6 +77,10 @@ class NewColumn:
         present = values[~np.isnan(values)] if np.isnan(values.min()) else values
         if len(present):
             self.n_present, self.total = self.n_present + len(present), self.total + present.sum()
+        with np.errstate(over="ignore"):
+            self.fits_float32 = (
+                self.fits_float32 and self.kind == "number" and (present.astype(np.float32) == present).all()
+            )
         if len(present) and self.kind != "number":
             self.low, self.high = min(self.low, present.min()), max(self.high, present.max())
             self.has_times = self.has_times or bool((present % 1).any())
@@ -103,7 +108,7 @@ class NewColumn:
             return TableColumn(self.name, "category", categories=tuple(sorted({*self.codes, *[MISSING] * has_missing})))
         mean = float(self.total / max(self.n_present, 1))
         if self.kind == "number":  # a fill that float32 holds lets whole numbers be stored in it
-            rounded = float(np.float32(mean)) if abs(mean) < 2**24 else mean
+            rounded = float(np.float32(mean)) if self.fits_float32 else mean
             return TableColumn(self.name, "number", rounded, has_missing)
         spanned = [name for name, days in CYCLE_DAYS.items() if name != "day" and self.high - self.low >= days]
         cycles = (*["day"] * self.has_times, *spanned)
