@@ -9,9 +9,9 @@ from streamsvm.cli.inputs import (
     add_holdout_option,
     add_worker_options,
     data_paths,
+    held_out_part,
     loaded_model,
     opened_data,
-    parts_of,
 )
 from streamsvm.cli.outputs import check_outputs, require_picture_name, save_picture
 from streamsvm.cli.parameters import add_threshold_options
@@ -39,6 +39,6 @@ def run(arguments: Namespace) -> None:
     with opened_data(arguments, estimator) as data, progress_bar(arguments):
         if not data.has_labels:
             raise ValueError(f"{arguments.data} has no labels; --label names a table's column, and --y an HDF5 array")
-        found = streamsvm.evaluate(estimator, parts_of(arguments, data)[1], **options)
+        found = streamsvm.evaluate(estimator, held_out_part(arguments, data, estimator), **options)
     saved = {"plot": save_picture(found.plot(), arguments.plot)} if arguments.plot else {}
     show(arguments, found.to_dict() | saved, evaluation_lines(found) + [f"saved {path}" for path in saved.values()])

@@ -84,6 +84,22 @@ def parts_of(arguments: Namespace, data: "streamsvm.Dataset") -> tuple["streamsv
     return (data, data) if arguments.holdout is None else data.split(arguments.holdout)
 
 
+def held_out_part(arguments: Namespace, data: "streamsvm.Dataset", model: Any) -> "streamsvm.Dataset":
+    """The rows for testing, with a warning if the model was plainly not trained on the others."""
+    train, test = parts_of(arguments, data)
+    if arguments.holdout is not None and not data.has_labels:
+        raise ValueError(f"--holdout draws its rows by their labels, and {arguments.data} has none")
+    if arguments.holdout is not None and model.report_.rows not in (0, train.n_rows):
+        warnings.warn(
+            f"the model was trained on {model.report_.rows:,} rows, but "
+            f"this --holdout leaves {train.n_rows:,}, so it has "
+            "probably seen some of these, and the scores are too good; "
+            "use the data and the share that it was trained with",
+            stacklevel=1,
+        )
+    return test
+
+
 def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
     forms = {"labels": arguments.labels_file, "one_hot": arguments.one_hot, "transpose": arguments.transpose}
     data = streamsvm.open_dataset(paths, x=arguments.x, y=arguments.y, **forms)

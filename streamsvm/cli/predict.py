@@ -11,9 +11,9 @@ from streamsvm.cli.inputs import (
     add_holdout_option,
     add_worker_options,
     data_paths,
+    held_out_part,
     loaded_model,
     opened_data,
-    parts_of,
 )
 from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, text_output
 from streamsvm.cli.parameters import add_threshold_options, flag
@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> None:
     estimator = loaded_model(arguments)
     notes, score = _notes(arguments, estimator), empty_score(estimator)
     with opened_data(arguments, estimator, needs_labels=False) as whole:
-        data, is_table = parts_of(arguments, whole)[1], whole.table is not None
+        data, is_table = held_out_part(arguments, whole, estimator), whole.table is not None
         output = arguments.output or (None if data.has_labels else "-")
         if output == "-" and arguments.json:
             raise ValueError("--json needs standard output to itself; name a file for the predictions")

@@ -78,7 +78,8 @@ class TableOutput:
         write_parquet(path, (self._columns(data, *block) for block in blocks))
 
     def _columns(self, data: Dataset, start: int, predicted: np.ndarray, *others: Any) -> list[tuple[str, Any]]:
-        span, names = (start, start + len(predicted)), label_words(self.verdicts.classes)
+        span, names = (start, start + len(predicted)), label_words(classes := self.verdicts.classes)
+        names = [str(one).lower() for one in classes] if classes.dtype == bool else names
         columns = [("prediction", predicted if predicted.ndim == 1 else label_words(predicted, self.verdicts.classes))]
         if others and self.has_probabilities:
             columns += [(f"probability_{name}", own) for name, own in zip(names, others[1].T, strict=True)]

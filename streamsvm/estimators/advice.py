@@ -16,7 +16,7 @@ from streamsvm.rows.source import MemoryRows, rows_within, spans
 _LEAST_ROWS, _MOST_VECTORS, _MOST_CLASSES = 100, 100_000, 10
 _NEARLY_ALL, _NO_NEIGHBOUR = 0.9, 0.01
 _PROBES, _SAMPLE_ROWS = 8, 128
-_FLAT = 0.05  # predictions that vary by less than this share of the targets are as good as constant
+FLAT = 0.05  # predictions that vary by less than this share of the targets are as good as constant
 _TUNE = "or let `streamsvm tune` or `grid_search` choose"
 
 
@@ -81,7 +81,7 @@ def _is_flat(session: Session, formulation: Formulation, model: Model) -> bool:
         float(data.labels(_spread(data.source.n_rows, _SAMPLE_ROWS)).y.std()) * (model.target_scaling or (0, 1))[1]
     )
     return deviation > 0 and (
-        not model.expansion.vectors.n_rows or _on_vectors(session, model).std() < _FLAT * deviation
+        not model.expansion.vectors.n_rows or float(_on_vectors(session, model).std()) < FLAT * deviation
     )
 
 

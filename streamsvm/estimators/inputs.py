@@ -81,10 +81,14 @@ def in_encoding(table: TableEncoding, X: Any) -> Any:
         inputs = X if isinstance(X, Input) else _with_own_labels(X)
         source = View(inputs.source, transform=partial(own.recoded, table))
         return replace(inputs, source=source, feature_names=table.feature_names, table=table)
-    names = None if isinstance(X, Dataset | Input) or _is_dask(X) else column_names(X)
+    names = None if isinstance(X, Dataset | Input) else column_names(X)
     is_encoded = names is not None and len(names) == table.starts[-1] > len(table.columns)
     if names is None or (is_encoded and names == table.feature_names.tolist()):
         return X
+    if _is_dask(X):
+        raise ValueError(
+            "a table's model takes no Dask frame; use its map_partitions(model.predict), or `convert` its files"
+        )
     from streamsvm.storage.tables.frames import encoded_frame
 
     block, labels = encoded_frame(X, table)
@@ -120,7 +124,9 @@ def _from_dask(estimator: Any, X: Any, columns: list[Any]) -> tuple[RowSource | 
 
 def _rows(estimator: Any, kernel: Kernel, X: Any, source: RowSource | None) -> Input:
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
-        raise ValueError(f"X is a path; pass streamsvm.open_dataset({str(X)!r}) instead")
+        raise ValueError(
+            f"X is a path; pass streamsvm.open_dataset({str(X)!r}) instead, or for text or a table, `convert` it first"
+        )
     if not isinstance(X, _PLAIN) and isinstance(X, LabelledSource):
         inputs = _with_own_labels(X)
     else:
@@ -161,9 +167,10 @@ def _source(estimator: Any, kernel: Kernel, X: Any) -> RowSource:
     try:
         checked = check_array(X, accept_sparse=["csr"], estimator=estimator, input_name="X")
     except (ValueError, TypeError) as error:
-        if column_names(X) is not None:
-            error.add_note("`streamsvm.convert(frame, path, label=...)` encodes text, dates and missing values.")
-        raise
+        if column_names(X) is None:
+            raise
+        advice = "To train on text, dates or missing values, first call streamsvm.convert(frame, path, label=...)"
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{error}\n{advice}") from None
     is_block = sparse.issparse(checked) or (checked.flags.c_contiguous and checked.dtype in (np.float32, np.float64))
     return MemoryRows(as_block(checked)) if is_block or checked.size <= 1 << 20 else _ArrayRows(checked)
 

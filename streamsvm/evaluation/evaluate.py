@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
+from streamsvm.estimators.advice import FLAT
 from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.estimators.parameters import seed_of
@@ -59,6 +60,11 @@ def evaluate(
     if len(used) == 1 and found.confusion is not None and found.scores["accuracy"] < 1:
         advice = 'a larger C, class_weight="balanced" (--class-weight balanced), another threshold, or `streamsvm tune`'
         warnings.warn(f"the model predicts {used[0]!r} for every row; try {advice}", AdviceWarning, stacklevel=2)
+    if found._sample is not None and found._sample[1].std() < FLAT * found._sample[0].std():
+        advice = "scale_target=True (--scale-target), a larger C, or `streamsvm tune`"
+        warnings.warn(
+            f"the model predicts nearly the same value for every row; try {advice}", AdviceWarning, stacklevel=2
+        )
     if found.threshold is not None:
         found = replace(
             found, threshold=found.threshold | verdicts.threshold_for(found.positive, found.threshold["value"])

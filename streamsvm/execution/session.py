@@ -41,16 +41,23 @@ def _automatic_budget(period: float) -> int:
     return budget_bytes("auto")
 
 
+@lru_cache(1)
+def _all_cores(period: float) -> int:
+    """So do those that count the cores."""
+    return thread_count(-1)
+
+
 class Session:
     def __init__(self, resources: Resources) -> None:
         self.resources, self.started = resources, time.monotonic()
         self.on_progress = _listener.get()
         deadline = math.inf if resources.max_time is None else self.started + resources.max_time
         is_automatic = isinstance(resources.memory, str) and resources.memory == "auto"
-        self.budget = (
-            _automatic_budget(self.started // _BUDGET_SECONDS) if is_automatic else budget_bytes(resources.memory)
-        )
-        n_threads = min(thread_count(resources.n_jobs), most_threads(self.budget))
+        period = self.started // _BUDGET_SECONDS
+        self.budget = _automatic_budget(period) if is_automatic else budget_bytes(resources.memory)
+        is_usual = type(resources.n_jobs) is int and resources.n_jobs == -1
+        n_threads = _all_cores(period) if is_usual else thread_count(resources.n_jobs)
+        n_threads = min(n_threads, most_threads(self.budget))
         threads = ThreadGroup(n_threads, deadline=deadline, budget=self.budget)
         self.executor: Executor = ThreadExecutor(threads)
         if resources.client is not None:
@@ -59,7 +66,7 @@ class Session:
             self.executor = cluster = Cluster(resources.client, threads)
             self.budget = worker_budget(resources.memory, self.budget, cluster.least_memory_limit())
             cluster.kept_bytes = SHARD_SHARE * self.budget
-        self.scratch = Scratch(resources.scratch)
+        self.scratch = Scratch(resources.scratch, sweeps_now=resources.scratch is not None)
         self._column_bytes_left = COLUMN_SHARE * self.budget
 
     @property

@@ -9,7 +9,7 @@ from streamsvm.export.onnx_graph import DOUBLE, STRING, Graph
 from streamsvm.kernels import RBF, ChiSquared, Cosine, Kernel, Laplacian, Polynomial, Product, Sigmoid, Sum
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
-from streamsvm.model.table import CYCLE_DAYS, MISSING, MISSING_WORDS, UNKNOWN, TableColumn
+from streamsvm.model.table import CYCLE_DAYS, UNKNOWN, TableColumn
 from streamsvm.rows.block import dense, widened
 
 _SECONDS_A_DAY = 86_400.0
@@ -25,7 +25,7 @@ def features(graph: Graph, model: Model) -> str:
 def _encoded(graph: Graph, column: TableColumn) -> list[str]:
     values = graph.input(column.name, STRING if column.kind == "category" else DOUBLE, ["rows"])
     if column.kind == "category":
-        codes = column.codes | dict.fromkeys(MISSING_WORDS, column.codes.get(MISSING, UNKNOWN))
+        codes = column.codes | {word: column.codes.get(meant, UNKNOWN) for word, meant in column.spellings.items()}
         table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": UNKNOWN}
         found = graph("Unsqueeze", graph("LabelEncoder", values, domain="ai.onnx.ml", **table), [1])
         return [graph.as_double(graph("Equal", found, np.arange(len(column.categories))))]

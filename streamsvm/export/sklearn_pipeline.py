@@ -37,6 +37,11 @@ def pipeline_of(model: Model, break_ties: bool, is_pairwise: bool) -> Pipeline:
         from streamsvm.export.sklearn_table import column_transformer  # it needs pandas
 
         steps.append(("encode", column_transformer(model.table)))
+    elif model.feature_names is not None:  # this step changes nothing, and refuses other names or another order
+        steps.append(
+            ("names", names := StandardScaler(with_mean=False, with_std=False).fit(np.zeros((1, model.n_features))))
+        )
+        names.feature_names_in_ = np.asarray(model.feature_names, object)
     vectors = widened(source.read(0, source.n_rows), model.n_features).astype(np.float64)
     is_laid_out = model.scheme in ("binary", "regression", "novelty") or (
         model.scheme == "ovo" and model.vector_classes is not None

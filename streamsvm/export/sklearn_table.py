@@ -11,7 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from streamsvm.model.table import CYCLE_DAYS, MISSING, MISSING_WORDS, TableColumn, TableEncoding
+from streamsvm.model.table import CYCLE_DAYS, MISSING, TableColumn, TableEncoding
 
 
 def column_transformer(table: TableEncoding) -> ColumnTransformer:
@@ -29,9 +29,7 @@ def _encoder(column: TableColumn) -> Any:
     as_text = methodcaller("astype", "string"), methodcaller("fillna", MISSING)
     strip = methodcaller("map", str.strip)
     if column.kind == "category":
-        cleaning = _steps(
-            *as_text, strip, methodcaller("replace", list(MISSING_WORDS), MISSING), methodcaller("astype", object)
-        )
+        cleaning = _steps(*as_text, strip, methodcaller("replace", column.spellings), methodcaller("astype", object))
         one_hot = OneHotEncoder(categories=[list(column.categories)], handle_unknown="ignore", sparse_output=False)
         return make_pipeline(*cleaning, one_hot)
     reading = [methodcaller("to_numpy", np.float64, na_value=np.nan)]

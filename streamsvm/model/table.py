@@ -42,6 +42,13 @@ class TableColumn:
         return {category: code for code, category in enumerate(self.categories)}
 
     @property
+    def spellings(self) -> dict[str, str]:
+        """Other ways to write the categories, which the exports list one by one."""
+        whole = {f"{one}.0": one for one in self.categories if one.removeprefix("-").isdecimal()}
+        cases = {case(one): one for one in ("true", "false") for case in (str.title, str.upper)}
+        return dict.fromkeys(MISSING_WORDS, MISSING) | whole | cases
+
+    @property
     def entries(self) -> int:
         """How many of a row's features can be other than 0."""
         return 1 if self.kind == "category" else len(self.feature_names)

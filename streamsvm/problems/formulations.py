@@ -7,7 +7,7 @@ vector machines" (2011).
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -70,19 +70,22 @@ class Problem(ABC):
         """Σ|β| at the start, over the positive and over the negative variables, from the sums of their bounds."""
         return np.zeros(2)
 
-    def scale(self, multipliers: np.ndarray) -> float:
-        """The factor that turns β into the model's coefficients, and the multipliers' mean into its intercept."""
+    def scale(self, multipliers: np.ndarray) -> Any:
+        """The factor that turns β into the model's coefficients, and the multipliers' mean into its intercept.
+
+        Here and below, [constraint, problem] multipliers give an answer for each of several problems like this one.
+        """
         return 1.0
 
-    def intercept(self, multipliers: np.ndarray) -> float:
-        mean = sum(multipliers.tolist()) / len(multipliers)  # NumPy's mean is slow on so few numbers
+    def intercept(self, multipliers: np.ndarray) -> Any:
+        mean = sum(multipliers) / len(multipliers)  # NumPy's mean is slow on so few numbers
         return self.scale(multipliers) * mean + self.origin
 
     def tolerance(self, tol: float, totals: np.ndarray) -> float:
         """The gap to solve to, for the starting `totals` of β. It is never more than `tol`."""
         return tol
 
-    def lacks_margin(self, multipliers: np.ndarray, tol: float) -> bool:
+    def lacks_margin(self, multipliers: np.ndarray, tol: float) -> Any:
         """Whether the margin is so small that a gap of `tol` could change the sign of any decision value."""
         return False
 
@@ -162,7 +165,7 @@ class NuClassification(Separation):
         shift = float(np.sign(bound_sums[0] - bound_sums[1]) * (1 - feasible_share))
         return self if shift == self.shift else replace(self, shift=shift)
 
-    def intercept(self, multipliers: np.ndarray) -> float:
+    def intercept(self, multipliers: np.ndarray) -> Any:
         return super().intercept(multipliers) + self.shift
 
     def lenient(self) -> Self:
@@ -181,12 +184,13 @@ class NuClassification(Separation):
             )
         return np.full(2, min(self.nu * (light + heavy) / 2, light))
 
-    def scale(self, multipliers: np.ndarray) -> float:
+    def scale(self, multipliers: np.ndarray) -> Any:
         margin = (multipliers[1] - multipliers[0]) / 2
-        return (1 - abs(self.shift)) / margin if margin > 0 and abs(self.shift) < 1 else 1.0
+        kept = 1 - abs(self.shift)
+        return kept / np.where(margin > 0, margin, kept) if kept > 0 else 1.0
 
-    def lacks_margin(self, multipliers: np.ndarray, tol: float) -> bool:
-        return not self.shift and multipliers[1] - multipliers[0] < tol
+    def lacks_margin(self, multipliers: np.ndarray, tol: float) -> Any:
+        return False if self.shift else multipliers[1] - multipliers[0] < tol
 
 
 @dataclass(frozen=True)

@@ -83,3 +83,5 @@ def test_a_constant_model_is_pointed_out():
     X, y = blobs(90)
     with pytest.warns(AdviceWarning, match="for every row"):
         evaluate(SVC(class_weight={0: 1e-6}).fit(X, y), X, y)
+    with pytest.warns(AdviceWarning, match="nearly the same value"):
+        evaluate(SVR().fit(X, 1e5 * y), X, 1e5 * y)

@@ -95,6 +95,14 @@ def test_tied_votes_go_to_the_same_class(tmp_path):
         assert_same(chances, model.predict_proba(X))
 
 
+def test_the_pipeline_refuses_columns_in_another_order():
+    frame = customers()
+    pipeline = (model := SVC().fit(frame[["age", "value"]], frame.outcome)).to_sklearn()
+    assert_same(pipeline.predict(frame[["age", "value"]]), model.predict(frame[["age", "value"]]))
+    with pytest.raises(ValueError, match="same order"):
+        pipeline.predict(frame[["value", "age"]])
+
+
 def test_components(tmp_path):
     model = KernelPCA(n_components=3, n_basis=30, kernel="rbf").fit(X)
     assert_same(onnx_results(model, {"X": X}, tmp_path)["components"], model.transform(X))

@@ -46,6 +46,7 @@ def features(data):
         (CLEAN.replace(",", "\t"), {"name": "t.tsv"}),
         (CLEAN.replace(",", "\t"), {"name": "t.txt"}),
         (CLEAN.replace(",", "|"), {}),
+        (CLEAN.replace(",", ", "), {}),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
         (CLEAN.replace("\n", "\r").rstrip(), {}),
         ("".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()), {}),
@@ -130,6 +131,47 @@ def test_numbers_after_a_start_of_words_do_not_become_categories(read):
 def test_a_column_of_names_is_refused(read, n_rows):
     with pytest.raises(ValueError, match=r"'name' has .* different values.*--id.*--drop"):
         read("name,y\n" + "".join(f"n{number},1\n" for number in range(n_rows)))
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        (CLEAN + "z,1,red,Yes \n", "'yes' and 'Yes ' count as two classes"),
+        (CLEAN + "z,1,red,NA\n", "'NA' counts as a class"),
+        (CLEAN.replace("red,yes", '"red,yes').replace("blue", 'blue"'), "is read as one value"),
+        ("id,w,y\n" + "".join(f"a,{number % 30} kg,1\n" for number in range(90)), "30 categories, such as '0 kg'"),
+    ],
+)
+def test_what_may_not_be_meant_is_pointed_out(read, content, doubt):
+    with pytest.warns(UserWarning, match=doubt):
+        read(content, id="id")
+
+
+@pytest.mark.filterwarnings("error")
+def test_quoted_lines_and_commas_in_names_are_no_fault(read):
+    assert len(read('a,note,y\n1,"one\ntwo, three, four",1\n')) == 1
+    assert list(features(read("size, cm;weight, kg;y\n1;2;a\n"))) == ["size, cm", "weight, kg"]
+
+
+def test_a_frame_and_its_file_spell_categories_labels_and_ids_alike(read):
+    frame = pd.DataFrame(
+        {"z": [1, None, 2], "f": [True, False, True], "y": [True, False, False], "id": 1e10 + np.arange(3)}
+    )
+    for source in (frame, frame.to_csv(index=False), "z,f,y,id\n1,TRUE,true,a\n,FALSE,false,b\n2,true,FALSE,c\n"):
+        data = read(source, categorical=["z", "f"], id="id")
+        assert list(features(data)) == ["z=", "z=1", "z=2", "f=false", "f=true"] and data.labels().dtype == bool
+    assert read(frame, id="id").ids()[1] == "10000000001"
+
+
+def test_the_kind_of_labels_does_not_depend_on_where_a_block_ends(read):
+    with pytest.raises(ValueError, match=r"row 60,001, column 'y'.*leading 0"):
+        read("a,y\n" + "1.25,10\n" * 60_000 + "1,010\n", memory="16MB")
+    assert read(pa.table({"a": [1, 2], "y": ["1.5", "05.5"]})).labels().tolist() == [1.5, 5.5]
+
+
+def test_a_date_format_of_digits_leaves_other_numbers_alone(read):
+    found = features(read("when,n,y\n20240104,1203011,1\n20240105,1004111,1\n", date_format="%Y%m%d"))
+    assert found == {"when": [0, 1], "n": [1203011, 1004111]}
 
 
 def test_roles(read):

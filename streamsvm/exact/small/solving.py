@@ -45,11 +45,13 @@ def solve_batch(small: SmallProblems, batch: Batch, is_fold: bool = False) -> So
     totals, tol, problems = np.zeros((count, 2)), np.full(count, method.tol), []
     if not small.problems[0].starts_at_zero:
         sums = np.column_stack([batch.reduced(np.add, dual.upper), -batch.reduced(np.add, dual.lower)])
-        for place, number in enumerate(batch.numbers.tolist()):
-            problem = small.problems[number].lenient() if is_fold else small.problems[number]
-            totals[place] = problem.totals(sums[place])
-            tol[place] = problem.tolerance(method.tol, totals[place])
-            problems.append(problem.sized(sums[place]))
+        order = np.lexsort(sums.T)
+        for alike in np.split(order, 1 + np.flatnonzero(np.diff(sums[order], axis=0).any(axis=1))):
+            problem, own = small.problems[int(batch.numbers[alike[0]])], sums[alike[0]]
+            problem = problem.lenient() if is_fold else problem
+            totals[alike] = problem.totals(own)
+            tol[alike] = problem.tolerance(method.tol, totals[alike[0]])
+            problems.append((problem.sized(own), alike))
     duals = ManyDuals(batch.starts, batch.places, dual, totals, AIM * tol)
     most_steps = min(method.max_iter or math.inf, _MOST_LINEAR_STEPS if small.kernel.is_linear else math.inf)
     found = solve_many(batch.lines, duals, most_steps, small.session.executor.threads)
@@ -63,9 +65,9 @@ def _measured(
     found: ManySolutions,
     totals: np.ndarray,
     tol: np.ndarray,
-    problems: list[Problem],
+    problems: list[tuple[Problem, np.ndarray]],
 ) -> SolvedBatch:
-    """`problems` is empty if every scale is 1."""
+    """Each of the `problems` stands for those with the same sums of bounds. There are none if every scale is 1."""
     dual, beta, sizes = batch.dual, found.beta, np.diff(batch.starts)
     negative_gradient = dual.target - found.k_beta[:, None]
     gap, multipliers = _gaps_and_multipliers(batch, beta, negative_gradient)
@@ -76,9 +78,10 @@ def _measured(
     duality_gap = batch.reduced(np.add, (np.where(residual > 0, dual.upper, dual.lower) - beta) * residual)
     objective = -0.5 * batch.reduced(np.add, beta * (dual.target + negative_gradient))
     scale, intercept, is_optimal = np.ones(len(sizes)), multipliers[:, 0] + small.problems[0].origin, gap <= tol
-    for place, (problem, own) in enumerate(zip(problems, multipliers, strict=False)):
-        scale[place], intercept[place] = problem.scale(own), problem.intercept(own)
-        is_optimal[place] &= not problem.lacks_margin(own, tol[place])
+    for problem, alike in problems:
+        own = multipliers[alike].T
+        scale[alike], intercept[alike] = problem.scale(own), problem.intercept(own)
+        is_optimal[alike] &= np.logical_not(problem.lacks_margin(own, tol[alike[0]]))
     shared = np.diff(np.arange(len(sizes) + 1) * batch.evaluations // len(sizes))
     evaluations = shared + found.lines * sizes * bool(len(batch.lines.terms))
     counts = (found.steps, evaluations, batch.reduced(np.add, np.sign(np.count_nonzero(beta, axis=1))), sizes)

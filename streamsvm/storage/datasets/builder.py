@@ -51,7 +51,7 @@ class BatchTotals:
     def __init__(self) -> None:
         self.n_rows = self.nnz = self.n_labelled = self.n_ids = self.id_bytes = 0
         self.widths: dict[int | None, int] = {}  # the widest batch for each first index
-        self.dtype = np.dtype(np.float32)
+        self.dtype: np.dtype = np.dtype(np.float32)
         self.label_type: np.dtype | None = None
         self.has_label_sets = self.has_weights = False
 

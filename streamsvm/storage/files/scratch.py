@@ -44,12 +44,18 @@ class Scratch:
     process gets a folder of its own.
     """
 
-    def __init__(self, folder: str | os.PathLike | None = None) -> None:
+    def __init__(self, folder: str | os.PathLike | None = None, sweeps_now: bool = True) -> None:
+        """Without `sweeps_now`, abandoned folders are looked for only once a path is needed."""
         self._parent = None if folder is None else Path(folder).absolute()
         self._own_prefix = f"{_PREFIX}{socket.gethostname()}+"
         self._folders: dict[int, tuple[Path, weakref.finalize]] = {}  # by process, as are the mutexes
         self._mutexes: dict[int, threading.Lock] = {}
-        self._serial = itertools.count()
+        self._serial, self._is_swept = itertools.count(), False
+        if sweeps_now:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        self._is_swept = True
         with suppress(OSError):  # there may be no temporary folder, which matters only once a path is needed
             for sibling in self._place().glob(f"{_PREFIX}*+*"):
                 self._remove_if_abandoned(sibling)
@@ -73,6 +79,8 @@ class Scratch:
             return self._folders[process][0] / f"{next(self._serial)}-{name}"
 
     def _create(self) -> tuple[Path, weakref.finalize]:
+        if not self._is_swept:
+            self._sweep()
         (parent := self._place()).mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=self._own_prefix, dir=parent))
         lock, unnamed = tempfile.mkstemp(dir=folder)

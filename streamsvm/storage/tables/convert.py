@@ -42,7 +42,7 @@ def add_tables(
     """With a `known` encoding, its label, id and weight are read if the table has them."""
     batches = _read_ahead(iter(batches))
     if (first := next(batches, None)) is None:
-        raise ValueError("the table has no rows")
+        raise ValueError("the data frame has no rows")
     if known is None:
         _add_with_new_encoding(builder, first, batches, roles, form)
     else:
@@ -100,7 +100,12 @@ def _add_with_new_encoding(
         table = replace(table, label_kind=role_columns.label_kind(first, roles.label, form))
     columns = [NewColumn(name, name in roles.categorical, form) for name in _feature_columns(first, roles, form)]
     queue, totals = builder.new_queue(), BatchTotals()
+    spellings = role_columns.Spellings()
     for batch in itertools.chain([first], later):
+        if table.label is not None and table.label_kind == "text":
+            spellings.add(batch, table.label)
+        elif table.label is not None:
+            role_columns.refuse_padded_numbers(batch, table.label)
         if extra := [name for name in batch.columns.keys() - first.columns if not _is_spare(name, roles)]:
             raise ValueError(
                 f"{batch.place} has the column {min(extra)!r}, which {first.place} lacks; "

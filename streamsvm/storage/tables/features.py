@@ -1,6 +1,7 @@
 """A table's feature columns as values, under an encoding that is either given or learned on the way."""
 
 import math
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from streamsvm.storage.tables.reading import TableBatch
 from streamsvm.storage.tables.values import categories, kind_of, kind_of_text, numbers
 
 MAX_CATEGORIES = 10_000
+_AMOUNT = re.compile(r"^\W{0,2}\d[\d.,]* ?\D{0,6}$|\b(19|20)\d\d\b|\d:\d\d")  # with a unit, a year or a time
 _FEW_CATEGORIES = 10  # so few are never taken for ids
 
 
@@ -126,6 +128,16 @@ class NewColumn:
         if len(distinct) >= _FEW_CATEGORIES and 2 * len(distinct) > self.n_present:
             error = self._too_many(f"{len(distinct):,} different values in {self.n_present:,} rows")
             raise ValueError(f"{error}, or insist with categorical= (--categorical)")
+        if len(distinct) >= 2 * _FEW_CATEGORIES and 2 * len(amounts := list(filter(_AMOUNT.search, distinct))) > len(
+            distinct
+        ):
+            warnings.warn(
+                f"{self.place}: the column {self.name!r} is taken for {len(distinct):,} "
+                f"categories, such as {amounts[0]!r}. If "
+                "they are amounts or dates, save them as plain ones; if "
+                "not, name the column in categorical= (--categorical)",
+                stacklevel=6,
+            )
 
     def final(self, column: TableColumn, values: np.ndarray | None, n_rows: int) -> np.ndarray:
         """What `add` returned, as the values of the `finished` column."""

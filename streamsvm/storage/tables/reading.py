@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 import shutil
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -53,6 +54,7 @@ class TableBatch(NamedTuple):
 
 def file_batches(paths: Sequence[str], form: TextForm, budget: int, scratch: Scratch) -> Iterator[TableBatch]:
     size = int(np.clip(_BLOCK_SHARE * budget, _LEAST_BLOCK, _MOST_BLOCK))
+    has_rows = False
     for path in paths:
         place, done, is_text = "standard input" if path == "-" else path, 0, suffix_of(path) not in PARQUET
         with _local(path, scratch) as local, _explaining(place, form, is_text):
@@ -64,6 +66,9 @@ def file_batches(paths: Sequence[str], form: TextForm, budget: int, scratch: Scr
                 if len(batch):
                     names = _checked_names(place, batch.schema.names)
                     yield TableBatch(place, rows, dict(zip(names, batch.columns, strict=True)), is_text)
+                    has_rows = True
+    if not has_rows:
+        raise ValueError(f"{', '.join(paths[:3])}: there are no rows")
 
 
 def frame_batch(frame: Any, wanted: Sequence[str] | None = None) -> TableBatch:
@@ -165,21 +170,31 @@ def _text_batches(path: str, place: str, form: TextForm, size: int) -> Iterator[
     as_text = arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
     with arrow_csv.open_csv(path, **options, convert_options=as_text) as reader:
         for batch in reader:
-            _refuse_swallowed_rows(batch, place, delimiter)
+            _check_quotes(batch, place, delimiter)
+            if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):  # it was typed as "a, b, c"
+                batch = pa.record_batch([compute.ascii_ltrim(column, " ") for column in batch.columns], names)
             yield batch if form.header else batch.rename_columns([str(at + 1) for at in range(len(names))])
 
 
-def _refuse_swallowed_rows(batch: pa.RecordBatch, place: str, delimiter: str) -> None:
-    """The reader takes all that follows a stray quote for one value, up to the next quote or the end of the file."""
-    field = rf"[^\n\x{{{ord(delimiter):x}}}]*"
-    row = rf"({field}\x{{{ord(delimiter):x}}}){{{min(batch.num_columns - 1, 1000)}}}{field}"
-    pattern = rf"\n{row}\n" if batch.num_columns < 3 else rf"\n{row}(\n|$)"
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if b"\n" in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
-            for value in column.filter(compute.match_substring_regex(column, pattern))[:1].to_pylist():
-                raise ValueError(
-                    f"{place}, column {name!r}: a quote is never closed, so that {value[:80]!r} is one value"
-                )
+def _check_quotes(batch: pa.RecordBatch, place: str, delimiter: str) -> None:
+    """The reader takes all that follows a stray quote for one value, up to the next quote or the end of the file.
+
+    Such a value has just the delimiters that whole rows would have. So may one that was quoted on purpose.
+    """
+    field, last = rf"[^\n\x{{{ord(delimiter):x}}}]*", batch.num_columns - 1
+
+    def fields(n_delimiters: int) -> str:
+        return rf"({field}\x{{{ord(delimiter):x}}}){{{min(n_delimiters, 1000)}}}{field}"
+
+    for at, (name, column) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
+        if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+            continue
+        pattern = rf"^{fields(last - at)}(\n{fields(last)})*(\n{fields(at)}|\n{fields(last)}\n)$"
+        for value in column.filter(compute.match_substring_regex(column, pattern))[:1].to_pylist():
+            if value.endswith("\n"):
+                raise ValueError(f"{place}, column {name!r}: a quote is never closed, so {value[:80]!r} is one value")
+            message = f"{place}, column {name!r}: {value[:80]!r} is read as one value, since it is between quotes"
+            warnings.warn(f"{message}. If it is meant to be several rows, remove the quotes", stacklevel=1)
 
 
 def _delimiter(path: str, place: str, form: TextForm) -> str:
@@ -191,7 +206,9 @@ def _delimiter(path: str, place: str, form: TextForm) -> str:
         raise ValueError(f"{place}: the file is empty; it has not even a header")
     if suffix_of(place) in (".tsv", ".tab") and "\t" in header:
         return "\t"
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list("\t;|,")  # a comma is the likeliest to be in a name
     try:
-        return csv.Sniffer().sniff(header[:2000].lstrip("\ufeff"), ",;\t|").delimiter
+        return sniffer.sniff(header[:2000].lstrip("\ufeff"), ",;\t|").delimiter
     except csv.Error:  # one column
         return ","

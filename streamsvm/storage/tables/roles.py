@@ -1,11 +1,14 @@
 """A table's labels, weights and ids."""
 
 import re
+import warnings
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
-from streamsvm.model.table import LabelKind
+from streamsvm.model.table import MISSING, MISSING_WORDS, LabelKind
+from streamsvm.rows.source import MAX_CLASSES
 from streamsvm.storage.hdf5.arrays import encoded
 from streamsvm.storage.hdf5.texts import Texts
 from streamsvm.storage.tables.options import LabelError, TextForm
@@ -13,15 +16,27 @@ from streamsvm.storage.tables.reading import TableBatch
 from streamsvm.storage.tables.values import categories, kind_of, numbers, texts
 
 _LONGEST_LABEL = 1000
-_NOT_AS_A_NUMBER = re.compile(r"\s*(0\d|true|false)", re.IGNORECASE)  # these would not come back as they were written
+_PADDED = r"^\s*0\d+\s*$"  # as a number, it would not come back as it was written
 
 
 def label_kind(batch: TableBatch, name: str, form: TextForm) -> LabelKind:
-    if pa.types.is_boolean(batch.column(name).type):
+    distinct = categories(batch, name)[0]
+    if set(distinct) <= {"true", "false", MISSING}:
         return "boolean"
-    if kind_of(batch, name, form) != "number":
-        return "text"
-    return "text" if batch.is_text and any(map(_NOT_AS_A_NUMBER.match, categories(batch, name)[0])) else "number"
+    is_typed = pa.types.is_primitive(batch.column(name).type) or pa.types.is_decimal(batch.column(name).type)
+    kind = kind_of(batch if is_typed else batch._replace(is_text=True), name, form)
+    return "number" if kind == "number" and not any(re.match(_PADDED, one) for one in distinct) else "text"
+
+
+def refuse_padded_numbers(batch: TableBatch, name: str) -> None:
+    """For labels that began as plain numbers."""
+    if pa.types.is_string(column_type := batch.column(name).type) or pa.types.is_large_string(column_type):
+        is_padded = compute.match_substring_regex(batch.column(name), _PADDED).fill_null(False)
+        fault = (
+            "the label has a leading 0, unlike the first ones; to keep "
+            "labels as text, give categorical= (--categorical)"
+        )
+        _require_all(batch, name, ~is_padded.to_numpy(zero_copy_only=False), fault)
 
 
 def labels(batch: TableBatch, name: str, kind: LabelKind, form: TextForm) -> np.ndarray:
@@ -44,6 +59,30 @@ def _labels(batch: TableBatch, name: str, kind: LabelKind, form: TextForm) -> np
     _require_all(batch, name, lengths > 0, "the label is missing; fill it in, or remove the row")
     _require_all(batch, name, lengths <= _LONGEST_LABEL, f"a label is limited to {_LONGEST_LABEL:,} characters")
     return encoded(np.array(distinct, object))[places]
+
+
+class Spellings:
+    """Warns once of two labels that differ only in their case, or in the spaces and full stops around them.
+
+    It also warns of a label such as NA, which is a class like any other.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[str, str] = {}
+        self._is_over = False
+
+    def add(self, batch: TableBatch, name: str) -> None:
+        for label in () if self._is_over else categories(batch, name, as_written=True)[0]:
+            if label.strip() in MISSING_WORDS and label.strip() and label not in self._seen.values():
+                message = (
+                    f"{batch.place}: the label {label!r} counts as a class; "
+                    "if it means that there is none, remove its rows"
+                )
+                warnings.warn(message, stacklevel=5)
+            key = label.strip(" .\t").casefold() if len(label) > 1 else label  # "a" and "A" are classes of letters
+            if (other := self._seen.setdefault(key, label)) != label and not self._is_over:
+                warnings.warn(f"{batch.place}: the labels {other!r} and {label!r} count as two classes", stacklevel=5)
+            self._is_over |= other != label or len(self._seen) > MAX_CLASSES
 
 
 def weights(batch: TableBatch, name: str, form: TextForm) -> np.ndarray:

@@ -11,7 +11,7 @@ from streamsvm.model.table import MISSING, MISSING_WORDS, Kind
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.reading import TableBatch
 
-_MISSING = pa.array(MISSING_WORDS)
+_MISSING, _BOOLEANS = pa.array(MISSING_WORDS), pa.array(["true", "false"])
 _MICROSECONDS_A_DAY = 86_400e6
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 # What a person would take for each kind. Not all of it can be read, and the rest must not pass for categories.
@@ -25,7 +25,7 @@ _ADVICE = {
     "without units or separators of thousands",
     "date": "is not a date like 2024-01-31 or 2024-01-31 14:30:00. Give its form in date_format= (--date-format), "
     'such as "%d/%m/%Y"',
-    "time": "is not a time like 14:30 or 14:30:59. Correct it",
+    "time": 'is not a time like 14:30 or 14:30:59. Give its form in date_format= (--date-format), such as "%I:%M %p"',
 }
 
 
@@ -53,8 +53,11 @@ def kind_of(batch: TableBatch, name: str, form: TextForm) -> Kind | None:
 def kind_of_text(distinct: pa.Array, form: TextForm) -> Kind | None:
     if not len(distinct):
         return None
-    if form.date_format and 2 * compute.strptime(distinct, form.date_format, "us", True).null_count <= len(distinct):
-        return "date"
+    if form.date_format:  # strptime needs no leading zeros, and so would take many a number for a date
+        again = compute.strftime(compute.strptime(distinct, form.date_format, "s", True), form.date_format)
+        is_date = compute.or_(compute.equal(again, distinct), compute.invert(compute.ascii_is_decimal(distinct)))
+        if 2 * is_date.true_count >= len(distinct):
+            return "date"
     for kind, pattern in _LOOKS.items():
         if 2 * compute.match_substring_regex(distinct, f"(?i)^({pattern})$").true_count >= len(distinct):
             return kind
@@ -83,10 +86,20 @@ def categories(batch: TableBatch, name: str, as_written: bool = False) -> tuple[
     else:
         column = compute.dictionary_encode(texts(column), "encode")
         places, distinct = column.indices, column.dictionary
-    return (texts(distinct) if as_written else _cleaned(distinct)).fill_null(MISSING).to_pylist(), places.to_numpy()
+    distinct = texts(distinct) if as_written else _in_one_spelling(_cleaned(distinct))
+    return distinct.fill_null(MISSING).to_pylist(), places.to_numpy()
+
+
+def _in_one_spelling(distinct: pa.Array) -> pa.Array:
+    """pandas writes 1.0 for 1 in a column with gaps, and each program has its own case for true and false."""
+    distinct = compute.replace_substring_regex(distinct, r"^(-?\d+)\.0$", r"\1", max_replacements=1)
+    return compute.if_else(compute.is_in(lower := compute.ascii_lower(distinct), _BOOLEANS), lower, distinct)
 
 
 def texts(column: pa.Array) -> pa.Array:
+    if types.is_floating(column.type):
+        with suppress(pa.ArrowInvalid):  # unless some have fractions
+            column = column.cast(pa.int64())
     return column.cast(pa.string())
 
 
