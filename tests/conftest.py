@@ -3,9 +3,19 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_for_the_oracles():
+    """The tests already run on every core, and the idle threads of BLAS would spin."""
+    import sklearn.svm  # noqa: F401  (it loads the libraries that are to be limited)
+
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

@@ -91,4 +91,4 @@ def _has_a_whole_class(formulation: Formulation, model: Model) -> bool:
     if classes is None or model.vector_classes is None or len(classes.names) > _MOST_CLASSES:
         return False
     n_whole = np.count_nonzero(np.bincount(model.vector_classes, minlength=len(classes.names)) >= classes.counts)
-    return n_whole >= len(classes.names) - 1
+    return int(n_whole) >= len(classes.names) - 1
