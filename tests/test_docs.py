@@ -1,5 +1,6 @@
 """Every `python` and `sh` example in the README and the docs runs, in order, beside the demo's files."""
 
+import multiprocessing
 import os
 import re
 import shlex
@@ -12,18 +13,25 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+PREAMBLE = """
+import os, subprocess
+from streamsvm.cli.main import main as _main
+os.chdir({folder!r})
+os.environ["PATH"] = {path!r}
+os.dup2(_log := os.open("output.log", os.O_CREAT | os.O_WRONLY), 1), os.dup2(_log, 2)
+"""
 
 
 def examples(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def as_python(commands, needs_shell):
+def as_python(commands):
     """A plain streamsvm command is run in the script's own process, which saves seconds of imports each time."""
     shell = "subprocess.run(['bash', '-eo', 'pipefail', '-c', {!r}], check=True)".format
     commands = commands.replace("\\\n", "")
-    if needs_shell or not all(line.startswith("streamsvm ") for line in commands.splitlines()):
+    if not all(line.startswith("streamsvm ") for line in commands.splitlines()):
         return shell(commands)
     return "\n".join(
         shell(line) if set(line) & set("|<>$*&;") else f"assert not _main({shlex.split(line, comments=True)[1:]!r})"
@@ -34,7 +42,7 @@ def as_python(commands, needs_shell):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    subprocess.run(["streamsvm", "demo", "--folder", folder], check=True, env=ENVIRONMENT)
+    subprocess.run(["streamsvm", "demo", "--folder", folder], check=True, env=os.environ | {"PATH": PATH})
     return folder
 
 
@@ -43,12 +51,13 @@ def test_the_examples_run(page, demo, tmp_path):
     if "svm-grid" in page.read_text() and not shutil.which("svm-grid"):
         pytest.skip("needs libsvm-tools")
     shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
-    steps = [code if kind == "python" else as_python(code, page.name == "README.md") for kind, code in examples(page)]
-    script = "\n".join(["import subprocess", "from streamsvm.cli.main import main as _main", *steps])
-    result = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+    steps = [code if kind == "python" else as_python(code) for kind, code in examples(page)]
+    script = "\n".join([PREAMBLE.format(folder=str(tmp_path), path=PATH), *steps])
+    context = multiprocessing.get_context("forkserver")  # each page gets a new process, with the slow imports done
+    context.set_forkserver_preload(["streamsvm.tuning.grid", "streamsvm.evaluation.page", "pyarrow.parquet"])
+    (process := context.Process(target=exec, args=(script, {"__name__": "__main__"}))).start()
+    process.join()
+    assert process.exitcode == 0, (tmp_path / "output.log").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

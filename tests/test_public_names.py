@@ -91,7 +91,9 @@ def test_every_imported_package_is_declared():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
                 imported |= {name.split(".")[0] for name in names}
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name not in ("dev", "bench")]
+    requirements = [line for lines in (project["dependencies"], *extras) for line in lines]
     declared, providers = {re.match(r"[\w-]+", line)[0] for line in requirements}, packages_distributions()
     outside = imported - sys.stdlib_module_names - {"streamsvm"}
     assert "numpy" in outside

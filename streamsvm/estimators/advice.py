@@ -24,6 +24,8 @@ def advise(session: Session, formulation: Formulation, model: Model) -> None:
     n_rows, n_vectors = formulation.data.source.n_rows, model.expansion.vectors.n_rows
     if n_rows < _LEAST_ROWS or n_vectors > _MOST_VECTORS or not model.report.converged:
         return
+    if model.expansion.kernel.is_precomputed:  # its vectors are only numbers of rows
+        return
     has_nearly_all = n_vectors > _NEARLY_ALL * n_rows
     if has_nearly_all and _is_nearly_identity(model):
         message = (

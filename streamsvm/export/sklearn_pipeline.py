@@ -6,6 +6,7 @@ kernel expansion, and a linear one of those classes adds the intercepts and draw
 
 import copy
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,9 @@ def pipeline_of(model: Model, break_ties: bool, is_pairwise: bool) -> Pipeline:
     model, steps = model.in_target_units(), []
     kernel, source = model.expansion.kernel, model.expansion.vectors
     if model.table is not None:
-        from streamsvm.export.sklearn_table import column_transformer  # it needs pandas
+        if find_spec("pandas") is None:
+            raise ValueError("the pipeline of a table's model takes pandas frames; install pandas")
+        from streamsvm.export.sklearn_table import column_transformer
 
         steps.append(("encode", column_transformer(model.table)))
     elif model.feature_names is not None:  # this step changes nothing, and refuses other names or another order

@@ -128,7 +128,7 @@ def plot_boundary(estimator: Predictor, X: Any, y: Any = None) -> "Figure":
     figure, axes = _canvas(f"{type(estimator).__name__}, {model.report.support_vectors:,} support vectors")
     for number, name in enumerate(classes):
         axes.contourf(across, up, regions == name, [0.5, 1.5], colors=f"C{number}", alpha=0.15)
-        axes.scatter(*rows[labels == name].T, s=14, color=f"C{number}", linewidths=0, label=literal(f" {name}"))
+        axes.scatter(*rows[labels == name].T, s=14, color=f"C{number}", linewidths=0, label=literal(name))
     if outputs.shape[1] == 1:
         levels, styles = ([-1, 0, 1], ["--", "-", "--"]) if model.scheme == "binary" else ([0], ["-"])
         axes.contour(across, up, outputs.reshape(across.shape), levels, colors="0.2", linestyles=styles, linewidths=1)

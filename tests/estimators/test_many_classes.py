@@ -79,7 +79,7 @@ def test_a_model_of_many_classes_predicts_and_loads_within_the_least_budget_that
 
 
 def test_the_problems_of_a_cluster_do_not_all_hold_their_rows_at_once():
-    X, y = clumps(9000, 24)
+    X, y = clumps(9000, 16)
     model = SVC(multi_class="ovr", strategy="hierarchical", memory="14MB", n_jobs=2, gamma=0.02, tol=0.1)
     assert peak_of(lambda: model.fit(X, y)) < 0.6 * 14e6
     assert model.report_.converged

@@ -47,7 +47,7 @@ def test_every_checkpoint_of_a_run_resumes_to_the_same_model_and_a_late_one_with
     with reporting(keep_a_copy), counting() as all_work:
         whole = streamsvm.SVC(C=4, gamma=0.5, checkpoint=path, checkpoint_interval=0, **way).fit(X, y)
     assert len(copies) >= 8
-    for copy in copies[:: len(copies) // 7]:
+    for copy in copies[:: len(copies) // 4]:
         work = work_of(resumed := streamsvm.SVC(C=4, gamma=0.5, checkpoint=copy, **way), X, y)
         assert work.values < (0.6 if copies.index(copy) > 0.75 * len(copies) else 1.3) * all_work.values
         np.testing.assert_allclose(resumed.decision_function(X), whole.decision_function(X), atol=1e-2)

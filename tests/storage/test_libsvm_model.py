@@ -120,7 +120,7 @@ def test_a_model_written_by_hand_gives_the_value_of_its_formula(text, tmp_path):
         (MODEL, MODEL.replace("rbf", "precomputed").partition("SV")[0] + "SV\n1 0:1\n1 0:1e300\n", "a training row"),
         ("label 7 3", "label 7 7", "names a class twice"),
         ("label 7 3", "label 7 3.5", "whole numbers"),
-        ("nr_class 2", "nr_class 1001", "line 4: nr_class must have whole numbers from 2 to 1,000"),
+        ("nr_class 2", "nr_class 1001", "line 4: nr_class must have whole numbers from 1 to 1,000"),
         ("nr_sv 1 1", "nr_sv 1 2", "add up to total_sv"),
         ("nr_sv 1 1", "nr_sv 1 1\nprobA 1", "no probB line"),
         ("SV\n", "", "line 9: '2' is not a field"),

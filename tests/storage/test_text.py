@@ -113,7 +113,7 @@ def test_a_word_is_a_number_only_if_float_says_so(word):
         (b"1 2:1e999", "not a finite number"),
         (b"nan 2:1", "the label, 'nan'"),
         (b"1 3:", "index 3 has no value"),
-        (b"1 3: 4", "index 3 has no value"),
+        (b"1 3: 4:1", "index 3 has no value"),
         (b"1 3:1,5", "with a point"),
         (b"1 3:1 4", "'4' is not an index:value pair"),
         (b"1 3:1e", "not a finite number"),

@@ -226,6 +226,9 @@ def test_a_function_is_called_even_if_it_has_the_name_of_a_known_metric():
     assert result.best_score_ == 7
 
 
-def test_a_scorer_is_not_taken_for_a_metric():
-    with pytest.raises(ValueError, match="not a scikit-learn scorer"):
-        grid_search(SVC(), *blobs(40), metric=get_scorer("accuracy"))
+def test_a_scorer_gives_what_its_metric_does():
+    scores = [
+        grid_search(SVC(), *blobs(40), grid={"C": [1]}, metric=one).best_score_
+        for one in (get_scorer("accuracy"), None)
+    ]
+    assert scores[0] == scores[1]
