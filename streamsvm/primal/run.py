@@ -103,6 +103,8 @@ class RunState:
         gap = float(measure.gap / measure.objective) if measure.objective else 0.0
         gap = gap if math.isfinite(measure.objective) else math.nan  # an overflow proves nothing
         primal.measure, primal.is_over = measure, not gap > context.goal or primal.iterations >= context.most_iterations
+        # Within tol, the rest of the way to the goal is taken only while each round halves the gap.
+        primal.is_over |= bool(primal.history) and primal.history[-1].gap / 2 < gap <= context.method.tol
         primal.history.append(Step(context.session.seconds, gap, int(measure.support_vectors)))
         context.save()
         if listener := context.session.on_progress:

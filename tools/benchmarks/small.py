@@ -86,6 +86,6 @@ def compared(name: str, data: tuple, kind: str, options: dict) -> Row:
 
 
 def _best(work: Any) -> float:
-    """Of up to 30 calls, or as many as a third of a second holds. The first may load code, so there is a second."""
-    first = timed(work)[0]
-    return min(first, timed(work, int(np.clip(0.3 / first, 1, 30)))[0])
+    """Of two calls, since the first may load code, and of up to 30 more if a third of a second holds them."""
+    best = timed(work, 2)[0]
+    return min(best, timed(work, int(min(0.3 / best, 30)))[0])
