@@ -94,7 +94,10 @@ def _draw_curves(axes: Any, found: Any, x: str, y: str, area: str, place: str) -
         lines.append((line, f"{literal(name, 18)}: area {curve.areas()[area]:.3f}"))
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     if lines:
-        axes.legend(*zip(*lines, strict=True), loc=place, fontsize=8)
+        title = (
+            f"the {len(names)} largest classes" if found.positive is None and len(names) < len(found.classes) else None
+        )
+        axes.legend(*zip(*lines, strict=True), loc=place, fontsize=8, title=title, title_fontsize=8)
 
 
 def _thinned(curve: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Models of tables take raw frames."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -67,3 +68,14 @@ def test_mixed_scaling_leaves_columns_of_0_and_1_alone():
 def test_a_stream_keeps_the_encoding(data):
     model = SVC(scale="mixed").partial_fit(data)
     assert model.partial_fit(NEW).score(TRAIN) > 0.85
+
+
+def test_stored_files_of_a_table_still_open():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    data, model = (
+        streamsvm.open_dataset(fixtures / "dataset-v1-table.h5"),
+        streamsvm.load(fixtures / "model-v1-table.h5"),
+    )
+    assert data.ids(0, 2).tolist() == ["00000", "00001"] and model.verify(data).converged
+    for rows in (data, customers(30)):
+        assert model.predict(rows)[:3] == pytest.approx([355189.3, 251713.18, 220755.77], abs=0.01)
