@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def one_thread_for_the_oracles():
     """The tests already run on every core, and the idle threads of BLAS would spin."""
     import sklearn.svm  # noqa: F401  (it loads the libraries that are to be limited)
 
+    gc.freeze()  # or every full collection would walk all that the tests have imported
     with threadpool_limits(1):
         yield
 

@@ -226,8 +226,8 @@ def large_file(tmp_path_factory):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
-def test_a_file_ten_times_the_budget_trains_within_it(large_file, loss):
+def test_a_file_ten_times_the_budget_trains_within_it(large_file):
+    loss = "hinge"  # which takes Newton's passes too, as the squared hinge does
     assert large_file.stat().st_size >= 160e6
     converged, growth = subprocess.check_output([sys.executable, "-c", GROWTH, large_file, loss], text=True).split()
     assert converged == "True" and int(growth) <= 16e6

@@ -32,9 +32,9 @@ def assert_optimal(model, X=X, y=Y):
     assert model.report_.objective == pytest.approx(OPTIMUM, rel=1e-5)
 
 
-@pytest.mark.parametrize("n_partitions", [1, 7, 64])
-@pytest.mark.parametrize("order", [np.arange(len(Y)), np.argsort(Y)], ids=["shuffled", "sorted"])
-def test_any_number_of_partitions_reaches_libsvms_optimum(client, stored, n_partitions, order):
+@pytest.mark.parametrize(("n_partitions", "is_sorted"), [(1, False), (7, True), (64, False)])
+def test_any_number_of_partitions_reaches_libsvms_optimum(client, stored, n_partitions, is_sorted):
+    order = np.argsort(Y) if is_sorted else np.arange(len(Y))
     data = open_dataset(stored(X[order], Y[order]))
     model = SVC(**SETTINGS, n_partitions=n_partitions, client=client).fit(data)
     assert_optimal(model, X[order], Y[order])

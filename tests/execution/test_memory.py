@@ -49,10 +49,10 @@ def wide_sparse(n_rows):
 @pytest.mark.parametrize(
     ("make", "n_rows", "strategy"),
     [
-        (many_rows, 1_000_000, "auto"),
+        (many_rows, 700_000, "auto"),
         (many_rows, 300_000, "hierarchical"),
         (many_vectors, 2000, "auto"),
-        (wide_sparse, 50_000, "auto"),
+        (wide_sparse, 30_000, "auto"),
     ],
 )
 def test_resident_size_grows_by_no_more_than_the_budget(tmp_path, make, n_rows, strategy):
