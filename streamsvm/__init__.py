@@ -77,7 +77,20 @@ else:
             return import_module("streamsvm.kernels")
         if name not in _HOMES:
             raise AttributeError(f"module 'streamsvm' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(_imported(_HOMES[name]), name)
+
+    def _imported(module):
+        """With garbage collection paused, which would take a third of the time of importing the libraries."""
+        import gc
+        import sys
+
+        if module in sys.modules or not gc.isenabled():
+            return import_module(module)
+        gc.disable()
+        try:
+            return import_module(module)
+        finally:
+            gc.enable()
 
     def __dir__():
         return [*__all__, "__version__"]

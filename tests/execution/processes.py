@@ -14,6 +14,8 @@ from distributed import Client, WorkerPlugin
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# `python -m dask`, with fewer of the collections that slow its imports.
+DASK = "import gc, runpy; gc.set_threshold(50_000); runpy.run_module('dask', run_name='__main__', alter_sys=True)"
 
 
 def until(condition, seconds=120):
@@ -109,7 +111,7 @@ class Site:
 
     def _dask(self, *arguments, cwd=None):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        command = [sys.executable, "-m", "dask", *arguments, *local, "--scheduler-file", self.file]
+        command = [sys.executable, "-c", DASK, *arguments, *local, "--scheduler-file", self.file]
         with open(self.folder / "log", "ab") as log:
             return subprocess.Popen(command, cwd=cwd or self.folder, env=ENVIRONMENT, stdout=log, stderr=log)
 
