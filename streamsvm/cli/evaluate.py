@@ -12,6 +12,7 @@ from streamsvm.cli.inputs import (
     held_out_part,
     loaded_model,
     opened_data,
+    require_labels,
 )
 from streamsvm.cli.outputs import check_outputs, require_picture_name, save_picture
 from streamsvm.cli.parameters import add_threshold_options
@@ -37,8 +38,7 @@ def run(arguments: Namespace) -> None:
     estimator = loaded_model(arguments)
     options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance")}
     with opened_data(arguments, estimator) as data, progress_bar(arguments):
-        if not data.has_labels:
-            raise ValueError(f"{arguments.data} has no labels; --label names a table's column, and --y an HDF5 array")
+        require_labels(data, arguments.data)
         found = streamsvm.evaluate(estimator, held_out_part(arguments, data, estimator), **options)
     saved = {"plot": save_picture(found.plot(), arguments.plot)} if arguments.plot else {}
     show(arguments, found.to_dict() | saved, evaluation_lines(found) + [f"saved {path}" for path in saved.values()])

@@ -7,6 +7,7 @@ from typing import Any
 import streamsvm
 from streamsvm.budget import release_freed
 from streamsvm.cli.console import progress_bar
+from streamsvm.cli.inputs import require_labels
 
 
 def classes_for(estimator: Any, data: "streamsvm.Dataset", name: str) -> list:
@@ -15,8 +16,8 @@ def classes_for(estimator: Any, data: "streamsvm.Dataset", name: str) -> list:
 
     from streamsvm.cli.labels import class_counts
 
-    if not data.has_labels and (is_classifier(estimator) or is_regressor(estimator)):
-        raise ValueError(f"{name} has no labels; --label names a table's column, and --y an HDF5 array")
+    if is_classifier(estimator) or is_regressor(estimator):
+        require_labels(data, name)
     if data.label_names is not None and is_regressor(estimator):
         raise ValueError(f"{name} has rows with several labels, but regression needs one; write 1.5, never 1,5")
     return list(class_counts(data) or {}) if is_classifier(estimator) else []

@@ -79,6 +79,11 @@ def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = Tr
             yield data
 
 
+def require_labels(data: "streamsvm.Dataset", name: str) -> None:
+    if not data.has_labels:
+        raise ValueError(f"{name} has no labels; --label names a table's column, and --y an HDF5 array")
+
+
 def parts_of(arguments: Namespace, data: "streamsvm.Dataset") -> tuple["streamsvm.Dataset", "streamsvm.Dataset"]:
     """The rows for training and those for testing. Without --holdout, both are all of them."""
     return (data, data) if arguments.holdout is None else data.split(arguments.holdout)

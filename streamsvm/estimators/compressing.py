@@ -48,5 +48,5 @@ def _losses(large: Any, small: Any, inputs: Input, result: Compressed) -> Compre
         test = replace(test, labels=lambda start, stop: truth[start:stop])
         scores = score_of(large, test, None, None), score_of(small, test, None, None)
     sizes = (one._fitted().expansion.vectors.n_rows for one in (large, small))
-    error = result.error * (large._fitted().target_scaling or (0, 1))[1]
+    error = result.error * large._fitted().target_deviation
     return Compression(next(sizes), next(sizes), result.is_moved, len(result.test_rows), error, agreement, *scores)

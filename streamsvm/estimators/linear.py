@@ -168,7 +168,7 @@ class LinearSVR(RegressorMixin, _Linear):
     @property
     def coef_(self) -> np.ndarray:
         """The weights. They apply to the features as given, since any scaling is folded in."""
-        return self._weights()[0] * (self._model.target_scaling or (0, 1))[1]
+        return self._weights()[0] * self._model.target_deviation
 
     @documented_score
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

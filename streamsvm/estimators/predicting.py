@@ -74,3 +74,8 @@ class Predictor(Estimator):
 
     def _decisions(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0] if self._model.scheme in ("binary", "novelty") else outputs
+
+
+def require_predictor(estimator: object) -> None:
+    if not isinstance(estimator, Predictor):
+        raise ValueError(f"estimator must be one of streamsvm's that predicts, such as SVC(); got {estimator!r}")

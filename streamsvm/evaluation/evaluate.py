@@ -12,7 +12,7 @@ from streamsvm.estimators.advice import FLAT
 from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.estimators.parameters import seed_of
-from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.predicting import Predictor, require_predictor
 from streamsvm.estimators.scoring import comparable
 from streamsvm.estimators.verdicts import Verdicts
 from streamsvm.evaluation.importance import columns_of, importance_of
@@ -49,8 +49,7 @@ def evaluate(
     importance
         Whether to measure each column's permutation importance too, on a sample of 5,000 rows.
     """
-    if not isinstance(estimator, Predictor):
-        raise ValueError(f"estimator must be one of streamsvm's that predicts, such as SVC(); got {estimator!r}")
+    require_predictor(estimator)
     inputs, verdicts = estimator._aligned_input(X, y), Verdicts(estimator, positive, threshold)
     if inputs.labels is None:
         raise ValueError("evaluating needs y, or a dataset with labels")

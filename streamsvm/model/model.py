@@ -59,6 +59,11 @@ class Model:
         """`scales`, or else ones."""
         return np.ones(self.expansion.n_outputs) if self.scales is None else self.scales
 
+    @property
+    def target_deviation(self) -> float:
+        """How many of the target's units one unit of output is."""
+        return 1 if self.target_scaling is None else self.target_scaling[1]
+
     def in_target_units(self) -> "Model":
         """The same function, with the target's scaling folded into the coefficients and intercepts."""
         if self.target_scaling is None:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from streamsvm.estimators.inputs import Input, read_input
-from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.predicting import Predictor, require_predictor
 from streamsvm.tuning.folds import make_folds
 from streamsvm.tuning.subsets import subset
 
@@ -39,8 +39,7 @@ def predict_held_out(
 
 def checked_input(estimator: Predictor, X: Any, y: Any, sample_weight: Any = None) -> Input:
     """Check the estimator and its input, and return the input in a form that can be split into folds."""
-    if not isinstance(estimator, Predictor):
-        raise ValueError(f"estimator must be one of streamsvm's that predicts, such as SVC(); got {estimator!r}")
+    require_predictor(estimator)
     estimator._check_parameters()
     kernel = estimator._kernel()
     inputs = read_input(estimator, kernel, X, y, sample_weight)
