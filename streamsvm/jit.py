@@ -22,6 +22,7 @@ from streamsvm.fingerprint import fingerprint
 _VERSIONS = (__version__, sys.version, np.__version__, numba.__version__, llvmlite.__version__)
 # Those of numba's settings that change the machine code.
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUGINFO_DEFAULT", "DEBUG_NRT")
+_UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # for inner functions and for arithmetic on whole arrays
 _config: Any = numba.config
 
 
@@ -34,15 +35,17 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     if function is None:
         return lambda later: compiled(later, **options)
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, **options}
-    dispatcher: Any = numba.njit(**options)(function)
+    dispatcher: Any = numba.njit(pipeline_class=_Compiler, **options)(function)
     dispatcher._cache = _DiskCache(dispatcher)
     return dispatcher
 
 
 def subroutine(function: Callable[..., Any], **options: Any) -> Any:
-    """A function that only compiled code calls. It allocates nothing, so it counts no references."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **options)(function)
+    """A function that only compiled code calls, and that is built into its caller. It too allocates nothing."""
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
+    dispatcher: Any = numba.njit(error_model="numpy", pipeline_class=_Compiler, **options)(function)
+    dispatcher._insert = lambda *_: None  # there is no machine code to offer to Python
+    return dispatcher
 
 
 @contextmanager
@@ -71,6 +74,50 @@ def cache_folder() -> Path | None:
     return folder if _config.CACHE_DIR or folder.is_absolute() else None
 
 
+class _Compiler(compiler.CompilerBase):
+    """Optimises a function once, together with its subroutines, which takes half of numba's usual time.
+
+    numba would optimise each subroutine and make machine code for it, and then do so again inside each caller.
+    """
+
+    def define_pipelines(self) -> list[Any]:
+        state: Any = self.state
+        state.flags.no_compile = is_subroutine = state.flags.no_cpython_wrapper
+        kind = _SubroutineLibrary if is_subroutine else _Library
+        state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.enable_object_caching()
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
+        pipeline.passes = [step for step in pipeline.passes if step[0].__name__ not in _UNUSED_PASSES]
+        return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        result = super().compile_extra(function)
+        if result.entry_point is None:  # callers look a subroutine up by its entry point, so it needs a stand-in
+            result = result._replace(entry_point=object())
+            result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
+
+
+class _Library(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr":  # a subroutine, which can be dropped once it is inlined
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _SubroutineLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+
 class _DiskCache(caching.NullCache):
     """Stands in for numba's cache, which writes into the installed package and sees changes in one file only."""
 
@@ -94,7 +141,7 @@ class _DiskCache(caching.NullCache):
             return None
         settings = [repr(getattr(_config, name, None)) for name in _SETTINGS]
         arguments = [_layout(kind) for kind in signature]
-        key = fingerprint(self.dispatcher, arguments, generator.magic_tuple(), settings, _VERSIONS)
+        key = fingerprint(self.dispatcher, arguments, generator.magic_tuple(), settings, _VERSIONS, _Compiler)
         return folder / f"{self.dispatcher.__name__}-{key[:32]}.nbc"
 
 

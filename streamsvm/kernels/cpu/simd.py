@@ -64,8 +64,13 @@ def _broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int) -> ir.Value:
     return builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT, count), None))
 
 
+def _data(context: Any, builder: ir.IRBuilder, kind: Any, array: ir.Value) -> ir.Value:
+    """The address of an array's first element."""
+    return context.data_model_manager[kind].get(builder, array, "data")
+
+
 def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any, kind: ir.Type) -> ir.Value:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    data = _data(context, builder, signature.args[0], arguments[0])
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
 
@@ -112,7 +117,7 @@ def transpose(_: Any, source: Any, rows: Any, width: Any, column: Any, target: A
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         def data(at: int) -> ir.Value:
-            return context.make_array(signature.args[at])(context, builder, arguments[at]).data
+            return _data(context, builder, signature.args[at], arguments[at])
 
         def eight(pointer: ir.Value, start: ir.Value) -> ir.Value:
             kind = ir.VectorType(context.get_value_type(source.dtype), 8)
@@ -162,7 +167,7 @@ def claim(_: Any, counter: Any) -> Any:
     """counter[0], which is then one more. Atomic, so that threads can share out work."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        pointer = context.make_array(counter)(context, builder, arguments[0]).data
+        pointer = _data(context, builder, counter, arguments[0])
         return builder.atomic_rmw("add", pointer, ir.IntType(64)(1), "monotonic")
 
     return types.int64(counter), emit
