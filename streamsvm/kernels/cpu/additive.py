@@ -31,8 +31,8 @@ from streamsvm.kernels.cpu.simd import (
     sub,
     traced,
 )
-from streamsvm.kernels.cpu.tiled import EXP_ROUNDINGS, FLOORS, Activation, TiledOperator, require_in_range
-from streamsvm.kernels.cpu.tiles import SPARSE, TILE, Buffers, Packed, TileJob
+from streamsvm.kernels.cpu.tiled import EXP_ROUNDINGS, Activation, TiledOperator, require_in_range
+from streamsvm.kernels.cpu.tiles import FLOORS, SPARSE, TILE, Buffers, Packed, TileJob
 from streamsvm.kernels.operator import FLOAT32, KernelOperator, Subset
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block

@@ -18,12 +18,12 @@ from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import item
 from streamsvm.kernels.cpu.tiled import (
     EXP_ROUNDINGS,
-    FLOORS,
     PACKING_ROUNDINGS,
     Activation,
     TiledOperator,
     require_in_range,
 )
+from streamsvm.kernels.cpu.tiles import FLOORS
 from streamsvm.kernels.operator import FLOAT32, FLOAT64, KernelOperator, Subset, Sums, added_up
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block

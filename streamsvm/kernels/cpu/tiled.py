@@ -27,7 +27,6 @@ from streamsvm.kernels.operator import (
 from streamsvm.kernels.threads import ThreadGroup, workspace
 from streamsvm.rows.block import Block, dense
 
-FLOORS = {FLOAT32: -60.0, FLOAT64: -400.0}  # the least power of two that a Gaussian tile makes
 PACKING_ROUNDINGS = 4  # in float32: of each row's values, of their terms, and of the terms' sum
 EXP_ROUNDINGS = 8  # the error of the tiles' power of two
 _BOX_ROUNDING = 1.2  # by which a kernel value may exceed what the rounded distance between two boxes allows
@@ -47,7 +46,7 @@ class Activation:
 
     def of(self, dots: np.ndarray) -> np.ndarray:
         if self.kind == tiles.GAUSSIAN:
-            return np.exp2(dots.clip(FLOORS[FLOAT64], 0))
+            return np.exp2(dots.clip(tiles.FLOORS[FLOAT64], 0))
         return np.tanh(dots) if self.kind == tiles.TANH else dots**self.degree
 
 
@@ -120,7 +119,7 @@ class TiledOperator(KernelOperator):
         if self.dtype != FLOAT64 or len(self.packing.stretch) or self.packing.width > MOST_FEATURES:
             return None
         kind, degree = self.activation.kind, self.activation.degree
-        return Lines(dense(self.matrix()), self.packed.terms, kind, degree, FLOORS[FLOAT64])
+        return Lines(dense(self.matrix()), self.packed.terms, kind, degree, tiles.FLOORS[FLOAT64])
 
     def order(self) -> np.ndarray:
         return locality.spatial_order(self.packed)
@@ -179,7 +178,7 @@ class TiledOperator(KernelOperator):
             activation=self.activation.kind,
             degree=self.activation.degree,
             stretch=self.packing.stretch,
-            floor=FLOORS[self.dtype],
+            floor=tiles.FLOORS[self.dtype],
             gram=nothing.reshape(0, 0),
             n_outputs=0,
             coefficients=nothing,

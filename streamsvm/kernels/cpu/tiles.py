@@ -37,6 +37,7 @@ from streamsvm.kernels.cpu.simd import (
 
 DENSE, SPARSE = range(2)
 GAUSSIAN, POWER, TANH = range(3)
+FLOORS = {np.dtype("float32"): -60.0, np.dtype("float64"): -400.0}  # the least power of two that a Gaussian tile makes
 GROUP = 6  # vectors multiplied at once: with packs of two registers, twelve accumulators
 TILE = 4 * GROUP
 COARSE = 16 * GROUP  # vectors under one coarse bounding box
