@@ -57,6 +57,7 @@ def _jobs() -> Iterator[tuple[Any, Any, Any]]:
         yield SVC(gamma=0.001), wide.astype(dtype), two
         yield SVC(kernel="chi2", strategy="incremental"), wide[:700].astype(dtype), two[:700]
     yield SVC(kernel=RBF() + Linear(), C=0.01), dense, two
+    yield SVC(), np.vstack([dense[:1400] + shift for shift in (0, 3, 6)]), np.arange(3).repeat(1400)
     yield SVC(), dense[:600], np.arange(600) % 200
     yield SVC(C=1e4, gamma=0.01, strategy="incremental"), dense[:700], two[:700]
     for model in (NuSVC(), SVC(multi_class="weston_watkins"), LinearSVC(), LinearSVC(penalty="l1"), ReducedSVC()):

@@ -5,10 +5,13 @@ minimise   Σ weight × (t z + log(1 + exp(-z))),   z = A × value + B
 The targets t are 1 and 0, moved inward by one imagined row of each class, so that the optimum is finite.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+
+from streamsvm.jit import compiled
 
 _MOST_PASSES = 200
 _RIDGE, _RELATIVE_RIDGE = 1e-12, 1e-11  # the Hessian is singular if all the values are equal
@@ -29,13 +32,6 @@ class Scored(NamedTuple):
         starts = np.cumsum(self.sizes) - self.sizes
         return np.array([np.add.reduceat(term, starts) for term in terms])
 
-    def only(self, is_kept: np.ndarray) -> "Scored":
-        """The runs of the marked problems."""
-        if (runs := is_kept[self.numbers]).all():
-            return self
-        entries = runs.repeat(self.sizes)
-        return Scored(self.numbers[runs], self.sizes[runs], self.values[entries], self.weights[entries])
-
 
 Blocks = Callable[[], Iterable[Scored]]  # anew on each call
 
@@ -54,22 +50,31 @@ def fit_sigmoids(blocks: Blocks, count: int) -> np.ndarray:
         """[(the loss, its two derivatives, and its three second ones), problem]"""
         found = np.zeros((6, count))
         for block in blocks():
-            if len((block := block.only(is_wanted)).numbers):
-                own = block.numbers
-                found[:, own] += _terms(block, points[:, own], targets[:, own]) / units[own]
-        return found
+            _add_terms(block, points, targets, is_wanted, found)
+        return found / units
 
     return _newton(derivatives, np.array([np.zeros(count), np.log((negatives + 1) / (positives + 1))])).T.copy()
 
 
-def _terms(block: Scored, points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    (A, B), values, weights = points.repeat(block.sizes, axis=1), block.values, np.abs(block.weights)
-    z, target = A * values + B, np.where(block.weights > 0, *targets.repeat(block.sizes, axis=1))
-    small = np.exp(-np.abs(z))
-    probability = np.where(z > 0, small, 1) / (1 + small)
-    slope, curvature = weights * (target - probability), weights * probability * (1 - probability)
-    loss = weights * (target * z + np.log1p(small) - np.minimum(z, 0))
-    return block.sums(loss, slope * values, slope, curvature * values * values, curvature * values, curvature)
+@compiled
+def _add_terms(block: Scored, points: np.ndarray, targets: np.ndarray, is_wanted: np.ndarray, sums: np.ndarray) -> None:
+    stop = 0
+    for run in range(len(block.sizes)):
+        number, start, stop = block.numbers[run], stop, stop + block.sizes[run]
+        if not is_wanted[number]:
+            continue
+        loss = g1 = g2 = h11 = h12 = h22 = 0.0
+        for entry in range(start, stop):
+            value, weight = block.values[entry], abs(block.weights[entry])
+            z, target = points[0, number] * value + points[1, number], targets[int(block.weights[entry] <= 0), number]
+            small = math.exp(-abs(z))
+            probability = (small if z > 0 else 1.0) / (1 + small)
+            slope, curvature = weight * (target - probability), weight * probability * (1 - probability)
+            loss += weight * (target * z + math.log1p(small) - (0.0 if z > 0 else z))
+            g1, g2 = g1 + slope * value, g2 + slope
+            h11, h12, h22 = h11 + curvature * value * value, h12 + curvature * value, h22 + curvature
+        for term, total in enumerate((loss, g1, g2, h11, h12, h22)):
+            sums[term, number] += total
 
 
 def _newton(derivatives: Callable[[np.ndarray, np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:

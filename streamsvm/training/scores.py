@@ -58,7 +58,10 @@ class Scores:
         return sizes.T
 
     def sigmoids(self) -> np.ndarray:
-        return fit_sigmoids(self.blocks, len(self.ends))
+        if self.ends[-1] > LABEL_STEP:
+            return fit_sigmoids(self.blocks, len(self.ends))
+        blocks = list(self.blocks())
+        return fit_sigmoids(lambda: blocks, len(self.ends))
 
     def shared_sigmoid(self) -> np.ndarray:
         """One for all the problems."""

@@ -1,5 +1,7 @@
 """Small problems, which are solved in batches."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -10,6 +12,7 @@ import streamsvm
 from streamsvm import SVC
 from streamsvm.exact import train
 from streamsvm.exact.small import solving
+from streamsvm.solver import many
 from tests.oracle import blobs, svc_certificate, wave
 from tests.work import without_batches
 
@@ -44,6 +47,28 @@ def test_batches_give_libsvms_decision_values(kind, data, kernel, layout, alone)
     method = "predict" if "SVR" in kind else "decision_function"
     assert not alone and ours.report_.converged and ours.verify(X, y, weights).converged
     assert getattr(ours, method)(X) == pytest.approx(getattr(theirs, method)(X), abs=2e-3, rel=2e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"C": 300}, {"max_iter": 50}], ids=str)
+def test_a_large_batch_is_solved_in_float32_and_certified_in_float64(options, monkeypatch):
+    X, y = blobs(4200, n_classes=3, spread=0.5)
+    calls, real = [], many._solve_all
+
+    def watched(lines, duals, found, *others):
+        real(lines, duals, found, *others)
+        calls.append((lines.table.dtype, found.steps.copy()))
+
+    monkeypatch.setattr(many, "_solve_all", watched)
+    with warnings.catch_warnings(action="ignore"):
+        model = SVC(gamma=0.5, decision_function_shape="ovo", **options).fit(X, y)
+    (first, rough_steps), (second, steps) = calls
+    assert (first, second) == (np.float32, np.float64) and rough_steps.sum() > 0.8 * steps.sum()
+    if "max_iter" in options:
+        assert steps.max() == 50 and not model.report_.converged
+        return
+    theirs = svm.SVC(**options, gamma=0.5, decision_function_shape="ovo", tol=1e-6).fit(X, y)
+    assert model.report_.strategy == "batch" and model.report_.converged and model.verify(X, y).converged
+    assert model.decision_function(X[::9]) == pytest.approx(theirs.decision_function(X[::9]), abs=0.02)
 
 
 @pytest.mark.parametrize("multi_class", ["ovo", "ovr"])

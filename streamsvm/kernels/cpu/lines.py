@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.jit import subroutine
-from streamsvm.kernels.cpu.simd import add, fma, item, load_wide, pack_lanes, store
+from streamsvm.kernels.cpu.simd import add, exp2, fma, item, load_wide, pack_lanes, store, within_floor
 from streamsvm.kernels.cpu.tiles import FLOORS, GAUSSIAN, activate
 
 MOST_FEATURES = 96  # the tiles add up longer rows in another order
@@ -83,5 +83,6 @@ def fill_line(
         dots = add(load_wide(columns, panel + width * lanes), item(lines.terms, place))
         for feature in range(width):
             dots = fma(load_wide(columns, panel + feature * lanes), item(table, place * width + feature), dots)
-        store(line, lane - first, dots)
-    activate(lines, line, (stop - first + lanes - 1) // lanes)
+        store(line, lane - first, exp2(within_floor(dots, lines.floor)) if lines.activation == GAUSSIAN else dots)
+    if lines.activation != GAUSSIAN:
+        activate(lines, line, (stop - first + lanes - 1) // lanes)
