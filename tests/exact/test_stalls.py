@@ -5,6 +5,11 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from streamsvm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.solver.dual import Dual
+from streamsvm.solver.linear.design import Design
+from streamsvm.solver.second_order.interior import interior_point
+from streamsvm.solver.second_order.systems import FeatureSystem
 from tests.oracle import svc_certificate
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamsvm.ScalingWarning")
@@ -68,3 +73,13 @@ def test_a_regression_that_stops_early_is_no_worse_than_a_constant(model):
     with pytest.warns(ConvergenceWarning, match="shrunk toward a constant"):
         model.fit(X, y)
     assert np.abs(model.predict(X) - y).sum() <= np.abs(np.median(y) - y).sum() + 1e-3
+
+
+def test_an_interior_point_step_leaves_one_of_a_rows_two_variables_at_zero():
+    """With ε = 0 both could be near C / 2, and their sum would then keep few digits."""
+    X, y = unscaled(200)
+    bound, zero = np.full(200, 12.0), np.zeros(200)
+    dual = Dual(np.column_stack([y, y]), np.column_stack([zero, -bound]), np.column_stack([bound, zero]))
+    system = FeatureSystem(Design.centred(X))
+    beta, _ = interior_point(system, dual, np.zeros((200, 2)), dual.target, 1e-3, ThreadGroup())
+    assert np.count_nonzero(beta, axis=1).max() == 1 and abs(beta.sum()) <= 1e-13 * np.abs(beta).sum()
