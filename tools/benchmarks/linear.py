@@ -1,4 +1,4 @@
-"""LinearSVC beside LIBLINEAR, in memory and from a file ten times its budget."""
+"""The linear models beside LIBLINEAR, in memory and from a file ten times its budget."""
 
 import tempfile
 import warnings
@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
 import streamsvm
 from tools.benchmarks.harness import SCALE, Row, load, shuffled, timed
 
-LOSSES = {"squared_hinge": 2, "hinge": 1}
+LOSSES, REGRESSION_LOSSES = ("squared_hinge", "hinge"), ("squared_epsilon_insensitive", "epsilon_insensitive")
 BUDGET = max(64e6 * SCALE, 16e6)
 
 
 def run() -> list[Row]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the objectives show who stopped early
-        return [*_in_memory("covtype.binary.scale"), *_in_memory("news20"), *_streamed()]
+        return [*_in_memory("covtype.binary.scale"), *_in_memory("news20"), *_regressions(), *_streamed()]
 
 
 def _sample(name: str) -> tuple[Any, np.ndarray]:
@@ -29,30 +30,43 @@ def _sample(name: str) -> tuple[Any, np.ndarray]:
 
 
 def _objective(model: Any, X: Any, y: np.ndarray) -> float:
-    signs = np.where(y[:, None] == model.classes_[-len(model.coef_) :], 1, -1)
-    losses = np.maximum(1 - signs * (X @ model.coef_.T + model.intercept_), 0) ** LOSSES[model.loss]
-    return round(float(np.sum(model.coef_**2) + np.sum(model.intercept_**2)) / 2 + float(losses.sum()), 3)
+    values, weights = X @ model.coef_.T + model.intercept_, np.append(model.coef_, model.intercept_)
+    if model.loss in LOSSES:
+        shortfalls = 1 - np.where(y[:, None] == model.classes_[-len(model.coef_) :], values, -values)
+    else:
+        shortfalls = np.abs(values - y) - model.epsilon
+    penalty = np.abs(weights).sum() if getattr(model, "penalty", None) == "l1" else weights @ weights / 2
+    return round(float(penalty + np.sum(np.maximum(shortfalls, 0) ** (2 if "squared" in model.loss else 1))), 3)
 
 
 def _beside_liblinear(name: str, model: Any, data: tuple, X: Any, y: np.ndarray) -> Row:
-    streamsvm.LinearSVC(dual=True).fit(np.eye(2), [0, 1])  # compiles
+    options = {key: value for key, value in model.get_params().items() if key in ("loss", "penalty")}
+    type(model)(**options).fit(X[:5000], y[:5000])  # compiles
     seconds, _ = timed(partial(model.fit, *data))
-    peer_seconds, peer = timed(partial(svm.LinearSVC(loss=model.loss, random_state=0).fit, X, y))
+    peer_seconds, peer = timed(partial(getattr(svm, type(model).__name__)(**options, random_state=0).fit, X, y))
     cells = {
         "data": name,
-        "loss": model.loss,
+        "loss": model.loss + (', with penalty="l1"' if options.get("penalty") == "l1" else ""),
         "seconds": seconds,
         "passes": model.report_.passes,
         "objective": _objective(model, X, y),
         "LIBLINEAR seconds, in memory": peer_seconds,
         "LIBLINEAR objective": _objective(peer, X, y),
     }
-    return Row("LinearSVC, C=1", cells)
+    return Row("LinearSVC and LinearSVR, C=1", cells)
 
 
 def _in_memory(name: str) -> list[Row]:
     X, y = _sample(name)
-    return [_beside_liblinear(name, streamsvm.LinearSVC(loss=loss), (X, y), X, y) for loss in LOSSES]
+    models = [*(streamsvm.LinearSVC(loss=loss) for loss in LOSSES), streamsvm.LinearSVC(penalty="l1")]
+    return [_beside_liblinear(name, model, (X, y), X, y) for model in models]
+
+
+def _regressions() -> list[Row]:
+    X, y = _sample("cal_housing")
+    X, y = scale(X.toarray()), scale(y)
+    models = (streamsvm.LinearSVR(loss=loss) for loss in REGRESSION_LOSSES)
+    return [_beside_liblinear("cal_housing, standardised", model, (X, y), X, y) for model in models]
 
 
 def _streamed() -> list[Row]:
