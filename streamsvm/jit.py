@@ -22,7 +22,7 @@ from streamsvm.fingerprint import fingerprint
 _VERSIONS = (__version__, sys.version, np.__version__, numba.__version__, llvmlite.__version__)
 # Those of numba's settings that change the machine code.
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUGINFO_DEFAULT", "DEBUG_NRT")
-_UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # for inner functions and for arithmetic on whole arrays
+_UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # we compile no inner function or whole-array arithmetic
 _config: Any = numba.config
 
 
@@ -41,7 +41,7 @@ def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> A
 
 
 def subroutine(function: Callable[..., Any], **options: Any) -> Any:
-    """A function that only compiled code calls, and that is built into its caller. It too allocates nothing."""
+    """A function that only compiled code calls, and that is built into its caller. It must allocate nothing."""
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
     dispatcher: Any = numba.njit(error_model="numpy", pipeline_class=_Compiler, **options)(function)
     dispatcher._insert = lambda *_: None  # there is no machine code to offer to Python

@@ -36,6 +36,7 @@ def _call_what_only_large_jobs_reach() -> None:
     rows, index = np.random.default_rng(0).normal(size=(10_000, 4)), np.arange(100)
     for dtype in (FLOAT32, FLOAT64):
         operator: Any = RBF(1.0).prepare(rows, dtype)
+        operator.order()
         separated_groups(operator.packed)
         BoxTree(operator.packed, index).within(1.0, operator.packed, index)
         list(gathered(operator.packed, index, rows.size))

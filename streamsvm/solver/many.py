@@ -71,13 +71,14 @@ def solve_many(lines: Lines, duals: ManyDuals, most_steps: float, threads: Threa
     results, sizes = found._replace(beta=found.beta.ravel()), np.diff(duals.starts) * dual.target.shape[1]
     if _suits_float32(duals, sizes) and (rounded := lines.in_float32()):
         _solve_all(rounded, duals._replace(goals=_FLOAT32_AIM * duals.goals), results, sizes, most_steps, threads)
-        duals = duals._replace(totals=np.zeros((count, 2)))
+        duals = duals._replace(totals=np.zeros((count, 2)))  # β already holds them
     _solve_all(lines, duals, results, sizes, most_steps, threads)
     return found
 
 
 def _suits_float32(duals: ManyDuals, sizes: np.ndarray) -> bool:
-    if sizes @ sizes < max(_LEAST_FLOAT32_VALUES, _LEAST_FLOAT32_SIZE * len(duals.dual.target)):
+    n_values = sizes @ sizes
+    if n_values < _LEAST_FLOAT32_VALUES or n_values / sizes.sum() < _LEAST_FLOAT32_SIZE:
         return False
     return duals.goals.min() >= _LEAST_FLOAT32_GOAL * (np.abs(duals.dual.target).max() + duals.totals.max())
 
@@ -85,7 +86,7 @@ def _suits_float32(duals: ManyDuals, sizes: np.ndarray) -> bool:
 def _solve_all(
     lines: Lines, duals: ManyDuals, found: ManySolutions, sizes: np.ndarray, most_steps: float, threads: ThreadGroup
 ) -> None:
-    """Go on from what has been `found`, in the precision of the lines."""
+    """Go on from what has been `found`, in the precision of the lines. Only float64 brings its Kβ up to date."""
     count, counter, mean_size = len(sizes), np.zeros(1, np.int64), len(found.beta) / len(sizes)
     likely_work = _PROBLEM_WORK + (mean_size + _STEP_WORK) * mean_size
     limits = (1 + int(_LEAST_CLAIM / likely_work), int(min(most_steps, _MOST_WORK)))
@@ -134,7 +135,7 @@ def _lay_out(duals: ManyDuals, number: int, beta: np.ndarray, buffers: _Buffers)
 
 @subroutine
 def _recompute(lines: Lines, dual: Dual, beta: np.ndarray, buffers: _Buffers, size: int, spare: np.ndarray) -> int:
-    """Compute Kβ and the gradient from β. Returns how many lines it made; they are not kept."""
+    """Compute Kβ and the gradient from β. Returns how many lines it made, each in `spare` and not kept."""
     working, k_beta, places, n_missing = buffers.working, buffers.k_beta, buffers.places, 0
     for lane in range(size):
         k_beta[lane] = 0.0
@@ -181,6 +182,7 @@ def _solve(lines: Lines, duals: ManyDuals, found: ManySolutions, buffers: _Buffe
                 break
             buffers.slots[lane], line = n_kept * size, buffers.cache[n_kept * size :]
             fill_line(lines, buffers.places, np.int64(0), size, buffers.columns, buffers.places[lane], line)
+            buffers.lanes.diagonal[lane] = line[lane]  # rounded alike, or SMO would cycle between nearly equal rows
             n_kept += 1
         if buffers.cache.itemsize == 4:  # the check comes later, in float64
             break

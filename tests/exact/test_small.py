@@ -71,6 +71,23 @@ def test_a_large_batch_is_solved_in_float32_and_certified_in_float64(options, mo
     assert model.decision_function(X[::9]) == pytest.approx(theirs.decision_function(X[::9]), abs=0.02)
 
 
+def test_nearly_equal_rows_of_different_classes_cost_float32_no_more_steps(monkeypatch):
+    (X, y), random = blobs(4200, n_classes=3, spread=0.5), np.random.default_rng(0)
+    X, y = X[::20].repeat(20, axis=0) + 1e-5 * random.normal(size=X.shape), np.arange(3).repeat(1400)
+    y[::10] = random.integers(3, size=420)
+    steps, real = [], solving.solve_many
+
+    def watched(*arguments):
+        steps.append((found := real(*arguments)).steps.sum())
+        return found
+
+    monkeypatch.setattr(solving, "solve_many", watched)
+    for least in (1, np.inf):
+        monkeypatch.setattr(many, "_LEAST_FLOAT32_VALUES", least)
+        assert SVC(gamma=1, C=1000).fit(X, y).report_.converged
+    assert steps[0] < 2 * steps[1]
+
+
 @pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
 def test_probabilities_are_those_of_the_usual_trainer(multi_class):
     X, y = blobs(240, n_classes=4)

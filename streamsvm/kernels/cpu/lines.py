@@ -30,7 +30,7 @@ class Lines(NamedTuple):
         return cls(gram, np.zeros(0))
 
     def in_float32(self) -> "Lines | None":
-        """Nearly the same values, with no bound on their error. None unless they are computed, and would be near."""
+        """The same lines in float32, with no bound on their error. None unless they are RBF lines of modest terms."""
         if not (len(self.terms) and self.activation == GAUSSIAN and abs(self.terms).max() <= _LARGEST_FLOAT32_TERM):
             return None
         table, terms = self.table.astype(np.float32), self.terms.astype(np.float32)

@@ -131,7 +131,9 @@ def _on_bounds(
             beta -= own * room**2 * ((beta - start)[own].sum() / total)
     drift = point.weights - system.design.weighted_sum((beta - start).sum(axis=1))
     beta = np.clip(beta + system.correction(room, members, drift), dual.lower, dual.upper)
-    if len(members) < 2:  # with ε = 0, a row's two variables may be large and cancel, which would cost their sum digits
+    # With ε = 0, a row's two variables may be large and cancel, which would cost their sum digits. ν-SVR's must stay,
+    # since each of them counts toward an equality constraint of its own.
+    if len(members) < 2:
         beta = np.clip(beta.sum(axis=1, keepdims=True), dual.lower, dual.upper)
     for own in members:
         beta[own] = _with_sum(beta[own], dual.lower[own], dual.upper[own], -(beta - start)[own].sum())
