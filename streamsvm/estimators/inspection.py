@@ -14,6 +14,8 @@ from streamsvm.passes.statistics import KernelSpec
 from streamsvm.rows.block import Block, is_sparse
 from streamsvm.rows.scaling import ColumnStatistics
 
+_WIDE_RANGE = 100
+
 
 class ScalingWarning(UserWarning):
     """The features' ranges differ so much that `scale` would probably give a better model."""
@@ -52,12 +54,15 @@ def _warn_if_indefinite(leaves: list[Kernel], sample: Block) -> None:
 
 def _warn_if_badly_scaled(sample: Block) -> None:
     """A feature with a range in the hundreds outweighs the others, and makes the optimum slow to reach."""
+    values = sample.data if is_sparse(sample) else sample
+    if max(values.max(initial=0), -values.min(initial=0)) <= _WIDE_RANGE / 2:
+        return
     if is_sparse(sample):
         columns = np.unique(sample.indices, return_inverse=True)[1]
         sample = sparse.csr_array((sample.data, columns, sample.indptr), (sample.shape[0], columns.max(initial=0) + 1))
     statistics = ColumnStatistics.of(sample)
     ranges = (statistics.high - statistics.low)[statistics.high > statistics.low]
-    if len(ranges) and ranges.max() > 100 and ranges.max() > 20 * ranges.min():
+    if len(ranges) and ranges.max() > _WIDE_RANGE and ranges.max() > 20 * ranges.min():
         warnings.warn(
             f"the features are badly scaled: their ranges run from {ranges.min():.3g} to {ranges.max():.3g}. "
             'Scaling them, with scale="minmax", "standard" or "mixed" (--scale on the command line), usually gives a '

@@ -63,4 +63,6 @@ def _jobs() -> Iterator[tuple[Any, Any, Any]]:
     yield SVC(C=1e4, gamma=0.01, strategy="incremental"), dense[:700], two[:700]
     for model in (NuSVC(), SVC(multi_class="weston_watkins"), LinearSVC(), LinearSVC(penalty="l1"), ReducedSVC()):
         yield model, dense[:300], three[:300]
+    for model in (LinearSVC(), LinearSVC(penalty="l1")):
+        yield model, thin[:400], two[:400]
     yield SVR(), dense, score

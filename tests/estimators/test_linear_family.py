@@ -1,5 +1,7 @@
 """Linear regression, the l1 penalty, probabilities and checkpoints of the primal estimators."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn import svm
@@ -48,6 +50,37 @@ def test_the_l1_penalty_reaches_liblinears_objective_with_zeros(data, resources)
     assert ours.report_.objective == pytest.approx(l1_objective(ours, *data))
     assert ours.report_.objective == pytest.approx(l1_objective(theirs, *data), rel=1e-4)
     assert 0 < np.count_nonzero(ours.coef_) < ours.coef_.size
+
+
+def test_the_l1_penalty_takes_few_passes_on_columns_that_depend_on_each_other():
+    random = np.random.default_rng(0)
+    X = np.hstack([np.eye(8)[np.minimum(random.geometric(0.5, size=5000) - 1, 7)] for _ in range(14)])
+    y = X @ random.normal(size=112) + 3 * random.normal(size=5000) > 0
+    model = LinearSVC(penalty="l1", C=100, max_iter=15).fit(X, y)
+    assert model.report_.converged
+
+
+def test_the_l1_penalty_takes_few_passes_on_separable_rows_at_a_large_C():
+    random = np.random.default_rng(0)
+    X = (random.random((800, 150)) < 0.25).astype(float)
+    y = (X - 0.25) @ (random.normal(size=150) / np.arange(1, 151) ** 0.5) > 0
+    model = LinearSVC(penalty="l1", C=1e4, max_iter=100).fit(X, y)
+    assert model.report_.converged and model.report_.objective == pytest.approx(l1_objective(model, X, y))
+
+
+@pytest.mark.parametrize("max_iter", [3, 8])
+def test_an_l1_fit_that_stops_early_reports_the_objective_of_the_real_penalty(max_iter):
+    X, y = documents(400, 3000)
+    with pytest.warns(ConvergenceWarning):
+        model = LinearSVC(penalty="l1", C=1e4, max_iter=max_iter).fit(X, y)
+    assert model.report_.objective == pytest.approx(l1_objective(model, X, y))
+
+
+@pytest.mark.parametrize("size", [1e160, 1e306])
+def test_the_l1_penalty_refuses_features_that_overflow(size):
+    X, y = blobs(300)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="too large"):
+        LinearSVC(penalty="l1").fit(X * size, y)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -3,8 +3,10 @@
 All the problems share each pass, which sums their losses, gradients and Hessians, on threads or on Dask workers.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from streamsvm.storage.files.column import MemoryColumn
 
 _MOST_BLOCK_BYTES = 128e6
 _MOST_BLOCK_ROWS = 8192
+_LEAST_THREADED_WIDTH = 256  # of the Hessians whose steps repay starting threads
 
 
 class _Request(NamedTuple):
@@ -62,12 +65,15 @@ class NewtonPasses:
             most_passes -= 1
 
     def _step(self, pairs: list[tuple[PrimalState, Newton]]) -> None:
-        for (primal, solver), terms in zip(pairs, self._evaluate(pairs), strict=True):
-            self.context.executor.threads.check()
-            primal.iterations += solver.previous is not None
-            solver.advance(terms)
+        executor = replace(self.context, is_local=True).executor
+        calls = [(*pair, terms) for pair, terms in zip(pairs, self._evaluate(pairs), strict=True)]
+        if len(calls[0][2].hessian) < _LEAST_THREADED_WIDTH:
+            advanced: Iterator[tuple[PrimalState, Newton]] = (_advance(executor.threads, *call) for call in calls)
+        else:
+            advanced = executor.map("step", _advance, calls, executor.n_threads)
+        for primal, solver in advanced:
             primal.weights = solver.weights
-            self.state.record(self.context, primal, solver.measure)
+            self.state.record(self.context, primal, solver.reported)
             primal.is_over |= solver.is_stuck
 
     def _evaluate(self, pairs: list[tuple[PrimalState, Newton]]) -> list[LossTerms]:
@@ -76,27 +82,40 @@ class NewtonPasses:
         budget = min(NEWTON_BLOCK_SHARE * context.session.budget / executor.n_threads, _MOST_BLOCK_BYTES)
         row_bytes = 6 * source.row_bytes + 32 * (0 if source.is_sparse else source.n_features) + 32 * len(pairs) + 400
         step = int(np.clip(budget / row_bytes, 1, _MOST_BLOCK_ROWS))
-        points = zip(
-            *((one.split, solver.trial, solver.previous, solver.columns) for one, solver in pairs), strict=True
-        )
-        request = _Request(self.features, self.loss, context.costs, *map(list, points), step)  # type: ignore[call-arg,arg-type]
         size = max(-(-source.n_rows // executor.slots), step)
         if executor.is_remote:
-            shared = executor.share("weights", _Request._make, request)
+            shared = executor.share("weights", _Request._make, self._request(pairs, step))
             pieces = (
                 slice(*span)
                 for span in spans(source.n_rows, min(size, max(int(budget / (source.row_bytes + 64)), step)))
             )
             calls = ((shared, executor.rows(source, piece), context.data.labels(piece)) for piece in pieces)
             results = executor.map("evaluate", _sum_block, calls, executor.n_threads)
-        else:
-            ranges = [(request, context.data, span) for span in spans(source.n_rows, size)]
-            results = executor.map("evaluate", _sum_range, ranges, executor.n_threads)
-        totals = next(results)
-        for own in results:
-            totals = list(map(LossTerms.merge, totals, own))
+            totals = _added(results)
+        else:  # threads that the rows leave idle share the problems
+            ranges = list(spans(source.n_rows, size))
+            groups = [pairs[slice(*span)] for span in spans(len(pairs), -(-len(pairs) * len(ranges) // executor.slots))]
+            tasks = [(self._request(group, step), context.data, span) for group in groups for span in ranges]
+            results = executor.map("evaluate", _sum_range, tasks, executor.n_threads)
+            totals = [terms for _ in groups for terms in _added(islice(results, len(ranges)))]
+            next(results, None)  # which ends the threads
         self.state.passes += 1
         return totals
+
+    def _request(self, pairs: list[tuple[PrimalState, Newton]], step: int) -> _Request:
+        points = zip(*((one.split, own.trial, own.previous, own.columns) for one, own in pairs), strict=True)
+        return _Request(self.features, self.loss, self.context.costs, *map(list, points), step)  # type: ignore[call-arg,arg-type]
+
+
+def _advance(threads: ThreadGroup, primal: PrimalState, solver: Newton, terms: LossTerms) -> tuple[PrimalState, Newton]:
+    threads.check()
+    primal.iterations += solver.previous is not None
+    solver.advance(terms)
+    return primal, solver
+
+
+def _added(results: Iterator[list[LossTerms]]) -> list[LossTerms]:
+    return reduce(lambda totals, own: list(map(LossTerms.merge, totals, own)), results)
 
 
 def _sum_block(threads: ThreadGroup, request: _Request, block: Block, labels: Labels) -> list[LossTerms]:

@@ -38,7 +38,7 @@ from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.solver.linear.lasso import ProximalNewton
 from streamsvm.solver.linear.newton import Loss, Newton, newton_cg
-from streamsvm.solver.linear.small_newton import MOST_FEATURES, MOST_VALUES, small_newton
+from streamsvm.solver.linear.small_newton import is_small, small_newton
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.files.column import Column, MemoryColumn
 
@@ -158,7 +158,7 @@ def _minimise(
     if uses_hessian and not is_warm and (beta is None or not in_memory):
         _start_from_sample(context, state, features, min(_SAMPLE_ROWS, problem.capacity // 2))
     width = context.data.source.n_features + 1
-    if beta is None and uses_hessian and in_memory and width <= MOST_FEATURES and context.n_rows * width <= MOST_VALUES:
+    if beta is None and uses_hessian and in_memory and is_small(context.n_rows, width, context.session.budget):
         _solve_in_memory(context, state, features, _small_newton)
     elif beta is None and uses_hessian:
         _newton_by_passes(context, state, features, Loss())(math.inf)

@@ -12,9 +12,10 @@ import numpy as np
 
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.dual import Dual
-from streamsvm.solver.linear.design import Design, Measure, conjugate_gradients
+from streamsvm.solver.linear.conjugate import NewtonSystem
+from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
-from streamsvm.solver.linear.sweep import rows_of, sweep
+from streamsvm.solver.linear.sweep import arrays_of, sweep
 from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
 from streamsvm.solver.second_order.systems import FeatureSystem, RowSystem
 
@@ -55,7 +56,7 @@ class CoordinateDescent:
             if epochs > 0 and self.epochs >= stalls_at:
                 self._interior_step(threads, outputs)
                 stalls_at = 2 * self.epochs
-            elif epochs <= 0 or not self._round(outputs, int(random.integers(1, 2**62)), epochs):
+            elif epochs <= 0 or not self._round(threads, outputs, int(random.integers(1, 2**62)), epochs):
                 return
 
     @cached_property
@@ -100,7 +101,7 @@ class CoordinateDescent:
         found = np.where(np.where(beta == 0, own.sides(outputs), beta) > 0, own.low, own.high) - outputs
         return found if self.power == 1 else found - beta / (2 * np.where(own.cost > 0, own.cost, 1))
 
-    def _round(self, outputs: np.ndarray, seed: int, epochs: float) -> bool:
+    def _round(self, threads: ThreadGroup, outputs: np.ndarray, seed: int, epochs: float) -> bool:
         """Shrink the variables that are safely at a bound, and sweep the others. False if none violates KKT."""
         beta, cost, n_rows = self.beta, self.intervals.cost, len(self.beta)
         outward = self._negative_gradient(slice(None), outputs) * np.where(
@@ -112,30 +113,24 @@ class CoordinateDescent:
             return False
         order = np.flatnonzero((cost > 0) & (~is_at_bound | (np.abs(outward) < violation)))
         limits = (_REDUCTION * violation, float(epochs * n_rows))
-        visits = sweep(rows_of(self.design), self._table, self.power == 2, beta, self.weights, order, limits, seed)
+        visits = sweep(arrays_of(self.design), self._table, self.power == 2, beta, self.weights, order, limits, seed)
         self.epochs += max(visits / n_rows, 1)
         if visits >= limits[1] and self.epochs > _SLOW_EPOCHS:
-            self._move_free_variables()
+            self._move_free_variables(threads)
         return True
 
-    def _move_free_variables(self) -> None:
+    def _move_free_variables(self, threads: ThreadGroup) -> None:
         """Move all free β at once, by conjugate gradients. Singly, those of nearly equal rows converge slowly."""
         free = np.flatnonzero((self.beta != 0) & ((np.abs(self.beta) < self.intervals.cost) | (self.power == 2)))
         if self.power == 1 and len(free) > len(self.weights):
             return  # their Hessian is singular, so a step gains little, and throws the weights far off
-        rows, beta, ridge = (
-            self.design.subset(free),
-            self.beta[free],
-            (self.power - 1) * 0.5 / self.intervals.cost[free],
-        )
+        rows, beta = self.design.subset(free), self.beta[free]
+        ridge = (self.power - 1) * 0.5 / self.intervals.cost[free]
         lower, upper = np.where(beta > 0, 0, self._bounds[0][free]), np.where(beta > 0, self._bounds[1][free], 0)
-
-        def hessian_times(change: np.ndarray) -> np.ndarray:
-            return rows.times(rows.weighted_sum(change)) + ridge * change
-
         negative_gradient = self._negative_gradient(free, rows.times(self.weights))
         steps = min(_MOST_CG_STEPS, len(free), len(self.weights))
-        direction = conjugate_gradients(hessian_times, negative_gradient, self.design.norms[free] + ridge, 0.01, steps)
+        system = NewtonSystem(rows, np.arange(len(free)), ridge, is_dual=True)
+        direction = system.solve(threads, negative_gradient, self.design.norms[free] + ridge, 0.01, steps)
         # If the Hessian is singular the direction is far too long, and then only the way to the first bound is safe.
         first_bound = 1 / max((direction / (np.where(direction < 0, lower, upper) - beta)).max(initial=0), 1)
         for length in (1, *np.geomspace(max(0.5, first_bound), first_bound, 10)):

@@ -4,23 +4,22 @@ The problem is LIBLINEAR's: minimise ½‖w‖² + Σ c_i × (the distance from 
 The intercept is the weight of a constant last feature.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, cg
 
 from streamsvm.rows.block import Block, as_block, csr, dense, is_sparse
 from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import spans
+from streamsvm.solver.linear.products import Rows, add_half_scatter, add_moments, add_rows
 
 # A larger offset is added into the values, since it would cancel their digits. That costs little sparsity: scaling
 # moves a column so far only if it is mostly nonzero.
 _CANCELLING_OFFSET = 2.0
-_SPARSE_PRODUCTS = 0.015  # the density under which a sparse matrix product is the faster one
+_SPARSE_PRODUCTS = 0.25  # the density under which a sparse matrix product is the faster one
 _VALUES_AT_ONCE = 1 << 16
 
 
@@ -69,7 +68,10 @@ class Design:
     def weighted_sum(self, amounts: np.ndarray) -> np.ndarray:
         """Σ amounts[i] × z_i"""
         total = amounts.sum() * self.offset
-        total[:-1] += self.values.T @ amounts
+        if is_sparse(self.values):
+            add_rows(self.rows, np.array(amounts, np.float64), total)
+        else:
+            total[:-1] += self.values.T @ amounts
         return total
 
     def subset(self, index: np.ndarray) -> "Design":
@@ -96,22 +98,26 @@ class Design:
         width, values = len(self.offset), self.values
         total = np.zeros((width, width))
         if is_sparse(values) and values.nnz < _SPARSE_PRODUCTS * values.shape[0] * width:
-            rows, own = self.subset(index), amounts[index]
-            total[:-1, :-1] = dense(rows.values.T @ (rows.values * own[:, None]).tocsr())
-            sums, used = rows.weighted_sum(own) - own.sum() * self.offset / 2, np.flatnonzero(self.offset)
-            total[used] += (products := np.outer(self.offset[used], sums))
-            total[:, used] += products.T
-            return total
+            own, used = np.zeros(len(amounts)), np.flatnonzero(self.offset)
+            own[index] = amounts[index]
+            add_half_scatter(self.rows, index, own, total)
+            total[used] += np.outer(self.offset[used], self.weighted_sum(own) - own.sum() * self.offset / 2)
+            return total + total.T
         for start, stop in spans(len(index), max(_VALUES_AT_ONCE // width, width // 2)):
             piece = self.dense(index[start:stop])
             piece *= np.sqrt(amounts[index[start:stop], None])
             total += piece.T @ piece
         return total
 
-    def scatter_diagonal(self, amounts: np.ndarray) -> np.ndarray:
-        diagonal = self.offset * (2 * self.weighted_sum(amounts) - amounts.sum() * self.offset)
-        diagonal[:-1] += self._squares().T @ amounts
-        return diagonal
+    def scatter_diagonal(self, index: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """There is an amount for each entry of `index`."""
+        sums, squares = np.zeros((2, len(self.offset)))
+        add_moments(self.rows, index, amounts, sums, squares)
+        return squares + self.offset * (2 * sums + amounts.sum() * self.offset)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows.of(self.values)
 
     @cached_property
     def written_out(self) -> np.ndarray:
@@ -125,19 +131,8 @@ class Design:
     @cached_property
     def norms(self) -> np.ndarray:
         """z_i · z_i"""
-        return np.maximum(self._squares().sum(axis=1) + 2 * self.offset_products - self.offset @ self.offset, 0)
-
-    def _squares(self) -> Block:
         values = self.values
-        return csr(values.data**2, values.indices, values.indptr, values.shape[1]) if is_sparse(values) else values**2
-
-
-def conjugate_gradients(
-    product: Callable[[np.ndarray], np.ndarray], target: np.ndarray, diagonal: np.ndarray, reduction: float, steps: int
-) -> np.ndarray:
-    """Roughly solve the linear system product(x) = target, preconditioned by a diagonal. It may give 0 if singular."""
-    shape = (len(target), len(target))
-    matrix, inverse = (LinearOperator(shape, apply, dtype=np.float64) for apply in (product, lambda v: v / diagonal))
-    with np.errstate(all="ignore"):
-        x = cg(matrix, target, rtol=reduction, maxiter=steps, M=inverse)[0]
-        return x if np.isfinite(x @ x) else np.zeros(len(x))
+        squares = (
+            csr(values.data**2, values.indices, values.indptr, values.shape[1]) if is_sparse(values) else values**2
+        )
+        return np.maximum(squares @ np.ones(values.shape[1]) + 2 * self.offset_products - self.offset @ self.offset, 0)

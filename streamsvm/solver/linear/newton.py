@@ -11,7 +11,8 @@ import numpy as np
 from scipy import linalg
 
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.solver.linear.design import Design, Measure, conjugate_gradients
+from streamsvm.solver.linear.conjugate import NewtonSystem
+from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 
 _STEPS = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.05, 1e-2, 1e-3, 1e-5, 1e-7])  # the line search tries these lengths
@@ -100,6 +101,11 @@ class Newton:
         self.weights = self.trial = weights
         self._hessian = np.eye(len(weights))
 
+    @property
+    def reported(self) -> Measure:
+        """The measure of `weights` in the user's problem, even while the steps are taken in an easier one."""
+        return self.measure
+
     def advance(self, terms: LossTerms) -> None:
         """Accept the trial point and try a Newton step from it, or else backtrack along the line that led to it."""
         best, found, self.previous = self.measure, self._measured(terms), self.trial
@@ -130,10 +136,14 @@ class Newton:
         self.is_stuck = not objectives.min() < self.measure.objective * (1 - 2 * _ROUNDING)
 
 
+def require_finite(sums: np.ndarray) -> None:
+    if not np.isfinite(sums).all():
+        raise ValueError('the features are too large for float64 arithmetic; scale them (scale="standard")')
+
+
 def damped_cholesky(matrix: np.ndarray, ridge: np.ndarray | float = 0.0) -> np.ndarray:
     """The lower factor, with `ridge` added to the diagonal, and as little more as makes up for rounding."""
-    if not np.isfinite(matrix).all():
-        raise ValueError('the features are too large for float64 arithmetic; scale them (scale="standard")')
+    require_finite(matrix)
     for damping in (0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1, 100):
         damped = matrix.copy()
         np.fill_diagonal(damped, (np.abs(matrix.diagonal()) + ridge) * (1 + damping) + damping)
@@ -157,19 +167,16 @@ def newton_cg(threads: ThreadGroup, design: Design, intervals: Intervals, weight
         yield Measure(objective, gradient @ gradient / 2, len(inside))
         if not objective < last or not gradient.any():
             return
-        last, direction = objective, _direction(threads, design.subset(inside), 2 * intervals.cost[inside], gradient)
+        last, direction = objective, _direction(threads, design, inside, 2 * intervals.cost[inside], gradient)
         weights += direction * _step_length(weights, direction, intervals, outputs, design.times(direction))
 
 
-def _direction(threads: ThreadGroup, inside: Design, amounts: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    def hessian_times(vector: np.ndarray) -> np.ndarray:
-        threads.check()
-        return vector + inside.weighted_sum(amounts * inside.times(vector))
-
+def _direction(
+    threads: ThreadGroup, design: Design, inside: np.ndarray, amounts: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
     # The plain diagonal can do worse than no preconditioner; a blend does not (Hsia, Chiang and Lin, 2018).
-    return conjugate_gradients(
-        hessian_times, -gradient, 1 + 0.01 * inside.scatter_diagonal(amounts), 0.1, _MOST_CG_STEPS
-    )
+    diagonal = 1 + 0.01 * design.scatter_diagonal(inside, amounts)
+    return NewtonSystem(design, inside, amounts, is_dual=False).solve(threads, -gradient, diagonal, 0.1, _MOST_CG_STEPS)
 
 
 def _step_length(

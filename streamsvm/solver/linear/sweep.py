@@ -8,25 +8,16 @@ from numba import types
 
 from streamsvm.jit import call_llvm, compiled, subroutine
 from streamsvm.kernels.cpu.simd import intrinsic
-from streamsvm.rows.block import is_sparse
 from streamsvm.solver.linear.design import Design
+from streamsvm.solver.linear.products import ANY_ORDER, add_row, row_dot
 
 _AHEAD = 8  # how many rows ahead to prefetch: they take about as long as a read from main memory
 _LINE = 8  # float64 values in a cache line
 _MOST_FETCHED = 64  # values of a row; the processor fetches the rest of a long one by itself
 
 
-def rows_of(design: Design) -> tuple[np.ndarray, ...]:
-    """The design as arrays. The CSR indices are empty for dense rows.
-
-    The types are always the same, so that the loop compiles once.
-    """
-    block, nothing = design.values, np.zeros(0, np.int32)
-    values, *places = (block.data, block.indices, block.indptr) if is_sparse(block) else (block, nothing, nothing)
-    parts = [values.ravel().view(), *(np.ascontiguousarray(part, np.int32).view(np.uint32) for part in places)]
-    for part in parts:
-        part.flags.writeable = False
-    return *parts, design.offset, design.offset_products, design.norms
+def arrays_of(design: Design) -> tuple[Any, ...]:
+    return design.rows, design.offset, design.offset_products, design.norms
 
 
 @intrinsic
@@ -44,14 +35,14 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @subroutine
-def _fetch(rows: tuple[np.ndarray, ...], intervals: np.ndarray, beta: np.ndarray, near: int, far: int) -> None:
+def _fetch(design: tuple[Any, ...], intervals: np.ndarray, beta: np.ndarray, near: int, far: int) -> None:
     """Prefetch where row `far` begins and the values of row `near`. In a random order, reads miss the cache."""
-    values, indices, indptr, offset, offset_products, norms = rows
+    (values, indices, indptr, width), _, offset_products, norms = design
     for numbers in (beta, offset_products, norms):
         _prefetch(numbers, far)
     _prefetch(intervals, 3 * far)
     if len(indptr) == 0:
-        first, stop = near * (len(offset) - 1), (near + 1) * (len(offset) - 1)
+        first, stop = near * width, (near + 1) * width
     else:
         first, stop = indptr[near], indptr[near + 1]
         _prefetch(indptr, far)
@@ -61,9 +52,9 @@ def _fetch(rows: tuple[np.ndarray, ...], intervals: np.ndarray, beta: np.ndarray
         _prefetch(values, j)
 
 
-@compiled(fastmath={"reassoc", "contract"})
+@compiled(fastmath=ANY_ORDER)
 def sweep(
-    rows: tuple[np.ndarray, ...],
+    design: tuple[Any, ...],
     intervals: np.ndarray,
     squared: bool,
     beta: np.ndarray,
@@ -77,8 +68,7 @@ def sweep(
     `intervals` is [row, (low, high, cost)]. Meanwhile the weights are w + shift × offset, so a
     step costs only the row's nonzeros.
     """
-    values, indices, indptr, offset, offset_products, norms = rows
-    width, is_dense = np.uint64(len(w) - 1), len(indptr) == 0
+    rows, offset, offset_products, norms = design
     shift = w_dot_offset = offset_norm = 0.0
     for j in range(len(w)):
         w_dot_offset += w[j] * offset[j]
@@ -91,21 +81,10 @@ def sweep(
             order[position], order[other] = order[other], order[position]
         last_violation, violation, kept = violation, 0.0, 0
         for position in range(size):
-            _fetch(
-                rows,
-                intervals,
-                beta,
-                order[min(position + _AHEAD, size - 1)],
-                order[min(position + 2 * _AHEAD, size - 1)],
-            )
+            near, far = order[min(position + _AHEAD, size - 1)], order[min(position + 2 * _AHEAD, size - 1)]
+            _fetch(design, intervals, beta, near, far)
             i = order[position]
-            output, first = w_dot_offset + shift * offset_products[i], np.uint64(i) * width
-            if is_dense:
-                for j in range(width):
-                    output += w[j] * values[first + j]
-            else:
-                for j in range(indptr[i], indptr[i + 1]):
-                    output += w[indices[j]] * values[j]
+            output = w_dot_offset + shift * offset_products[i] + row_dot(rows, i, w)
             low, high, most = intervals[i, 0], intervals[i, 1], intervals[i, 2]
             is_up = beta[i] > 0 if beta[i] != 0 else low - output >= output - high
             sign, end, magnitude = (1.0, low, beta[i]) if is_up else (-1.0, high, -beta[i])
@@ -121,12 +100,7 @@ def sweep(
             step, beta[i] = new - beta[i], new
             shift += step
             w_dot_offset += step * (offset_products[i] - offset_norm)
-            if is_dense:
-                for j in range(width):
-                    w[j] += step * values[first + j]
-            else:
-                for j in range(indptr[i], indptr[i + 1]):
-                    w[indices[j]] += step * values[j]
+            add_row(rows, i, step, w)
         visits, size = visits + size, kept
     for j in range(len(w)):
         w[j] += shift * offset[j]
