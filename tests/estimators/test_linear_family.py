@@ -68,6 +68,18 @@ def test_the_l1_penalty_takes_few_passes_on_separable_rows_at_a_large_C():
     assert model.report_.converged and model.report_.objective == pytest.approx(l1_objective(model, X, y))
 
 
+def test_the_l1_penalty_converges_even_where_the_objective_is_flat_to_rounding():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        X, y, weights = random.normal(size=(1000, 1)), random.integers(2, size=1000), 10 ** random.uniform(-4, 4, 1000)
+        assert LinearSVC(penalty="l1", C=1e6).fit(X, y, sample_weight=weights).report_.converged
+
+
+def test_the_l1_penalty_costs_no_more_passes_for_one_feature_with_a_wide_range():
+    X, y = blobs(3000, spread=1)
+    assert LinearSVC(penalty="l1", max_iter=9).fit(X * [1000, 1, 1, 1, 1] + 5, y).report_.converged
+
+
 @pytest.mark.parametrize("max_iter", [3, 8])
 def test_an_l1_fit_that_stops_early_reports_the_objective_of_the_real_penalty(max_iter):
     X, y = documents(400, 3000)

@@ -42,6 +42,7 @@ def cases() -> Iterator[tuple[str, tuple, str, dict]]:
     yield "300 clumps", _clumps(300, 30, 128), "SVC", {}
     yield "iris", iris, "NuSVC", {}
     yield "200 clumps", _clumps(200, 3), "NuSVC", {}
+    yield "letter", _public("letter", 500), "NuSVC", {"nu": 0.02}
     yield "iris", iris, "SVC", {"kernel": "linear"}
     yield "digits", digits, "SVC", {"kernel": "poly"}
     yield "wine, unscaled", wine, "SVC", {"kernel": "linear"}
@@ -63,7 +64,11 @@ def cases() -> Iterator[tuple[str, tuple, str, dict]]:
     yield "digits", digits, "LinearSVC", {}
     yield "heart_scale", heart, "LinearSVC", {"loss": "hinge"}
     yield "breast cancer, standardised", (scale(cancer[0]), cancer[1]), "LinearSVC", {"penalty": "l1"}
+    for options in ({}, {"loss": "hinge"}, {"penalty": "l1"}):
+        yield "a9a, sparse", _public("a9a", 2000, True), "LinearSVC", options
+        yield "news20, sparse", _public("news20", 400, True), "LinearSVC", options
     yield "diabetes", diabetes, "LinearSVR", {}
+    yield "abalone_scale", _public("abalone_scale"), "LinearSVR", {}
 
 
 def run() -> list[Row]:

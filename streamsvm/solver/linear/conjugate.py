@@ -18,11 +18,12 @@ class _Matrix(NamedTuple):
     offset: np.ndarray
     chosen: np.ndarray
     amounts: np.ndarray
-    spare: np.ndarray  # a vector of weights for the dual; empty for the primal
+    is_dual: bool
+    weights: np.ndarray  # where the dual's product keeps Zᵀv
 
 
 @dataclass(frozen=True, eq=False)
-class NewtonSystem:
+class ImplicitHessian:
     """With Z the rows of `index`, and A the diagonal matrix of `amounts`: I + ZᵀAZ, or in the dual ZZᵀ + A."""
 
     design: Design
@@ -36,7 +37,7 @@ class NewtonSystem:
     ) -> np.ndarray:
         """Go on until the residual is `reduction` times the target, or for so many steps. It may give 0 if singular."""
         rows, offset, goal = self.design.rows, self.design.offset, reduction**2 * (target @ target)
-        matrix = _Matrix(rows, offset, self.index, self.amounts, np.zeros(len(offset) * self.is_dual))
+        matrix = _Matrix(rows, offset, self.index, self.amounts, self.is_dual, np.zeros(len(offset)))
         vectors = np.zeros((5, len(target)))
         vectors[1], vectors[2], vectors[3] = target, target / diagonal, 1 / diagonal
         at_once = 1 + int(_VALUES_PER_CALL / (len(rows.values) + len(offset)))
@@ -70,24 +71,24 @@ def _take_steps(matrix: _Matrix, vectors: np.ndarray, goal: float, steps: int) -
 
 @subroutine
 def _multiply(matrix: _Matrix, vector: np.ndarray, product: np.ndarray) -> None:
-    rows, offset, index, amounts, weights = matrix
+    rows, offset, chosen, amounts, is_dual, weights = matrix
     total = 0.0
-    if len(weights):
+    if is_dual:
         for j in range(len(weights)):
             weights[j] = 0.0
-        for k in range(len(index)):
-            add_row(rows, index[k], vector[k], weights)
+        for k in range(len(chosen)):
+            add_row(rows, chosen[k], vector[k], weights)
             total += vector[k]
         add_multiple(weights, offset, total)
         shared = dot(weights, offset, len(offset))
-        for k in range(len(index)):
-            product[k] = row_dot(rows, index[k], weights) + shared + amounts[k] * vector[k]
+        for k in range(len(chosen)):
+            product[k] = row_dot(rows, chosen[k], weights) + shared + amounts[k] * vector[k]
         return
     for j in range(len(vector)):
         product[j] = vector[j]
     shared = dot(vector, offset, len(offset))
-    for k in range(len(index)):
-        amount = amounts[k] * (row_dot(rows, index[k], vector) + shared)
-        add_row(rows, index[k], amount, product)
+    for k in range(len(chosen)):
+        amount = amounts[k] * (row_dot(rows, chosen[k], vector) + shared)
+        add_row(rows, chosen[k], amount, product)
         total += amount
     add_multiple(product, offset, total)

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.dual import Dual
-from streamsvm.solver.linear.conjugate import NewtonSystem
+from streamsvm.solver.linear.conjugate import ImplicitHessian
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.solver.linear.sweep import arrays_of, sweep
@@ -129,7 +129,7 @@ class CoordinateDescent:
         lower, upper = np.where(beta > 0, 0, self._bounds[0][free]), np.where(beta > 0, self._bounds[1][free], 0)
         negative_gradient = self._negative_gradient(free, rows.times(self.weights))
         steps = min(_MOST_CG_STEPS, len(free), len(self.weights))
-        system = NewtonSystem(rows, np.arange(len(free)), ridge, is_dual=True)
+        system = ImplicitHessian(rows, np.arange(len(free)), ridge, is_dual=True)
         direction = system.solve(threads, negative_gradient, self.design.norms[free] + ridge, 0.01, steps)
         # If the Hessian is singular the direction is far too long, and then only the way to the first bound is safe.
         first_bound = 1 / max((direction / (np.where(direction < 0, lower, upper) - beta)).max(initial=0), 1)

@@ -110,10 +110,9 @@ class Design:
         return total
 
     def scatter_diagonal(self, index: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        """There is an amount for each entry of `index`."""
         sums, squares = np.zeros((2, len(self.offset)))
         add_moments(self.rows, index, amounts, sums, squares)
-        return squares + self.offset * (2 * sums + amounts.sum() * self.offset)
+        return squares + self.offset * (2 * sums + amounts[index].sum() * self.offset)
 
     @cached_property
     def rows(self) -> Rows:

@@ -3,26 +3,29 @@
 The Hessian is that of a working set of features: those in use, and those whose gradient asks most to be. The dual
 point is the derivative of the loss, scaled down until no feature's gradient is over 1.
 
-Where the classes are nearly separable, each step finds only a few of the rows on the margin. So the penalty starts out
-stronger, and the steps follow the path of the optimum as it is weakened.
+Where the classes are nearly separable, each step finds only a few of the rows on the margin. So once most of the loss
+is gone the penalty is made stronger, and the steps follow the path of the optimum as it is weakened again.
 """
 
 import numpy as np
 
 from streamsvm.solver.linear.design import Measure
 from streamsvm.solver.linear.lasso_model import model_minimum
-from streamsvm.solver.linear.newton import LossTerms, Newton, require_finite
+from streamsvm.solver.linear.newton import ROUNDING, UNMEASURED, LossTerms, Newton, require_finite
 
 _LEAST_COLUMNS = 256
 # The model ignores the rows beyond the margin, so its steps overshoot. The damping is a share of the diagonal.
-_FIRST_DAMPING, _LEAST_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 0.003, 1e-9, 12, 0.3
-_FIRST_STRENGTH = 1e-3  # of the largest gradient at the start
+_FIRST_DAMPING, _LEAST_DAMPING, _MORE_DAMPING, _LESS_DAMPING = 0.003, 1e-10, 12, 0.3
+_SEPARABLE_LOSS = 0.1  # of the loss at the start
 _NEAR_PATH, _LEAST_GAIN = 0.4, 0.003  # the relative gap, or else the gain of a step, at which the penalty is weakened
 
 
 class ProximalNewton(Newton):
     _strength = 1.0  # the factor on the penalty
-    _reported = Newton.measure
+    _reported = UNMEASURED
+    _separable_loss = 0.0  # the loss at which to strengthen the penalty
+    _excess = np.inf  # how far the largest gradient at `weights` is over the penalty's
+    _has_new_columns = False
 
     def __init__(self, weights: np.ndarray, most_columns: int) -> None:
         self.weights = self.trial = weights
@@ -37,22 +40,24 @@ class ProximalNewton(Newton):
 
     def advance(self, terms: LossTerms) -> None:
         require_finite(terms.hessian.trace() + terms.gradient.sum())
-        trial, real = self.trial, self._measured_with(terms, 1)
+        trial, as_asked, found = self.trial, self._measured_with(terms, 1), self._measured(terms)
+        gain, excess = 1 - found.objective / self.measure.objective, np.abs(terms.gradient).max() / self._strength - 1
         if self.previous is None:
-            self._strength = max(_FIRST_STRENGTH * np.abs(terms.gradient).max(), 1)
-        elif self._strength > 1:
-            found = self._measured(terms)
-            gain = 1 - found.objective / self.measure.objective
-            if gain > 0 and (found.gap < _NEAR_PATH * found.objective or gain < _LEAST_GAIN):
-                self._weaken(found.objective)
+            self._separable_loss = _SEPARABLE_LOSS * terms.losses[0]
+        elif gain > 0 and terms.losses[0] < self._separable_loss and trial.any():  # make the penalty equal the loss
+            self._separable_loss = 0.0
+            self._set_strength(terms.losses[0] / self._penalties(trial))
+        elif gain > 0 and self._strength > 1 and (found.gap < _NEAR_PATH * found.objective or gain < _LEAST_GAIN):
+            self._set_strength(self._strength * min(3 * self._penalties(trial) / found.objective, 0.5))
+        elif gain > -ROUNDING and 0 < excess < self._excess / 2:  # progress that the gap does not show yet
+            self.measure = UNMEASURED
         super().advance(terms)
         if self.weights is trial:
-            self._reported = real
+            self._reported, self._excess = as_asked, excess
 
-    def _weaken(self, objective: float) -> None:
-        """Halve the penalty, or go faster if it is a small part of the objective, as it is on many noisy rows."""
-        self._strength = max(self._strength * min(3 * self._penalties(self.trial) / objective, 0.5), 1)
-        self.measure = Newton.measure
+    def _set_strength(self, strength: float) -> None:
+        """The trial point is then accepted, since objectives under different penalties cannot be compared."""
+        self._strength, self.measure = max(strength, 1), UNMEASURED
 
     def _penalties(self, points: np.ndarray) -> np.ndarray:
         return self._strength * np.abs(points).sum(axis=-1)
@@ -84,9 +89,10 @@ class ProximalNewton(Newton):
         return found
 
     def _backtrack(self, terms: LossTerms) -> None:
-        """No gain on the old working set is no reason to stop, if the new one or a weaker penalty has more to offer."""
+        """No gain is no reason to stop, if another working set, a weaker penalty or an undamped step is left."""
         super()._backtrack(terms)
-        self._damping = min(_MORE_DAMPING * self._damping, 1)
-        if self.is_stuck and (self._has_new_columns or self._strength > 1):
-            self.trial, self.is_stuck = self.weights, False
+        if self.is_stuck and (self._has_new_columns or self._strength > 1 or self._damping > _LEAST_DAMPING):
+            self.trial, self.is_stuck, self._damping, self._diagonal[:] = self.weights, False, _LEAST_DAMPING, 0
             self._strength = max(self._strength / 2, 1)
+        else:
+            self._damping = min(_MORE_DAMPING * self._damping, 1)

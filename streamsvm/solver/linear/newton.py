@@ -11,13 +11,14 @@ import numpy as np
 from scipy import linalg
 
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.solver.linear.conjugate import NewtonSystem
+from streamsvm.solver.linear.conjugate import ImplicitHessian
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 
 _STEPS = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.05, 1e-2, 1e-3, 1e-5, 1e-7])  # the line search tries these lengths
-_ROUNDING = 1e-13  # of the objective
+ROUNDING = 1e-13  # of the objective
 _MOST_CG_STEPS = 500
+UNMEASURED = Measure(np.inf, np.inf, 0)
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Newton:
 
     previous: np.ndarray | None = None
     columns: np.ndarray | None = None  # the features whose Hessian is wanted, if not all
-    measure = Measure(np.inf, np.inf, 0)  # of `weights`
+    measure = UNMEASURED  # of `weights`
     is_stuck = False
 
     def __init__(self, weights: np.ndarray) -> None:
@@ -109,8 +110,8 @@ class Newton:
     def advance(self, terms: LossTerms) -> None:
         """Accept the trial point and try a Newton step from it, or else backtrack along the line that led to it."""
         best, found, self.previous = self.measure, self._measured(terms), self.trial
-        is_no_worse = found.objective <= best.objective * (1 + _ROUNDING)
-        is_better = found.objective < best.objective * (1 - _ROUNDING) or (is_no_worse and found.gap < best.gap / 2)
+        is_no_worse = found.objective <= best.objective * (1 + ROUNDING)
+        is_better = found.objective < best.objective * (1 - ROUNDING) or (is_no_worse and found.gap < best.gap / 2)
         if is_better or self.trial is self.weights:
             self.weights, self.measure = self.trial, found
             self.trial = self._step(terms)
@@ -133,7 +134,7 @@ class Newton:
         points = self.weights + _STEPS[:, None] * (self.trial - self.weights)
         objectives = terms.losses + self._penalties(points)
         self.trial = points[objectives.argmin()]
-        self.is_stuck = not objectives.min() < self.measure.objective * (1 - 2 * _ROUNDING)
+        self.is_stuck = not objectives.min() < self.measure.objective * (1 - 2 * ROUNDING)
 
 
 def require_finite(sums: np.ndarray) -> None:
@@ -167,7 +168,7 @@ def newton_cg(threads: ThreadGroup, design: Design, intervals: Intervals, weight
         yield Measure(objective, gradient @ gradient / 2, len(inside))
         if not objective < last or not gradient.any():
             return
-        last, direction = objective, _direction(threads, design, inside, 2 * intervals.cost[inside], gradient)
+        last, direction = objective, _direction(threads, design, inside, 2 * intervals.cost, gradient)
         weights += direction * _step_length(weights, direction, intervals, outputs, design.times(direction))
 
 
@@ -176,7 +177,8 @@ def _direction(
 ) -> np.ndarray:
     # The plain diagonal can do worse than no preconditioner; a blend does not (Hsia, Chiang and Lin, 2018).
     diagonal = 1 + 0.01 * design.scatter_diagonal(inside, amounts)
-    return NewtonSystem(design, inside, amounts, is_dual=False).solve(threads, -gradient, diagonal, 0.1, _MOST_CG_STEPS)
+    hessian = ImplicitHessian(design, inside, amounts[inside], is_dual=False)
+    return hessian.solve(threads, -gradient, diagonal, 0.1, _MOST_CG_STEPS)
 
 
 def _step_length(

@@ -74,15 +74,14 @@ def add_rows(rows: Rows, amounts: np.ndarray, total: np.ndarray) -> None:
 
 @compiled
 def add_moments(rows: Rows, index: np.ndarray, amounts: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> None:
-    """Add up each column's values and their squares. There is an amount for each entry of `index`."""
+    """Add up each column's values and their squares, times `amounts`, over the rows of `index`."""
     is_dense = len(rows.indptr) == 0
-    for k in range(len(index)):
-        i = index[k]
+    for i in index:
         first, stop = (i * rows.width, (i + 1) * rows.width) if is_dense else (rows.indptr[i], rows.indptr[i + 1])
         for j in range(first, stop):
             column, value = j - first if is_dense else np.int64(rows.indices[j]), rows.values[j]
-            sums[column] += amounts[k] * value
-            squares[column] += amounts[k] * value * value
+            sums[column] += amounts[i] * value
+            squares[column] += amounts[i] * value * value
 
 
 @compiled

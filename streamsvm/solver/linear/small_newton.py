@@ -11,10 +11,13 @@ from streamsvm.solver.linear.newton import require_finite
 from streamsvm.solver.linear.products import ANY_ORDER, add_multiple, dot
 
 _MOST_VALUES, _MOST_PRODUCTS = 1 << 21, 1 << 27  # in the rows, and in their Hessian
+_FEW_FEATURES = 128
 _FEW_BYTES, _BUDGET_SHARE = 1 << 21, 0.05  # for the rows, which are written out
 
 
 def is_small(n_rows: int, width: int, budget: float) -> bool:
+    if width > max(_FEW_FEATURES, n_rows / 4):  # such rows are separable, where exact line searches take short steps
+        return False
     most_values = min(_MOST_VALUES, max(_FEW_BYTES, _BUDGET_SHARE * budget) / 8)
     return n_rows * width <= most_values and n_rows * width**2 <= _MOST_PRODUCTS
 
