@@ -23,6 +23,7 @@ _VERSIONS = (__version__, sys.version, np.__version__, numba.__version__, llvmli
 # Those of numba's settings that change the machine code.
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUGINFO_DEFAULT", "DEBUG_NRT")
 _UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # we compile no inner function or whole-array arithmetic
+ANY_ORDER = {"reassoc", "contract"}  # the `fastmath` that lets a sum be vectorised
 _config: Any = numba.config
 
 

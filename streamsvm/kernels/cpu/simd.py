@@ -69,7 +69,8 @@ def _data(context: Any, builder: ir.IRBuilder, kind: Any, array: ir.Value) -> ir
     return context.data_model_manager[kind].get(builder, array, "data")
 
 
-def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any, kind: ir.Type) -> ir.Value:
+def element_pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any, kind: ir.Type) -> ir.Value:
+    """A pointer to `kind`, for an intrinsic whose first arguments are an array and an offset into it."""
     data = _data(context, builder, signature.args[0], arguments[0])
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
@@ -81,7 +82,7 @@ def _loader(n_bytes: int) -> Any:
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
             kind = context.get_value_type(result)
-            return builder.load(_pointer(context, builder, signature, arguments, kind), align=1)
+            return builder.load(element_pointer(context, builder, signature, arguments, kind), align=1)
 
         return result(array, offset), emit
 
@@ -98,7 +99,7 @@ def item(_: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         kind = context.get_value_type(array.dtype)
-        return builder.load(_pointer(context, builder, signature, arguments, kind))
+        return builder.load(element_pointer(context, builder, signature, arguments, kind))
 
     return array.dtype(array, offset), emit
 
@@ -106,7 +107,7 @@ def item(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, signature, arguments, arguments[2].type), 1)
+        builder.store(arguments[2], element_pointer(context, builder, signature, arguments, arguments[2].type), 1)
 
     return (types.none(array, offset, vector), emit) if array.dtype == vector.dtype else None
 
@@ -147,7 +148,7 @@ def accumulate(_: Any, array: Any, offset: Any, vector: Any, factor: Any) -> Any
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         kind = ir.VectorType(ir.DoubleType(), vector.count)
-        pointer = _pointer(context, builder, signature, arguments, kind)
+        pointer = element_pointer(context, builder, signature, arguments, kind)
         value = arguments[2] if vector.dtype == types.float64 else builder.fpext(arguments[2], kind)
         scale = _broadcast(builder, arguments[3], vector.count)
         builder.store(_fma(builder, value, scale, builder.load(pointer, align=1)), pointer, 1)

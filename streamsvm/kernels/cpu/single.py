@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.jit import ANY_ORDER, compiled
 from streamsvm.kernels.cpu.simd import item
 from streamsvm.kernels.cpu.tiles import SPARSE, Packed, expand
 
@@ -14,7 +14,7 @@ def dots_with(vectors: Packed, index: np.ndarray, rows: Packed, row: int) -> np.
     return dots
 
 
-@compiled(fastmath={"reassoc", "contract"})
+@compiled(fastmath=ANY_ORDER)
 def _dots(vectors: Packed, index: np.ndarray, rows: Packed, row: int, point: np.ndarray, dots: np.ndarray) -> None:
     expand(rows, row, point)
     for position in range(len(index)):

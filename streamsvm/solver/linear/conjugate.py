@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.linear.design import Design
-from streamsvm.solver.linear.products import ANY_ORDER, Rows, add_multiple, add_row, dot, row_dot
+from streamsvm.solver.linear.products import Rows, add_multiple, add_row, dot, row_dot
 
 _VALUES_PER_CALL = 2e7  # between two checks of the stop signal
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.solver.linear.newton import damped_cholesky
-from streamsvm.solver.linear.products import ANY_ORDER, add_multiple, dot
+from streamsvm.solver.linear.products import add_multiple, dot
 
 _ROUNDS, _SWEEPS, _MOST_DROPPED = 3, 12, 100
 # Of the quadratic model's conditions, a violation may be left that is this share of the first, within these limits.

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.rows.block import Block, is_sparse
-
-ANY_ORDER = {"reassoc", "contract"}  # the `fastmath` that lets a sum be vectorised
 
 
 class Rows(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from streamsvm.jit import call_llvm, compiled, subroutine
-from streamsvm.kernels.cpu.simd import intrinsic
+from streamsvm.jit import ANY_ORDER, call_llvm, compiled, subroutine
+from streamsvm.kernels.cpu.simd import element_pointer, intrinsic
 from streamsvm.solver.linear.design import Design
-from streamsvm.solver.linear.products import ANY_ORDER, add_row, row_dot
+from streamsvm.solver.linear.products import add_row, row_dot
 
 _AHEAD = 8  # how many rows ahead to prefetch: they take about as long as a read from main memory
 _LINE = 8  # float64 values in a cache line
@@ -25,10 +25,9 @@ def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Begin to fetch array[offset] into the cache. An offset past the end does no harm."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.gep(data, [context.cast(builder, arguments[1], offset, types.intp)])
+        address = element_pointer(context, builder, signature, arguments, ir.IntType(8))
         for_reading, every_level, as_data = map(ir.IntType(32), (0, 3, 1))
-        operands = [builder.bitcast(address, ir.IntType(8).as_pointer()), for_reading, every_level, as_data]
+        operands = [address, for_reading, every_level, as_data]
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), operands)
 
     return types.none(array, offset), emit
