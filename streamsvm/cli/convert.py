@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from streamsvm.storage.tables.options import DELIMITED, PARQUET, suffix_of
+    from streamsvm.storage.tables.listing import DELIMITED, PARQUET, suffix_of
 
     if suffix_of(output := arguments.output) in DELIMITED + PARQUET and table_options(arguments):
         raise ValueError(f"the last name is that of the dataset to write, such as rows.h5; got {output}")

@@ -4,12 +4,11 @@ from argparse import ArgumentParser, Namespace
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.holdout import add_holdout_option, held_out_part
 from streamsvm.cli.inputs import (
     add_data_options,
-    add_holdout_option,
     add_worker_options,
     data_paths,
-    held_out_part,
     loaded_model,
     opened_data,
     require_labels,

@@ -74,14 +74,3 @@ def fit_and_save(
         set_class_order(estimator, classes)
     estimator.save(path)
     return estimator.report_
-
-
-def held_out_scores(arguments: Namespace, estimator: Any, test: "streamsvm.Dataset") -> tuple[dict, list[str]]:
-    """With --holdout, a part of the report and its lines."""
-    from streamsvm.cli.scores import scores_line
-
-    if arguments.holdout is None or not test.has_labels:
-        return {}, []
-    with progress_bar(arguments):
-        found = streamsvm.evaluate(estimator, test, positive=getattr(arguments, "positive", None))
-    return {"held_out": {"rows": found.rows} | found.scores}, [f"On {found.rows:,} held-out rows: {scores_line(found)}"]

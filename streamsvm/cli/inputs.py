@@ -27,11 +27,6 @@ def add_data_options(parser: ArgumentParser, *after_data: str) -> None:
     add_table_options(parser)
 
 
-def add_holdout_option(parser: ArgumentParser, use: str) -> None:
-    about = f"{use} this share of the rows; every command draws the same ones"
-    parser.add_argument("--holdout", type=float, metavar="SHARE", help=about)
-
-
 def add_reading_options(group: Any) -> None:
     """Add the options that `convert` shares with the commands that open DATA."""
     about = "the index of the first column in LIBSVM text (0 if the text has that index, else 1)"
@@ -59,8 +54,8 @@ def data_paths(arguments: Namespace) -> list[Any]:
 @contextmanager
 def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = True) -> Iterator["streamsvm.Dataset"]:
     """Open DATA. Text and tables are first converted to a temporary dataset, a table as the `model` encodes it."""
-    from streamsvm.storage.datasets.dataset import expand
     from streamsvm.storage.datasets.formats import part_class
+    from streamsvm.storage.files.paths import expand
     from streamsvm.storage.files.remote import require_local
     from streamsvm.storage.files.scratch import Scratch
 
@@ -84,27 +79,6 @@ def require_labels(data: "streamsvm.Dataset", name: str) -> None:
         raise ValueError(f"{name} has no labels; --label names a table's column, and --y an HDF5 array")
 
 
-def parts_of(arguments: Namespace, data: "streamsvm.Dataset") -> tuple["streamsvm.Dataset", "streamsvm.Dataset"]:
-    """The rows for training and those for testing. Without --holdout, both are all of them."""
-    return (data, data) if arguments.holdout is None else data.split(arguments.holdout)
-
-
-def held_out_part(arguments: Namespace, data: "streamsvm.Dataset", model: Any) -> "streamsvm.Dataset":
-    """The rows for testing, with a warning if the model was plainly not trained on the others."""
-    train, test = parts_of(arguments, data)
-    if arguments.holdout is not None and not data.has_labels:
-        raise ValueError(f"--holdout draws its rows by their labels, and {arguments.data} has none")
-    if arguments.holdout is not None and model.report_.rows not in (0, train.n_rows):
-        warnings.warn(
-            f"the model was trained on {model.report_.rows:,} rows, but "
-            f"this --holdout leaves {train.n_rows:,}, so it has "
-            "probably seen some of these, and the scores are too good; "
-            "use the data and the share that it was trained with",
-            stacklevel=1,
-        )
-    return test
-
-
 def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
     forms = {"labels": arguments.labels_file, "one_hot": arguments.one_hot, "transpose": arguments.transpose}
     data = streamsvm.open_dataset(paths, x=arguments.x, y=arguments.y, **forms)
@@ -122,7 +96,8 @@ def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
 
 
 def _convert(arguments: Namespace, paths: list[str], destination: Path, model: Any, needs_labels: bool) -> None:
-    from streamsvm.storage.tables.options import LabelError, is_table
+    from streamsvm.storage.tables.listing import is_table
+    from streamsvm.storage.tables.options import LabelError
 
     if arguments.labels_file or arguments.one_hot or arguments.transpose:
         raise ValueError("--labels-file, --one-hot and --transpose are for arrays, in HDF5, .npy or zarr")

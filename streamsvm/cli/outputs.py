@@ -10,9 +10,9 @@ _PICTURES = (".png", ".svg", ".pdf")
 
 def check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
     """Refuse, before any work, outputs that cannot be written or would replace an input or each other."""
-    from streamsvm.storage.datasets.dataset import expand
     from streamsvm.storage.files.atomic import is_stream, require_writable
-    from streamsvm.storage.tables.options import tables_under
+    from streamsvm.storage.files.paths import expand
+    from streamsvm.storage.tables.listing import tables_under
 
     taken = [path for pattern in inputs if pattern not in (None, "-") for path in expand(str(pattern))]
     taken += [file for path in taken if os.path.isdir(path) for file in tables_under(path)]

@@ -6,15 +6,8 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.inputs import (
-    add_data_options,
-    add_holdout_option,
-    add_worker_options,
-    data_paths,
-    held_out_part,
-    loaded_model,
-    opened_data,
-)
+from streamsvm.cli.holdout import add_holdout_option, held_out_part
+from streamsvm.cli.inputs import add_data_options, add_worker_options, data_paths, loaded_model, opened_data
 from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, text_output
 from streamsvm.cli.parameters import add_threshold_options, flag
 
@@ -68,7 +61,7 @@ def _scored(estimator: Any, data: "streamsvm.Dataset", blocks: Iterator[tuple], 
 
 
 def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Iterator[tuple]) -> None:
-    from streamsvm.storage.tables.options import PARQUET, suffix_of
+    from streamsvm.storage.tables.listing import PARQUET, suffix_of
 
     if path is None:
         for _ in blocks:

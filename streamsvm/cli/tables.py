@@ -53,7 +53,7 @@ def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
     if not names or not words or not all(map(os.path.exists, (arguments.data, words[0]))):
         return extra
     from streamsvm.storage.datasets.formats import part_class
-    from streamsvm.storage.tables.options import is_table
+    from streamsvm.storage.tables.listing import is_table
 
     if part_class(arguments.data) or not is_table(arguments.data):
         return extra

@@ -8,15 +8,9 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import LONG_SECONDS, add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, held_out_scores, require_model_file, shortcuts
-from streamsvm.cli.inputs import (
-    add_data_options,
-    add_holdout_option,
-    add_worker_options,
-    data_paths,
-    opened_data,
-    parts_of,
-)
+from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, shortcuts
+from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
+from streamsvm.cli.inputs import add_data_options, add_worker_options, data_paths, opened_data
 from streamsvm.cli.outputs import check_outputs
 from streamsvm.cli.parameters import add_estimator_options, check_options, estimator_of, options_set, set_from_data
 from streamsvm.cli.tables import table_defaults

@@ -8,15 +8,9 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, held_out_scores, require_model_file
-from streamsvm.cli.inputs import (
-    add_data_options,
-    add_holdout_option,
-    add_worker_options,
-    data_paths,
-    opened_data,
-    parts_of,
-)
+from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file
+from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
+from streamsvm.cli.inputs import add_data_options, add_worker_options, data_paths, opened_data
 from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, require_picture_name, save_picture
 from streamsvm.cli.parameters import (
     SCALES,

@@ -3,14 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from streamsvm.cli.console import add_console_options, progress_bar, show, summary
-from streamsvm.cli.inputs import (
-    add_data_options,
-    add_holdout_option,
-    add_worker_options,
-    loaded_model,
-    opened_data,
-    parts_of,
-)
+from streamsvm.cli.holdout import add_holdout_option, parts_of
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 from streamsvm.budget import budget_bytes
 from streamsvm.execution.memory_plan import FRAME_SHARE
 from streamsvm.kernels.base import Kernel
+from streamsvm.model.recoding import recoded
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, as_block, value_type
 from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
@@ -79,7 +80,7 @@ def in_encoding(table: TableEncoding, X: Any) -> Any:
         if own.columns == table.columns:
             return X
         inputs = X if isinstance(X, Input) else _with_own_labels(X)
-        source = View(inputs.source, transform=partial(own.recoded, table))
+        source = View(inputs.source, transform=partial(recoded, own, table))
         return replace(inputs, source=source, feature_names=table.feature_names, table=table)
     names = None if isinstance(X, Dataset | Input) else column_names(X)
     is_encoded = names is not None and len(names) == table.starts[-1] > len(table.columns)

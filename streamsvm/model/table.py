@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from streamsvm.rows.block import Block, csr, dense
+from streamsvm.rows.block import Block, csr
 
 Kind = Literal["number", "date", "time", "category"]
 LabelKind = Literal["number", "boolean", "text"]
@@ -29,6 +29,8 @@ class TableColumn:
     origin: float = 0.0  # the first feature is the value less this
     cycles: tuple[str, ...] = ()  # each adds a sine and a cosine of the value
     categories: tuple[str, ...] = ()
+    low: float | None = None  # the first feature takes a smaller value for this one; the cycles do not
+    high: float | None = None  # and a larger value for this one
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -57,7 +59,8 @@ class TableColumn:
         """Those of a column that has no categories."""
         is_missing = np.isnan(values)
         values = np.where(is_missing, self.fill, values) if is_missing.any() else values
-        yield values - self.origin if self.origin else values
+        held = values if self.low is None and self.high is None else np.clip(values, self.low, self.high)
+        yield held - self.origin if self.origin else held
         for cycle in self.cycles:
             turns = values / CYCLE_DAYS[cycle]
             angles = 2 * np.pi * (turns - np.rint(turns))
@@ -65,14 +68,6 @@ class TableColumn:
             yield np.cos(angles)
         if self.marks_missing:
             yield is_missing
-
-    def values(self, features: Block, target: "TableColumn") -> np.ndarray:
-        """The values behind this column's features, with categories in the codes of `target`."""
-        if self.kind == "category":
-            codes = np.array([target.codes.get(category, UNKNOWN) for category in self.categories])
-            return (features @ (codes - UNKNOWN)).astype(np.int32) + UNKNOWN
-        features = dense(features).astype(np.float64)
-        return np.where(self.marks_missing & (features[:, -1] > 0), np.nan, features[:, 0] + self.origin)
 
 
 @dataclass(frozen=True)
@@ -122,22 +117,6 @@ class TableEncoding:
         if not keeps_zeros:
             rows.eliminate_zeros()
         return rows
-
-    def recoded(self, target: "TableEncoding", block: Block, _: object = None) -> Block:
-        """These features as `target` would have made them from the same table."""
-        own = {column.name: (column, start) for column, start in zip(self.columns, self.starts, strict=False)}
-        values = []
-        for wanted in target.columns:
-            if wanted.name not in own:
-                raise ValueError(f"the model needs the column {wanted.name!r}, which the dataset lacks")
-            column, start = own[wanted.name]
-            if column.kind != wanted.kind:
-                raise ValueError(
-                    f"the column {wanted.name!r} is a {column.kind} in the dataset and a {wanted.kind} in the model; "
-                    "convert the table with like= (--like)"
-                )
-            values.append(column.values(block[:, start : start + len(column.feature_names)], wanted))
-        return target.encoded(values)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -37,8 +37,8 @@ RECORDS = {
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
         "scales sigmoids noise density_marks eigenvalues table target_scaling",
     ),
-    "TableEncoding": Record(TableEncoding, "columns label label_kind id weight"),
-    "TableColumn": Record(TableColumn, "name kind fill marks_missing origin cycles categories"),
+    "TableEncoding": Record(TableEncoding),
+    "TableColumn": Record(TableColumn),  # a dataset stores these two under their own names as well
     "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing"),
     "Routing": Record(Routing, "tree vector_leaves intercepts"),
     "PartitionTree": Record(PartitionTree, "columns normals cuts children"),

@@ -15,14 +15,16 @@ from streamsvm.storage import model_file
 from streamsvm.storage.datasets.alignment import require_first_index
 from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import DatasetBuilder
-from streamsvm.storage.datasets.dataset import expand, open_dataset
+from streamsvm.storage.datasets.dataset import open_dataset
 from streamsvm.storage.files.atomic import naming_when_full
+from streamsvm.storage.files.paths import expand
 from streamsvm.storage.files.remote import exists, is_url, stamp_of
 from streamsvm.storage.files.text import open_text
 from streamsvm.storage.hdf5.file import format_of, has_hdf5_name, is_hdf5
 from streamsvm.storage.libsvm.line import EXPECTED
 from streamsvm.storage.libsvm.text import TextBlock, read_text
-from streamsvm.storage.tables.options import Roles, TextForm, is_table, names_of, table_files
+from streamsvm.storage.tables.listing import is_table, table_files
+from streamsvm.storage.tables.options import Roles, TextForm, names_of
 
 
 def convert(

@@ -1,9 +1,7 @@
 """Datasets: rows with their labels and weights, read from files as they are needed."""
 
-import errno
-import glob
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -21,11 +19,10 @@ from streamsvm.storage.datasets.joined import JoinedRows
 from streamsvm.storage.datasets.part import DatasetPart, Names
 from streamsvm.storage.datasets.splitting import Index, held_out_mask, index_of
 from streamsvm.storage.files.column import PIECE_BYTES
-from streamsvm.storage.files.remote import is_url, matching
+from streamsvm.storage.files.paths import Paths, expand
+from streamsvm.storage.files.remote import is_url
 from streamsvm.storage.hdf5.file import locking_of, still_on_disk
 from streamsvm.storage.hdf5.matrix import StoredMatrix
-
-Paths = str | os.PathLike | Iterable[str | os.PathLike]
 
 
 class Dataset(JoinedRows):
@@ -202,22 +199,6 @@ def _label_description(part: DatasetPart) -> str:
     if part.label_names is not None:
         return "sets of labels"
     return "text labels" if part.labels.dtype.kind == "U" else "numeric labels"
-
-
-def expand(paths: Paths) -> list[str]:
-    """Paths, with each pattern that is not itself a file's name replaced by its matches, sorted."""
-    found = []
-    for path in map(os.path.expanduser, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        if is_url(path):
-            found += matching(path)
-            continue
-        matches = [path] if path == "-" or os.path.exists(path) else sorted(glob.glob(path))
-        if not matches:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        found += matches
-    if not found:
-        raise ValueError("the list of files is empty")
-    return found
 
 
 def open_dataset(

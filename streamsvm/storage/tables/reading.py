@@ -21,7 +21,8 @@ from streamsvm.rows.validation import column_names
 from streamsvm.storage.files.remote import is_url
 from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.files.text import naming_damage, open_text
-from streamsvm.storage.tables.options import PARQUET, TextForm, suffix_of
+from streamsvm.storage.tables.listing import PARQUET, suffix_of
+from streamsvm.storage.tables.options import TextForm
 
 _BLOCK_SHARE = 1 / 256  # of the budget; the reader holds up to 32 blocks ahead
 _LEAST_BLOCK, _MOST_BLOCK = 1 << 18, 1 << 21

@@ -9,7 +9,7 @@ from pyarrow import csv as arrow_csv
 
 from streamsvm.storage.files.atomic import replacing
 from streamsvm.storage.files.text import FORMULA, NUMBER, as_text
-from streamsvm.storage.tables.options import suffix_of
+from streamsvm.storage.tables.listing import suffix_of
 
 Blocks = Iterable[list[tuple[str, Any]]]  # each a list of columns with their names
 
