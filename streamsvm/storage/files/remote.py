@@ -39,7 +39,7 @@ def require_local(path: str | os.PathLike | None, role: str) -> None:
 
 
 @contextmanager
-def _located(url: str | os.PathLike) -> Iterator[tuple[Any, str]]:
+def located(url: str | os.PathLike) -> Iterator[tuple[Any, str]]:
     """The URL's file system and its path there. Each driver has errors of its own, and few of them name the URL."""
     import fsspec
 
@@ -61,7 +61,7 @@ def stamp_of(path: str | os.PathLike) -> FileStamp:
     """The stamp of a local file, or that of an object, in which a digest of its version stands for the time."""
     if not is_url(path):
         return FileStamp.of(path)
-    with _located(path) as (system, name):
+    with located(path) as (system, name):
         details = system.info(name)
     if details["type"] == "directory":
         raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", os.fspath(path))
@@ -86,7 +86,7 @@ def matching(url: str) -> list[str]:
     """The URLs that match a pattern, sorted. A URL that names an object is its only match."""
     if exists(url):
         return [url]
-    with _located(url) as (system, pattern):
+    with located(url) as (system, pattern):
         system.invalidate_cache()
         if not (names := sorted(system.glob(pattern))):
             raise FileNotFoundError
@@ -98,7 +98,7 @@ def first_bytes(url: str | os.PathLike, count: int) -> bytes:
     """The start of the object, which is empty if there is no such object."""
     with suppress(FileNotFoundError):
         if size := stamp_of(url).size:
-            with _located(url) as (system, path):
+            with located(url) as (system, path):
                 return system.cat_file(path, start=0, end=min(count, size))
     return b""
 
@@ -106,7 +106,7 @@ def first_bytes(url: str | os.PathLike, count: int) -> bytes:
 @contextmanager
 def _staged(url: str | os.PathLike, source: IO[bytes], size: int) -> Iterator[Any]:
     """An upload of `source`, which nobody sees until it is committed."""
-    with _located(url) as (system, path):
+    with located(url) as (system, path):
         staged = system.open(path, "wb", block_size=max(_PART_BYTES, size // _MOST_PARTS), autocommit=False)
         try:
             with staged:
@@ -170,7 +170,7 @@ class RemoteFile(io.RawIOBase):
     def _fetched(self, start: int, stop: int) -> bytes:
         """The stamp is checked after the request, so bytes that pass are those of the version that was opened."""
         try:
-            with _located(self.url) as (system, path):
+            with located(self.url) as (system, path):
                 content = system.cat_file(path, start=start, end=stop)
         finally:
             require_same(self.url, stamp_of(self.url), self.stamp)
