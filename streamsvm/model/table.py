@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Literal
+from string import ascii_letters
+from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,6 +17,12 @@ LabelKind = Literal["number", "boolean", "text"]
 CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 MISSING = ""  # the category of a missing value
 MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "?")
+# Among numbers, dates and times, these are missing too: the marks of SAS and Stata, SPSS, Excel and MySQL.
+MISSING_AMOUNTS = (
+    *(f".{letter}" for letter in ("", "_", *ascii_letters)),
+    *("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "0000-00-00", "0000-00-00 00:00:00"),
+)
+DENSE_FROM = 1 / 3  # at this density a dense file is at most twice the size of CSR, and quicker to read
 UNKNOWN = -1  # the code of a category that has no feature
 
 
@@ -31,6 +39,13 @@ class TableColumn:
     categories: tuple[str, ...] = ()
     low: float | None = None  # the first feature takes a smaller value for this one; the cycles do not
     high: float | None = None  # and a larger value for this one
+    # How the column's text was written. Columns that differ only in these have the same features.
+    missing: tuple[str, ...] = field(default=(), compare=False)  # the user's own marks of a missing value
+    decimal: str = field(default="", compare=False)  # the decimal mark; empty if there were only plain numbers
+    has_thousands: bool = field(default=False, compare=False)  # whether the other mark separates thousands
+    date_order: str = field(default="", compare=False)  # "dmy", "mdy" or "ymd", for dates such as 01/02/03
+    date_formats: tuple[str, ...] = field(default=(), compare=False)  # the user's own, as for `strptime`
+    is_normalised: bool = field(default=False, compare=False)  # whether a category's spelling ignores its storage
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -40,15 +55,30 @@ class TableColumn:
         return [self.name, *waves, *[f"{self.name}: missing"] * self.marks_missing]
 
     @cached_property
+    def missing_marks(self) -> tuple[str, ...]:
+        """Every text that stands for a missing value. A word that is one of the categories does not."""
+        usual = MISSING_WORDS if self.kind == "category" else MISSING_WORDS + MISSING_AMOUNTS
+        return tuple(mark for mark in (*usual, *self.missing) if mark == MISSING or mark not in self.categories)
+
+    @cached_property
+    def _missing_category(self) -> str:
+        """pandas reads the category None as missing, so it takes the missing values unless they have their own."""
+        return "None" if "None" in self.categories and MISSING not in self.categories else MISSING
+
+    @cached_property
     def codes(self) -> dict[str, int]:
-        return {category: code for code, category in enumerate(self.categories)}
+        """Those of the categories, and of the marks of a missing value if that has a feature."""
+        codes = {category: code for code, category in enumerate(self.categories)}
+        code = codes.get(self._missing_category)
+        return codes if code is None else codes | dict.fromkeys(self.missing_marks, code)
 
     @property
     def spellings(self) -> dict[str, str]:
         """Other ways to write the categories, which the exports list one by one."""
         whole = {f"{one}.0": one for one in self.categories if one.removeprefix("-").isdecimal()}
         cases = {case(one): one for one in ("true", "false") for case in (str.title, str.upper)}
-        return dict.fromkeys(MISSING_WORDS, MISSING) | whole | cases
+        apart = {normalize("NFD", one): one for one in self.categories if self.is_normalised and not one.isascii()}
+        return dict.fromkeys(self.missing_marks, self._missing_category) | whole | cases | apart
 
     @property
     def entries(self) -> int:
@@ -79,10 +109,13 @@ class TableEncoding:
     label_kind: LabelKind = "number"
     id: str | None = None
     weight: str | None = None
+    amounts: tuple[TableColumn, ...] = field(default=(), compare=False)  # how a numeric label and weight were written
+    file_form: tuple[tuple[str, Any], ...] = field(default=(), compare=False)  # what the user said about the files
+    width: int | None = field(default=None, compare=False)  # the number of columns, if the table had no header
 
     @property
     def feature_names(self) -> np.ndarray:
-        return np.array([name for column in self.columns for name in column.feature_names])
+        return np.array([name for column in self.columns for name in column.feature_names], object)
 
     @cached_property
     def starts(self) -> list[int]:
@@ -95,7 +128,7 @@ class TableEncoding:
 
     @property
     def is_sparse(self) -> bool:
-        return 3 * self.entries < self.starts[-1]
+        return self.entries < DENSE_FROM * self.starts[-1]
 
     def encoded(self, values: Sequence[np.ndarray], keeps_zeros: bool = False) -> Block:
         """The features, from each column's values. With `keeps_zeros`, a sparse row stores all its `entries`."""
@@ -123,7 +156,12 @@ class TableEncoding:
 
     @classmethod
     def from_json(cls, text: str) -> "TableEncoding":
-        fields = json.loads(text)
-        lists = ("cycles", "categories")
-        columns = (TableColumn(**one | {name: tuple(one[name]) for name in lists}) for one in fields["columns"])
-        return cls(**fields | {"columns": tuple(columns)})
+        fields = {name: _frozen(value) for name, value in json.loads(text).items()}
+        return cls(**fields)
+
+
+def _frozen(value: Any) -> Any:
+    """A value of JSON, with tuples for its lists and columns for its objects."""
+    if isinstance(value, dict):
+        return TableColumn(**{name: _frozen(member) for name, member in value.items()})
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

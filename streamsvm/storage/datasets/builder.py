@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from streamsvm.budget import UNWRITTEN_ROWS_SHARE, require
-from streamsvm.model.table import TableEncoding
+from streamsvm.model.table import DENSE_FROM, TableEncoding
 from streamsvm.rows.block import Block, csr, is_sparse, placed
 from streamsvm.rows.source import rows_within, spans
 from streamsvm.storage.datasets.alignment import (
@@ -40,7 +40,6 @@ from streamsvm.storage.hdf5.matrix import MatrixForm, MatrixWriter
 from streamsvm.storage.hdf5.texts import TextsWriter
 
 LEAST_MEMORY = 16_000_000
-DENSE_FROM = 1 / 3  # at this density a dense file is at most twice the size of CSR, and quicker to read
 _MAX_HELD = 32 << 20
 _MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "table", "id", "crc32"}
 
@@ -158,10 +157,10 @@ class DatasetBuilder:
             if first_index is not None:
                 output.file.attrs["first_index"] = first_index
                 output.file.attrs["first_index_stated"] = int(self.is_first_index_stated)
-            if self.feature_names is not None:
-                write_array(output, "feature_names", self.feature_names)
             if self.table is not None:
                 write_array(output, "table", np.frombuffer(self.table.to_json().encode(), np.uint8))
+            elif self.feature_names is not None:
+                write_array(output, "feature_names", self.feature_names)
             output.file.attrs["nnz"] = self._write(output, form, first_index, self._label_names())
 
     @contextmanager

@@ -68,13 +68,15 @@ class Hdf5Part(DatasetPart):
         described = self.is_ours and names.x.lstrip("/") == Names.x
         self.first_index = int(file.attrs["first_index"]) if described and "first_index" in file.attrs else None
         self.is_first_index_guessed = self.first_index == 1 and not file.attrs.get("first_index_stated")
-        self.feature_names = self._list(file, "feature_names") if described else None
         self.nnz = int(file.attrs["nnz"]) if described else self.form.nnz
         self.label_names = self._list(file, "label_names") if names.y == Names.y else None
         if described and "table" in file:
             text = StoredArray(file["table"], checked=True)
             self.table = TableEncoding.from_json(text.read(0, len(text)).tobytes().decode())
             self.ids = StoredTexts(file["id"]) if "id" in file else None
+            self.feature_names = self.table.feature_names
+        elif described:
+            self.feature_names = self._list(file, "feature_names")
 
     def _find(self, file: h5py.File, name: str, parameter: str) -> tuple[h5py.HLObject, bool]:
         """A node, and whether it has checksums."""

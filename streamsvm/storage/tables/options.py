@@ -39,6 +39,7 @@ class TextForm:
     encoding: str = "utf-8"
     skip_rows: int = 0
     header: bool = True
+    earlier: "TextForm | None" = None  # what was said in training, for whatever a file does not show by itself
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and not (len(self.delimiter) == 1 and self.delimiter.isascii()):
