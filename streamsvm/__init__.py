@@ -10,8 +10,8 @@ _compatibility.install()
 
 
 def _unpickle(*stored: object) -> object:
-    """The one name of ours that an estimator's pickle holds, and so one that never moves."""
-    return import_module("streamsvm.estimators.pickling").unpickle(*stored)
+    """The one name of ours that a pickle holds, and so one that never moves."""
+    return import_module("streamsvm.storage.pickling").unpickle(*stored)
 
 
 # Names load on first use, so that `streamsvm --help` and `convert` never wait for scikit-learn.

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamsvm.evaluation.curves import Curve
+from streamsvm.storage.pickling import pickle_as
+from streamsvm.storage.records import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,3 +38,6 @@ class Evaluation:
         from streamsvm.evaluation.page import page_of
 
         return page_of(self)
+
+
+pickle_as(Evaluation=Record(Evaluation), Curve=Record(Curve))

@@ -9,6 +9,8 @@ from typing import Any
 from streamsvm.estimators.parameters import described
 from streamsvm.storage.files.atomic import replacing
 from streamsvm.storage.files.text import as_text
+from streamsvm.storage.pickling import pickle_as
+from streamsvm.storage.records import Record
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class SearchResult:
             writer.writerow([*first.params, _as_text(self.metric), "rows", *folds])
             for cell in self.table:
                 writer.writerow([*map(_as_text, cell.params.values()), cell.score, cell.rows, *cell.fold_scores])
+
+
+pickle_as(SearchResult=Record(SearchResult), Cell=Record(Cell))
 
 
 def in_brief(params: dict[str, Any]) -> str:

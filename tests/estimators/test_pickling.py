@@ -19,8 +19,8 @@ import sklearn
 from sklearn.base import clone
 
 import streamsvm
-from streamsvm.estimators import pickling
 from streamsvm.kernels import RBF
+from streamsvm.storage import pickling
 from streamsvm.storage.files.column import FileColumn
 from tests.oracle import blobs
 from tools import write_pickles

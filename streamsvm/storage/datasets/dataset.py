@@ -23,6 +23,7 @@ from streamsvm.storage.files.paths import Paths, expand
 from streamsvm.storage.files.remote import is_url
 from streamsvm.storage.hdf5.file import locking_of, still_on_disk
 from streamsvm.storage.hdf5.matrix import StoredMatrix
+from streamsvm.storage.pickling import pickle_as
 
 
 class Dataset(JoinedRows):
@@ -173,6 +174,9 @@ class DatasetView(Dataset):
             return take(rows)
         distinct, places = np.unique(rows, return_inverse=True)
         return take(distinct)[places]
+
+
+pickle_as(Dataset=Dataset, DatasetView=DatasetView)
 
 
 def _is_everything(key: Any) -> bool:
