@@ -8,25 +8,22 @@ import onnx
 from onnx import helper
 
 from streamsvm import __version__
-from streamsvm.export import onnx_features
-from streamsvm.export.limits import require_exportable, require_small
+from streamsvm.export.formula import formula_of
+from streamsvm.export.onnx_features import features
 from streamsvm.export.onnx_graph import BOOL, DOUBLE, INT64, STRING, Graph
-from streamsvm.model.model import Model
+from streamsvm.export.onnx_outputs import outputs
+from streamsvm.model.model import Model, pair_layout
 from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY
 from streamsvm.storage.files.atomic import replacing
 
-_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
+_OPSETS, _OPSETS_WITH_TEXT = {"": 17}, {"": 20, "ai.onnx.ml": 3}
 
 
 def write_onnx(path: str | os.PathLike, model: Model, break_ties: bool, is_pairwise: bool) -> None:
     """With `is_pairwise`, a one-vs-one model's decision values are those of the pairs, and not of the classes."""
-    require_exportable(model, "ONNX")
-    model, graph, n_classes = model.in_target_units(), Graph(), 0 if model.classes is None else len(model.classes)
-    expansion, n_outputs = model.expansion, model.expansion.n_outputs
-    size = expansion.vectors.n_rows * (model.n_features * len(expansion.kernel.leaves()) + n_outputs)
-    size = n_outputs * model.n_features if expansion.kernel.is_linear else size
-    require_small(size + 2 * n_outputs * n_classes * (model.scheme == "ovo"), "the ONNX file")
-    values = onnx_features.outputs(graph, onnx_features.features(graph, model), expansion, model.n_features)
+    formula, graph = formula_of(model, "ONNX"), Graph()
+    n_outputs, n_classes = model.expansion.n_outputs, 0 if model.classes is None else len(model.classes)
+    values = outputs(graph, features(graph, model), formula)
     if model.scheme == "regression":
         graph.output("prediction", graph("Squeeze", values, [1]), DOUBLE, ["rows"])
     elif model.scheme == "components":
@@ -35,9 +32,10 @@ def write_onnx(path: str | os.PathLike, model: Model, break_ties: bool, is_pairw
         _add_labels(graph, model, values, break_ties, is_pairwise)
     if model.sigmoids is not None or model.density_marks is not None:
         graph.output("probabilities", _probabilities(graph, model, values), DOUBLE, ["rows", n_classes or 2])
-    opsets = [helper.make_opsetid(*item) for item in _OPSETS.items() if not item[0] or model.table is not None]
+    has_text = model.table is not None and any(column.kind == "category" for column in model.table.columns)
+    opsets = [helper.make_opsetid(*item) for item in (_OPSETS_WITH_TEXT if has_text else _OPSETS).items()]
     origin = {"producer_name": "streamsvm", "producer_version": __version__}
-    whole = helper.make_model(graph.finished("streamsvm"), opset_imports=opsets, ir_version=_IR_VERSION, **origin)
+    whole = helper.make_model_gen_version(graph.finished("streamsvm"), opset_imports=opsets, **origin)
     with replacing(path) as temporary:
         onnx.save_model(whole, temporary, format="protobuf")
 
@@ -68,15 +66,11 @@ def _add_labels(graph: Graph, model: Model, values: str, break_ties: bool, is_pa
 
 def _votes_and_scores(graph: Graph, order: np.ndarray, values: str) -> tuple[str, str]:
     """As in `model/model.py`. A value of 0 is a vote for the class that is later in `order`."""
-    (first, second), rank = np.triu_indices(len(order), 1), np.argsort(order)
-    signs = np.eye(len(order))[first] - np.eye(len(order))[second]
-    wins = graph(
-        "Or",
-        graph("Greater", values, 0.0),
-        graph("And", graph("GreaterOrEqual", values, 0.0), rank[first] > rank[second]),
-    )
-    votes = graph("Add", graph("MatMul", graph.as_double(wins), signs), np.arange(len(order), dtype=np.float64))
-    total = graph("MatMul", values, signs)
+    (pairs, signs, rivals), rank = pair_layout(math.comb(len(order), 2)), np.argsort(order)
+    values = graph("Mul", graph("Gather", values, pairs, axis=1), signs)
+    wins_ties = graph("And", graph("GreaterOrEqual", values, 0.0), rank[:, None] > rank[rivals])
+    wins = graph.as_double(graph("Or", graph("Greater", values, 0.0), wins_ties))
+    votes, total = graph.sum(wins, 2, keepdims=0), graph.sum(values, 2, keepdims=0)
     return votes, graph("Add", votes, graph("Div", total, graph("Mul", graph("Add", graph("Abs", total), 1.0), 3.0)))
 
 
@@ -114,7 +108,7 @@ def _coupled(graph: Graph, pairwise: str, order: np.ndarray) -> str:
     p = before = body.input(body.new_name(), DOUBLE, ["rows", k])
     Qp = body.sum(body("Mul", Q, body("Unsqueeze", p, [1])), 2, keepdims=0)
     errors = body("Abs", body("Sub", Qp, body.sum(body("Mul", p, Qp), 1)))
-    is_open = body("GreaterOrEqual", body("ReduceMax", errors, axes=[1]), COUPLING_TOL / k)
+    is_open = body("Greater", body.sum(body.as_double(body("GreaterOrEqual", errors, COUPLING_TOL / k)), 1), 0.0)
     for t in order.tolist():
         line = body("Gather", Q, t, axis=1)
         excess = body("Sub", body.sum(body("Mul", p, Qp), 1), body("Gather", Qp, [t], axis=1))

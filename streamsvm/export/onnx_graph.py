@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, TensorProto, helper, numpy_helper
 
+from streamsvm.export.formula import require_small
+
 DOUBLE, INT64, BOOL, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
 
 
@@ -14,15 +16,17 @@ class Graph:
 
     def __init__(self, outer: "Graph | None" = None) -> None:
         self._numbers: Any = itertools.count() if outer is None else outer._numbers
+        self._sizes: list[int] = [0] if outer is None else outer._sizes  # the bytes in all the constants so far
         self._nodes: list[Any] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
 
-    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        names, result = [one if isinstance(one, str) else self._constant(one) for one in operands], self.new_name()
-        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
-        return result
+    def __call__(self, operator: str, *operands: Any, n_results: int = 1, **attributes: Any) -> str:
+        names = [one if isinstance(one, str) else self._constant(one) for one in operands]
+        results = [self.new_name() for _ in range(n_results)]
+        self._nodes.append(helper.make_node(operator, names, results, **attributes))
+        return results[0]
 
     def new_name(self) -> str:
         return f"streamsvm/{next(self._numbers)}"
@@ -30,6 +34,8 @@ class Graph:
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(object) if array.dtype.kind == "U" else array
+        self._sizes.append(self._sizes[-1] + array.nbytes)
+        require_small(self._sizes[-1])
         self._constants.append(numpy_helper.from_array(array, name := self.new_name()))
         return name
 
@@ -42,6 +48,11 @@ class Graph:
             name += "_"
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
+
+    def checked(self, value: str, is_bad: str, message: str) -> str:
+        """The value, unless some entry `is_bad`. A node then reads out of bounds, and the runtime reports its name."""
+        count = self("Cast", self("ReduceSum", self.as_double(is_bad), keepdims=0), to=INT64)
+        return self("Gather", self("Unsqueeze", value, [0]), count, name=f"{message} ({self.new_name()})")
 
     def sum(self, value: str, axis: int, keepdims: int = 1) -> str:
         return self("ReduceSum", value, [axis], keepdims=keepdims)

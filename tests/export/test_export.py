@@ -32,6 +32,7 @@ CASES = [
     (SVC(kernel="chi2"), "two"),
     (SVC(kernel="cosine"), "two"),
     (SVC(kernel=RBF(0.5) + 0.1 * Linear(), scale="standard"), "two"),
+    (SVC(kernel=(RBF(0.1) + 0.01 * Linear()) * Laplacian(0.2)), "four"),
     (SVC(multi_class="ovr", probability=True), "four"),
     (SVC(probability=True), "sets"),
     (NuSVC(nu=0.7), "two"),
@@ -143,10 +144,3 @@ def test_what_cannot_be_exported_is_refused_by_name(model, name, tmp_path):
         with pytest.raises(ValueError, match=name):
             export()
     assert not list(tmp_path.iterdir())
-
-
-def test_only_onnx_holds_a_product(tmp_path):
-    model = SVC(kernel=RBF(0.1) * Laplacian(0.2)).fit(X[:80], FOUR[:80])
-    assert_same(onnx_results(model, {"X": X}, tmp_path)["decision_values"], model.decision_function(X))
-    with pytest.raises(ValueError, match="Product"):
-        model.to_sklearn()

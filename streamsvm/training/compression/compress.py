@@ -54,7 +54,9 @@ def compress(session: Session, source: RowSource, model: Model, n_vectors: int, 
     )
     imitation = Imitation.of(model, _outputs(session, large, block))
     small, is_moved = replace(large, intercepts=large.intercepts - imitation.origin), False
-    if n_vectors < large.vectors.n_rows:
+    is_kept = n_vectors >= large.vectors.n_rows and large.routing is None
+    n_vectors = min(n_vectors, max(large.vectors.n_rows, 1))
+    if not is_kept:
         with reporting(None), Session(replace(session.resources, client=None)) as local, serial_blas():
             training, own = block[fitted], imitation.on(fitted)
             small, table = _chosen(local, large, training, own, n_vectors, seed), own.table
@@ -70,9 +72,7 @@ def compress(session: Session, source: RowSource, model: Model, n_vectors: int, 
                 if (error := imitation.on(checked).error(_outputs(local, latest, block[checked]))) < least:
                     small, least, is_moved = latest, error, True
     error = imitation.on(test).error(_outputs(session, small, block[test]))
-    small = (
-        large if n_vectors >= large.vectors.n_rows else replace(small, intercepts=small.intercepts + imitation.origin)
-    )
+    small = large if is_kept else replace(small, intercepts=small.intercepts + imitation.origin)
     return Compressed(small, is_moved, rows[test], whole[test], error)
 
 
