@@ -1,5 +1,7 @@
 """The start of an ONNX model: from its inputs to features in float64."""
 
+from typing import Any
+
 import numpy as np
 
 from streamsvm.export.onnx_graph import DOUBLE, STRING, Graph
@@ -46,7 +48,7 @@ def _codes(graph: Graph, column: TableColumn, texts: str) -> str:
     blank = graph("Unsqueeze", graph("Expand", [""], graph("Shape", texts)), [1])
     texts = graph("Gather", graph("Concat", pieces, blank, axis=1), 0, axis=1)
     codes = column.codes | {word: column.codes.get(meant, UNKNOWN) for word, meant in column.spellings.items()}
-    table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": UNKNOWN}
+    table: Any = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": UNKNOWN}
     found = graph("LabelEncoder", texts, domain="ai.onnx.ml", **table)
     message = f"the column {column.name!r} has text with white space around it; trim that"
     return graph.checked(found, graph("RegexFullMatch", texts, pattern=_PADDED), message)

@@ -16,10 +16,10 @@ Term = Callable[..., str]  # from a graph, some of the rows' values and the entr
 
 def outputs(graph: Graph, rows: str, formula: Formula) -> str:
     """[row, output]"""
-    terms = [
-        reduce(partial(graph, "Mul"), [_gram(graph, rows, leaf) for leaf in leaves] + [weight] * (weight != 1))
-        for weight, leaves in formula.terms
-    ]
+    terms = []
+    for weight, leaves in formula.terms:
+        product = reduce(partial(graph, "Mul"), (_gram(graph, rows, leaf) for leaf in leaves))
+        terms.append(product if weight == 1 else graph("Mul", product, weight))
     return graph("Add", _dots(graph, reduce(partial(graph, "Add"), terms), formula.coefficients.T), formula.intercepts)
 
 
