@@ -1,6 +1,7 @@
 """A model's outputs as plain arrays, from which both exports compute them in the same way."""
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from streamsvm.kernels import RBF, ChiSquared, Cosine, Kernel, Laplacian, Linear, Polynomial, Product, Sigmoid, Sum
 from streamsvm.model.model import Model
 from streamsvm.rows.block import Block, block_bytes, dense, is_sparse, widened
+from streamsvm.rows.source import spans
 
 MOST_BYTES = 2e9  # of one ONNX file
 DISTANCES = ("rbf", "laplacian", "chi2")
@@ -19,7 +21,8 @@ _LARGEST_TERM = 1e4  # that may cancel in a distance, which then loses about 1e-
 _LARGEST_SHIFT = 10.0  # that may cancel in a dot product. A column that is centred further from 0 has few zeros.
 _LEAST_DENSITY = 0.1  # of a matrix that is kept dense
 _MOST_ROUNDING = 1e-3  # the default tol
-_SAMPLE = 32
+_SAMPLE = 32  # vectors at which the rounding is measured
+_BLOCK_VALUES = 1 << 20
 
 
 class Leaf(NamedTuple):
@@ -87,11 +90,14 @@ class Formula(NamedTuple):
     coefficients: Block  # [vector, output]
     intercepts: np.ndarray
 
-    def gram(self, block: Block) -> Any:
-        return sum(weight * math.prod(leaf.gram(block) for leaf in leaves) for weight, leaves in self.terms)
+    def grams(self, rows: Block) -> Iterator[Any]:
+        """[row, vector] for consecutive blocks of the rows."""
+        size = max(len(self.intercepts), *(leaf.row_values for _, leaves in self.terms for leaf in leaves))
+        for block in (rows[start:stop] for start, stop in spans(rows.shape[0], 1 + _BLOCK_VALUES // size)):
+            yield sum(weight * math.prod(leaf.gram(block) for leaf in leaves) for weight, leaves in self.terms)
 
-    def outputs(self, block: Block) -> np.ndarray:
-        return self.gram(block) @ self.coefficients + self.intercepts
+    def outputs(self, gram: np.ndarray) -> np.ndarray:
+        return gram @ self.coefficients + self.intercepts
 
 
 def formula_of(model: Model, target: str) -> Formula:
@@ -108,7 +114,7 @@ def formula_of(model: Model, target: str) -> Formula:
         vectors, coefficients = sparse.csr_array((1, model.n_features)), sparse.csr_array((1, expansion.n_outputs))
     vectors = _compact(vectors.astype(np.float64, copy=False))
     formula = Formula(_terms(kernel, vectors), _compact(coefficients), expansion.intercepts)
-    _require_steady(formula, vectors[:: -(-vectors.shape[0] // _SAMPLE)], model.target_deviation, target)
+    _require_steady(formula, vectors, model.target_deviation, target)
     return _as_weights(formula) if kernel.is_linear and expansion.n_outputs < vectors.shape[0] else formula
 
 
@@ -120,11 +126,12 @@ def require_small(n_bytes: float) -> None:
         )
 
 
-def _require_steady(formula: Formula, sample: Block, unit: float, target: str) -> None:
+def _require_steady(formula: Formula, vectors: Block, unit: float, target: str) -> None:
     """Where large kernel values cancel, the outputs depend on the order of the additions."""
-    gram = formula.gram(sample)
+    longest_first = np.argsort(-formula.terms[0][1][0].norms)
+    gram = np.vstack(list(formula.grams(vectors[longest_first[:: 1 + len(longest_first) // _SAMPLE]])))
     rounding = 2.0**-53 * (abs(gram) @ abs(formula.coefficients)).max(axis=0)
-    typical = np.median(abs(gram @ formula.coefficients + formula.intercepts), axis=0)
+    typical = np.median(abs(formula.outputs(gram)), axis=0)
     if not (rounding <= np.maximum(_MOST_ROUNDING * unit, 1e-9 * typical)).all():
         raise ValueError(
             f"{target} would differ from the model by up to {rounding.max():.2g}, because kernel values of up to "

@@ -20,10 +20,7 @@ from streamsvm.model.model import Model, pair_layout
 from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, as_block
-from streamsvm.rows.source import spans
 from streamsvm.storage.tables.frames import encoded_frame
-
-_BLOCK_VALUES = 1 << 20
 
 
 def pipeline_of(model: Model, break_ties: bool, is_pairwise: bool) -> Pipeline:
@@ -76,9 +73,7 @@ class _Expansion(_Fitted):
         rows = as_block(validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64))
         terms = [(weight, [Leaf(*leaf) for leaf in leaves]) for weight, leaves in self.terms]
         formula = Formula(terms, self.coefficients, self.intercept_)
-        size = max(len(self.intercept_), *(leaf.row_values for _, leaves in terms for leaf in leaves))
-        blocks = spans(rows.shape[0], 1 + _BLOCK_VALUES // size)
-        return np.concatenate([answer(formula.outputs(rows[start:stop])) for start, stop in blocks])
+        return np.concatenate([answer(formula.outputs(gram)) for gram in formula.grams(rows)])
 
 
 class Regressor(RegressorMixin, _Expansion):

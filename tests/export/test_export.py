@@ -1,28 +1,27 @@
 """Both exports give our labels and values."""
 
 import pickle
-import subprocess
-import sys
+import tracemalloc
+import warnings
 from dataclasses import replace
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
+import sklearn
 from scipy import sparse
+from sklearn.base import clone
 
-import streamsvm
 from streamsvm import SVC, SVR, KernelPCA, LinearSVC, LinearSVR, NuSVC, OneClassSVM, ReducedSVC
 from streamsvm.kernels import RBF, Laplacian, Linear
+from tests.export.exported import assert_exported, assert_same, onnx_results, onnx_session
 from tests.oracle import blobs
 from tests.people import customers
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(missing value|never saw)")
+pytestmark = pytest.mark.filterwarnings("ignore::streamsvm.AdviceWarning", "ignore::streamsvm.ScalingWarning")
 X, FOUR = blobs(360, 4, n_classes=4, spread=1.5)
 X = np.abs(X) * [1, 2, 0, 3]
 LABELS = {"two": np.where(FOUR < 2, "no", "yes"), "four": FOUR * 3, "amount": 1e3 * X[:, 0] + FOUR}
 LABELS |= {"sets": np.column_stack([FOUR < 2, FOUR % 2]), "none": None}
-METHODS = {"prediction": "predict", "decision_values": "decision_function", "probabilities": "predict_proba"}
 CASES = [
     (SVC(C=1e5, scale="standard", probability=True), "two"),
     (SVC(gamma=(0.5, 0.1, 1, 0.2), scale="minmax", probability=True), "four"),
@@ -45,35 +44,99 @@ CASES = [
 ]
 
 
-def onnx_results(model, inputs, folder):
-    model.export(folder / "model.onnx")
-    onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    return dict(zip((one.name for one in session.get_outputs()), session.run(None, inputs), strict=True))
-
-
-def assert_same(found, expected):
-    if expected.dtype.kind == "f":
-        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-6)
-    else:
-        assert np.asarray(found).tolist() == expected.tolist()
-
-
-def assert_exported(model, rows, inputs, folder):
-    results, pipeline = onnx_results(model, inputs, folder), pickle.loads(pickle.dumps(model.to_sklearn()))
-    assert {METHODS[name] for name in results} == {name for name in METHODS.values() if hasattr(model, name)}
-    for name, found in results.items():
-        assert_same(found, expected := getattr(model, METHODS[name])(rows))
-        assert_same(getattr(pipeline, METHODS[name])(rows), expected)
-
-
-@pytest.mark.filterwarnings("ignore::streamsvm.AdviceWarning")
 @pytest.mark.parametrize(("model", "labels"), CASES, ids=repr)
 def test_every_kind_of_model(model, labels, tmp_path):
     model.fit(X[:160], None if labels == "none" else LABELS[labels][:160])
     assert_exported(model, X[160:], {"X": X[160:]}, tmp_path)
+
+
+@pytest.mark.parametrize("scale", [None, "standard"])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2", "linear", "poly", "cosine"])
+def test_sparse_rows_stay_sparse_or_not_without_a_change(kernel, scale, tmp_path):
+    rows = sparse.random_array((120, 200), density=0.02, rng=0).toarray()
+    rows[:, 0] = X[:120, 0] + (1e6 if scale else 0)
+    model = SVC(kernel=kernel, scale=None if kernel == "chi2" else scale).fit(sparse.csr_array(rows[:80]), FOUR[:80])
+    for given in (sparse.coo_matrix(rows), rows):
+        assert_exported(model, given, {"X": rows}, tmp_path, within=1e-8)
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2"])
+def test_sentinels_and_offsets_do_not_cancel(kernel, stored, tmp_path):
+    rows = np.hstack([X[:150] + np.array([0, 0, 1.7e9, 0]), np.zeros((150, 60))])
+    rows[::5, 3] = 999_999_999_999
+    model = SVC(kernel=kernel, gamma=0.3, C=10, multi_class="ovr").fit(stored(rows[:100]), FOUR[:100])
+    assert_exported(model, stored(rows), {"X": rows}, tmp_path)
+
+
+def test_float32_rows_are_scaled_in_float64(tmp_path):
+    rows = (X + 1e6).astype(np.float32)
+    assert_exported(SVC(scale="standard").fit(rows, FOUR), rows, {"X": rows.astype(np.float64)}, tmp_path)
+
+
+def test_a_model_whose_own_outputs_are_rounding_errors_is_refused(tmp_path):
+    rows = X[:80].copy()
+    rows[[3, 50], 2] = 999_999_999
+    with warnings.catch_warnings(action="ignore"):
+        model = SVC(kernel="linear", max_iter=2000).fit(rows, np.arange(80) % 2)
+    for export in (model.to_sklearn, lambda: model.export(tmp_path / "model.onnx")):
+        with pytest.raises(ValueError, match="cancel"):
+            export()
+
+
+def wide_model(kernel):
+    return SVC(kernel=kernel).fit(sparse.random_array((200, 100_000), density=1e-4, rng=0), np.arange(200) % 3)
+
+
+def many_classes(kernel):
+    return SVC(kernel=kernel).fit(X, np.arange(len(X)) % 90)
+
+
+@pytest.mark.parametrize(("make", "kernel"), [(wide_model, "linear"), (wide_model, "rbf"), (many_classes, "laplacian")])
+def test_an_export_takes_memory_in_proportion_to_the_model(make, kernel, tmp_path):
+    model = make(kernel)
+    onnx_session(model, tmp_path)  # imports what it needs
+    tracemalloc.start()
+    try:
+        model.export(tmp_path / "model.onnx")
+        sizes = [len(pickle.dumps(model.to_sklearn())), (tmp_path / "model.onnx").stat().st_size]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert max(sizes) < 1e6 and peak < 6e6  # dense vectors would take 160 MB, and dense coefficients 11 MB
+
+
+def test_the_pipeline_works_under_pandas_output():
+    model, components = SVC(kernel="laplacian").fit(X, FOUR), KernelPCA(n_components=3, n_basis=30).fit(X)
+    with sklearn.config_context(transform_output="pandas"):
+        assert_same(model.to_sklearn().predict(X), model.predict(X))
+        assert components.to_sklearn().transform(X).columns.tolist() == components.get_feature_names_out().tolist()
+
+
+def test_the_pipeline_has_probabilities_without_scikit_learns_svc():
+    model = SVC(probability=True).fit(X, FOUR)
+    assert b"sklearn.svm" not in pickle.dumps(model.to_sklearn())
+    assert_same(model.to_sklearn().predict_proba(X), model.predict_proba(X), within=1e-12)
+
+
+def test_the_pipeline_cannot_be_fitted_again():
+    with pytest.raises(TypeError, match="only predicts"):
+        clone(SVC().fit(X[:80], FOUR[:80]).to_sklearn()).fit(X, FOUR)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (-1.0, "values >= 0")])
+def test_both_exports_refuse_the_rows_that_the_model_refuses(value, cause, tmp_path):
+    model, rows = SVC(kernel="chi2").fit(X[:80], FOUR[:80]), np.array([[1, 2, value, 3]])
+    for predict in (model.predict, model.to_sklearn().predict, lambda own: onnx_results(model, {"X": own}, tmp_path)):
+        with pytest.raises(Exception, match=cause):
+            predict(rows)
+
+
+def test_a_compressed_routed_model_is_exported_however_many_vectors_it_may_keep(tmp_path):
+    routed = SVC(finish="route", n_partitions=2).fit(X[:120], FOUR[:120] < 2)
+    small = routed.compress(X[:120], n_vectors=10**6)
+    assert (small.predict(X) == routed.predict(X)).mean() > 0.9
+    assert_exported(small, X, {"X": X}, tmp_path)
 
 
 def test_sparse_and_compressed_models(tmp_path):
@@ -90,7 +153,7 @@ def test_tied_votes_go_to_the_same_class(tmp_path):
     assert (model.predict(X) != usual).any()
     for labels, chances in (
         (results["prediction"], results["probabilities"]),
-        (pipeline.predict(X), pipeline.predict_proba(X)[:, np.argsort(pipeline.classes_)]),
+        (pipeline.predict(X), pipeline.predict_proba(X)),
     ):
         assert_same(labels, model.predict(X))
         assert_same(chances, model.predict_proba(X))
@@ -108,31 +171,6 @@ def test_components(tmp_path):
     model = KernelPCA(n_components=3, n_basis=30, kernel="rbf").fit(X)
     assert_same(onnx_results(model, {"X": X}, tmp_path)["components"], model.transform(X))
     assert_same(model.to_sklearn().transform(X), model.transform(X))
-
-
-WITHOUT_US = """
-import pickle, sys
-sys.modules["streamsvm"] = None
-pipeline, frame = pickle.load(sys.stdin.buffer)
-print(*pipeline.predict(frame))
-"""
-
-
-def test_a_tables_encoding_is_exported_and_needs_no_streamsvm(tmp_path):
-    frame = customers().assign(
-        at=lambda own: own.joined.dt.strftime("%H:%M").where(own.age > 20), vip=lambda own: own.age > 70
-    )
-    streamsvm.convert(frame[:200], tmp_path / "rows.h5", label="outcome", drop=["customer", "value"])
-    model = SVC(scale="mixed", probability=True).fit(streamsvm.open_dataset(tmp_path / "rows.h5"))
-    new = frame[200:].replace({"town": {"A": "new town", "B": "NA"}})
-    new.loc[::7, "joined"] = None
-    inputs = {name: new[name].to_numpy(np.float64) for name in ("age", "spend", "vip")}
-    inputs |= {name: new[name].fillna("").to_numpy(object) for name in ("plan", "town")}
-    inputs["joined"] = (new.joined - np.datetime64("1970-01-01")).dt.total_seconds().to_numpy()
-    inputs["at"] = np.array([3600.0 * int(at[:2]) + 60 * int(at[3:]) if at == at else np.nan for at in new["at"]])
-    assert_exported(model, new, inputs, tmp_path)
-    output = subprocess.check_output([sys.executable, "-c", WITHOUT_US], input=pickle.dumps((model.to_sklearn(), new)))
-    assert output.decode().split() == model.predict(new).tolist()
 
 
 @pytest.mark.parametrize(
