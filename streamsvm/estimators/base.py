@@ -20,11 +20,13 @@ from streamsvm.estimators.inputs import Input, in_encoding, read_input
 from streamsvm.estimators.narration import narrated, say
 from streamsvm.estimators.parameters import INCIDENTAL, RULES, Rule, described, strategy_rule
 from streamsvm.estimators.pickling import reduce_estimator
+from streamsvm.estimators.preparing import checkpoint_entry, prepared
 from streamsvm.estimators.saving import save
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint, Resources
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.model import Model, Scheme
+from streamsvm.model.recoding import recoded, without_limits
 from streamsvm.model.report import Report
 from streamsvm.passes.prediction import Then, outputs
 from streamsvm.problems.labels import label_step
@@ -49,6 +51,7 @@ class Estimator(BaseEstimator, ABC):
 
     _rules: ClassVar[dict[str, Rule]] = RULES
     _is_trial = False  # whether it is a search's own copy, which gives no advice
+    _is_update = False  # whether it is to train again with the gammas of its model, also if it cannot start from that
 
     @abstractmethod
     def _kernel(self) -> Kernel:
@@ -63,6 +66,7 @@ class Estimator(BaseEstimator, ABC):
         self._check_parameters()
         inputs = read_input(self, self._kernel(), X, y, sample_weight)
         with narrated(self.verbose), Session(self._resources(self.max_time)) as session:
+            inputs = prepared(self, session, inputs)
             model = self._train(session, inputs)
         self._adopt(
             replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names, table=inputs.table)
@@ -125,7 +129,7 @@ class Estimator(BaseEstimator, ABC):
             return None
         parameters = self.get_params(deep=False) | self._parameters()
         defining = {name: described(value) for name, value in parameters.items() if name not in INCIDENTAL}
-        defining = {"the estimator": type(self).__name__} | defining | (learned or {})
+        defining = {"the estimator": type(self).__name__} | defining | checkpoint_entry(self) | (learned or {})
         return Checkpoint(parameters["checkpoint"], parameters["checkpoint_interval"], defining)
 
     def _resources(self, max_time: float | None = None) -> Resources:
@@ -162,6 +166,8 @@ class Estimator(BaseEstimator, ABC):
                 f"X has {source.n_features - extra} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
+        if inputs.table is None and model.table is not None:  # the model's features as an array
+            source = recoded(source, without_limits(model.table), model.table)
         return replace(inputs, source=source, first_index=model.first_index if inputs.is_from_text else None)
 
     def _may_be_wider(self, source: RowSource) -> bool:

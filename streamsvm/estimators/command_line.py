@@ -12,6 +12,7 @@ import numpy as np
 
 from streamsvm.estimators.inputs import read_input
 from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.preparing import prepared
 from streamsvm.execution.session import Session
 from streamsvm.model.model import single_class_model
 from streamsvm.model.table import TableColumn, TableEncoding
@@ -55,7 +56,7 @@ def table_for(estimator: Predictor, name: str, is_table: bool) -> TableEncoding 
 def rough_forecast(estimator: Any, data: Dataset) -> Forecast:
     """Of a kernel machine's fit, from some seconds of pilot fits."""
     with Session(estimator._resources()) as session:
-        inputs = read_input(estimator, estimator._kernel(), data)
+        inputs = prepared(estimator, session, read_input(estimator, estimator._kernel(), data))
         return estimator._rough_forecast(session, estimator._formulate(session, inputs))
 
 
@@ -67,6 +68,7 @@ def for_update(estimator: Any) -> Any:
     if getattr(estimator, "_learns", bool)():
         estimator.set_params(kernel=estimator.kernel_, gamma="scale")
     can_start = model.support is not None and getattr(estimator, "multi_class", None) != "weston_watkins"
+    estimator._is_update = True
     return estimator.set_params(warm_start=can_start)
 
 

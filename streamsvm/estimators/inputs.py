@@ -18,7 +18,7 @@ from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, as_block, value_type
 from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
 from streamsvm.rows.validation import as_array, column_names, require_valid
-from streamsvm.rows.view import View, numbered
+from streamsvm.rows.view import numbered
 from streamsvm.storage.datasets.columns import column_of
 from streamsvm.storage.datasets.dataset import Dataset, is_h5py, rows_of
 from streamsvm.storage.datasets.lazy import LazyRows, is_lazy, lazy_slice
@@ -80,7 +80,7 @@ def in_encoding(table: TableEncoding, X: Any) -> Any:
         if own.columns == table.columns:
             return X
         inputs = X if isinstance(X, Input) else _with_own_labels(X)
-        source = View(inputs.source, transform=partial(recoded, own, table))
+        source = recoded(inputs.source, own, table)
         return replace(inputs, source=source, feature_names=table.feature_names, table=table)
     names = None if isinstance(X, Dataset | Input) else column_names(X)
     is_encoded = names is not None and len(names) == table.starts[-1] > len(table.columns)

@@ -12,6 +12,7 @@ from streamsvm.estimators.inputs import Input, read_input
 from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.kernel_machine import FitResult, KernelMachine
 from streamsvm.estimators.narration import narrated
+from streamsvm.estimators.preparing import prepared
 from streamsvm.execution.session import Session
 from streamsvm.model.model import Model
 from streamsvm.passes.statistics import sample_of
@@ -52,6 +53,7 @@ class StreamingMachine(KernelMachine):
             else read_input(self, self._kernel(), X, y, sample_weight)
         )
         with narrated(self.verbose), Session(self._resources()) as session:
+            inputs = inputs if previous else prepared(self, session, inputs)
             formulation = self._formulate_chunk(session, inputs, classes)
             stream, retained = self._stream(session, inputs, formulation, previous), self._retained
             if previous and retained is None:

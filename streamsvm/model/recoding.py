@@ -1,31 +1,131 @@
 """The features of one encoding of a table, as another encoding would have made them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
+from scipy import sparse
 
-from streamsvm.model.table import UNKNOWN, TableColumn, TableEncoding
-from streamsvm.rows.block import Block, dense
+from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.rows.block import Block, as_block, csr, dense, stack
+from streamsvm.rows.scaling import fits_float32
+from streamsvm.rows.source import RowSource, spans
+from streamsvm.rows.view import View
 
-
-def recoded(table: TableEncoding, target: TableEncoding, block: Block, _: object = None) -> Block:
-    own = {column.name: (column, start) for column, start in zip(table.columns, table.starts, strict=False)}
-    values = []
-    for wanted in target.columns:
-        if wanted.name not in own:
-            raise ValueError(f"the model needs the column {wanted.name!r}, which the dataset lacks")
-        column, start = own[wanted.name]
-        if column.kind != wanted.kind:
-            raise ValueError(
-                f"the column {wanted.name!r} is a {column.kind} in the dataset and a {wanted.kind} in the model; "
-                "convert the table with like= (--like)"
-            )
-        values.append(_values(column, block[:, start : start + len(column.feature_names)], wanted))
-    return target.encoded(values)
+_PIECE_VALUES = 1 << 16
 
 
-def _values(column: TableColumn, features: Block, target: TableColumn) -> np.ndarray:
-    """The values behind a column's features, with categories in the codes of `target`."""
-    if column.kind == "category":
-        codes = np.array([target.codes.get(category, UNKNOWN) for category in column.categories])
-        return (features @ (codes - UNKNOWN)).astype(np.int32) + UNKNOWN
-    features = dense(features).astype(np.float64)
-    return np.where(column.marks_missing & (features[:, -1] > 0), np.nan, features[:, 0] + column.origin)
+def recoded(source: RowSource, table: TableEncoding, target: TableEncoding) -> RowSource:
+    """A view of rows that are encoded by `table`, with the features of `target`."""
+    if _are_alike(table, target):
+        return source
+    view = View(source, transform=_Recoding(table, target))
+    value_bytes = view.read(0, 0).dtype.itemsize
+    view.row_bytes = float(target.entries * (value_bytes + 4) + 4 if view.is_sparse else view.n_features * value_bytes)
+    return view
+
+
+def without_limits(table: TableEncoding) -> TableEncoding:
+    return replace(table, columns=tuple(replace(column, low=None, high=None) for column in table.columns))
+
+
+def _are_alike(first: TableEncoding, second: TableEncoding) -> bool:
+    """A fill that is not marked cannot be found among the features, and so makes no difference."""
+    ours, theirs = (
+        [one if one.marks_missing else replace(one, fill=0.0) for one in t.columns] for t in (first, second)
+    )
+    return ours == theirs
+
+
+class ColumnValues:
+    """Reads the values behind the features of all the columns that have no categories."""
+
+    def __init__(self, table: TableEncoding, columns: Sequence[TableColumn]) -> None:
+        own = {column.name: (column, start) for column, start in zip(table.columns, table.starts, strict=False)}
+        found = [own[column.name] for column in columns]
+        self.firsts = np.array([start for _, start in found], np.int64)
+        self.origins = np.array([column.origin for column, _ in found])
+        self.marked = np.flatnonzero([column.marks_missing for column, _ in found])
+        self.marks = (self.firsts + np.array([column.entries - 1 for column, _ in found], np.int64))[self.marked]
+
+    def __call__(self, block: Block) -> np.ndarray:
+        """[row, column], with NaN where a value is missing."""
+        values = np.add(dense(block[:, self.firsts]), self.origins, dtype=np.float64)
+        values[:, self.marked] = np.where(dense(block[:, self.marks]) > 0, np.nan, values[:, self.marked])
+        return values
+
+
+class _Recoding:
+    """Categories are copied to their new places. The other features are computed again, for all columns at once."""
+
+    def __init__(self, table: TableEncoding, target: TableEncoding) -> None:
+        self.width, self.entries, self.is_sparse = target.starts[-1], target.entries, target.is_sparse
+        own = {column.name: (column, start) for column, start in zip(table.columns, table.starts, strict=False)}
+        copies: list[tuple[int, int]] = []
+        for wanted, place in zip(target.columns, target.starts, strict=False):
+            column, start = _matching(own, wanted)
+            codes = enumerate(wanted.codes.get(category) for category in column.categories)
+            copies += [(start + old, place + new) for old, new in codes if new is not None]
+        pairs = tuple(np.array(copies, np.int32).reshape(-1, 2).T)
+        self.copies = sparse.csr_array((np.ones(len(copies), np.float32), pairs), (table.starts[-1], self.width))
+        self.numbers = [column for column in target.columns if column.kind != "category"]
+        self.old, self.new = ColumnValues(table, self.numbers), ColumnValues(target, self.numbers)
+        self.fills = np.array([column.fill for column in self.numbers])
+        self.limits = np.array(list(map(_limits, self.numbers))).reshape(-1, 2).T
+        self.cyclic = np.flatnonzero([bool(column.cycles) for column in self.numbers])
+        constants = np.r_[self.fills[self.old.marked], self.limits.ravel()]
+        is_computed = len(self.cyclic) or self.old.origins.any() or self.new.origins.any()
+        self.fits_float32 = not is_computed and bool(fits_float32(constants).all())
+        self.bounds = None  # of each feature, if only the limits differ
+        if not self.is_sparse and _are_alike(without_limits(table), without_limits(target)):
+            self.bounds = np.full((2, self.width), [[-np.inf], [np.inf]])
+            self.bounds[:, self.new.firsts] = self.limits - self.new.origins
+
+    def __call__(self, block: Block, _: object = None) -> Block:
+        dtype = block.dtype if self.fits_float32 else np.dtype(np.float64)
+        if self.bounds is not None:
+            return np.clip(dense(block), *self.bounds.astype(dtype))
+        step = 1 + _PIECE_VALUES // (self.entries if self.is_sparse else self.width)
+        pieces = list(spans(block.shape[0], step)) or [(0, 0)]
+        if self.is_sparse:
+            return stack([self._sparse(block[start:stop]).astype(dtype, copy=False) for start, stop in pieces])
+        rows = np.empty((block.shape[0], self.width), dtype)
+        for start, stop in pieces:
+            places, computed = self._computed(piece := block[start:stop])
+            rows[start:stop] = dense(piece @ self.copies)
+            rows[start:stop, places] = computed
+        return rows
+
+    def _sparse(self, block: Block) -> Block:
+        places, computed = self._computed(block)
+        entries = sparse.csr_array(computed)
+        placed = csr(entries.data, places[entries.indices], entries.indptr, self.width)
+        return as_block(sparse.csr_array(block) @ self.copies + placed)
+
+    def _computed(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the features that are no categories, and their [row, feature] values."""
+        is_missing = np.isnan(values := self.old(block))
+        np.copyto(values, self.fills, where=is_missing)
+        places = [self.new.firsts, self.new.marks]
+        features = [values.clip(*self.limits) - self.new.origins, is_missing[:, self.new.marked]]
+        for number in self.cyclic:
+            n_waves = 2 * len(self.numbers[number].cycles)
+            places.append(self.new.firsts[number] + 1 + np.arange(n_waves))
+            features += list(self.numbers[number].features(values[:, number]))[1 : 1 + n_waves]
+        return np.concatenate(places), np.column_stack(features)
+
+
+def _limits(column: TableColumn) -> tuple[float, float]:
+    return -np.inf if column.low is None else column.low, np.inf if column.high is None else column.high
+
+
+def _matching(own: dict[str, tuple[TableColumn, int]], wanted: TableColumn) -> tuple[TableColumn, int]:
+    if wanted.name not in own:
+        raise ValueError(f"the model needs the column {wanted.name!r}, which the dataset lacks")
+    column, start = own[wanted.name]
+    if column.kind != wanted.kind:
+        raise ValueError(
+            f"the column {wanted.name!r} is a {column.kind} in the dataset and a {wanted.kind} in the model; "
+            "convert the table with like= (--like)"
+        )
+    return column, start

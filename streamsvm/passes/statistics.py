@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -16,8 +16,10 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block, is_sparse
 from streamsvm.rows.scaling import ColumnStatistics, Scaling
 from streamsvm.rows.source import RowSource, rows_within, spans
+from streamsvm.rows.view import ToScale
 
 _SAMPLE_ROWS = 512
+_SCRAMBLE = 0x9E3779B97F4A7C15
 _HARMLESS_BYTES = 1e8  # a sample this small is read anyway, so that the plan can name the least budget that works
 
 
@@ -67,12 +69,14 @@ def read_rows(session: Session, source: RowSource, rows: np.ndarray) -> Block:
 
 
 def column_statistics(session: Session, source: RowSource) -> ColumnStatistics:
-    return reduce(ColumnStatistics.merged, _each_block(session, source, _column_statistics, 0))
+    if isinstance(source, ToScale):
+        return replace(column_statistics(session, source.counted), noise=source.noise)
+    return reduce(ColumnStatistics.merged, each_block(session, source, _column_statistics))
 
 
 def digest(session: Session, source: RowSource, start: int = 0, stop: int | None = None) -> int:
     """Of the rows' values and positions, whatever their layout, precision and blocks. Digests of ranges add."""
-    return sum(_each_block(session, source, _digest, start, stop)) % 2**64
+    return sum(each_block(session, source, _digest, start, stop)) % 2**64
 
 
 def block_digest(block: Block, first_row: int) -> int:
@@ -86,43 +90,50 @@ def keys_digest(keys: np.ndarray, first_row: int) -> int:
 def row_keys(block: Block) -> np.ndarray:
     """A hash of each row's values, whatever their layout and precision."""
     if block.ndim == 1:
-        return _mixed(np.array([zlib.crc32(repr(row).encode()) for row in block], np.uint64))
+        return mixed(np.array([zlib.crc32(repr(row).encode()) for row in block], np.uint64))
     if not is_sparse(block):
-        return _mixed(_mixed(_bits(block)) @ _odd(np.arange(block.shape[1])))
+        return mixed(mixed(bits_of(block)) @ _odd(np.arange(block.shape[1])))
     running = np.zeros(block.nnz + 1, np.uint64)
-    np.cumsum(_mixed(_bits(block.data)) * _odd(block.indices), out=running[1:])
-    return _mixed(np.diff(running[block.indptr]))
+    np.cumsum(mixed(bits_of(block.data)) * _odd(block.indices), out=running[1:])
+    return mixed(np.diff(running[block.indptr]))
 
 
 def each_row_key(session: Session, source: RowSource) -> Iterator[tuple[int, np.ndarray]]:
     """Each block's first row, and its `row_keys`."""
-    return _each_block(session, source, _row_keys, 0)
+    return each_block(session, source, _row_keys)
 
 
-def _bits(values: np.ndarray) -> np.ndarray:
+def bits_of(values: np.ndarray) -> np.ndarray:
     return np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
 
 
-def _mixed(bits: np.ndarray) -> np.ndarray:
+def mixed(bits: np.ndarray) -> np.ndarray:
     """A one-to-one scramble that keeps 0, so that a stored zero and an absent one agree."""
     bits ^= bits >> np.uint64(32)
-    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits *= np.uint64(_SCRAMBLE)
     return bits
 
 
+def unmixed(keys: np.ndarray) -> np.ndarray:
+    """The values whose bits were mixed into these keys."""
+    bits = keys * np.uint64(pow(_SCRAMBLE, -1, 2**64))
+    return (bits ^ (bits >> np.uint64(32))).view(np.float64)
+
+
 def _odd(positions: np.ndarray) -> np.ndarray:
-    return _mixed(_mixed(positions.astype(np.uint64) + np.uint64(1))) | np.uint64(1)
+    return mixed(mixed(positions.astype(np.uint64) + np.uint64(1))) | np.uint64(1)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the caller refuses what overflowed
 def _variance(session: Session, source: RowSource) -> float:
     """Of all entries, as scikit-learn's gamma="scale" has it."""
-    counts, means, scatters = np.array(list(_each_block(session, source, _moments, 0))).T
+    counts, means, scatters = np.array(list(each_block(session, source, _moments))).T
     mean = counts @ means / counts.sum()
     return float((scatters.sum() + counts @ (means - mean) ** 2) / counts.sum())
 
 
-def _each_block(session: Session, source: RowSource, task: Any, start: int, stop: int | None = None) -> Any:
+def each_block(session: Session, source: RowSource, task: Any, start: int = 0, stop: int | None = None) -> Any:
+    """The results of `task(threads, block, first_row)`, in order."""
     executor = session.executor
     step = reading_rows(session.budget, source, executor.n_threads)
     pieces = spans((source.n_rows if stop is None else stop) - start, step)

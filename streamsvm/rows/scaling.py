@@ -7,11 +7,29 @@ import numpy as np
 from streamsvm.rows.block import Block, dense, is_sparse
 
 MAX_SCALED_FEATURES = 20_000_000  # scaling keeps a few numbers for every column, used or not
+_FLOAT32_NOISE, _FLOAT64_NOISE = 8 * 2.0**-23, 32 * 2.0**-52  # relative to a value
 
 
 def require_scalable(n_features: int) -> None:
     if n_features > MAX_SCALED_FEATURES:
         raise ValueError(f"scaling is limited to {MAX_SCALED_FEATURES:,} features; the data has {n_features:,}")
+
+
+@np.errstate(over="ignore")
+def fits_float32(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32) == values
+
+
+@np.errstate(over="ignore")
+def differ(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether `high` exceeds `low` by more than the rounding errors of a short computation.
+
+    Numbers that float32 holds may have been computed in it, whatever type they have now. Whole numbers, halves and
+    quarters are taken to be exact, since float32 holds them by chance.
+    """
+    is_round = (low % 0.25 == 0) & (high % 0.25 == 0)
+    noise = np.where(fits_float32(low) & fits_float32(high) & ~is_round, _FLOAT32_NOISE, _FLOAT64_NOISE)
+    return high - low > noise * np.maximum(np.abs(low), np.abs(high))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +66,7 @@ class ColumnStatistics:
     high: np.ndarray
     mean: np.ndarray
     scatter: np.ndarray
+    noise: np.ndarray | float | None = 0.0  # a range up to this is rounding; None takes no range for rounding
 
     @classmethod
     @np.errstate(all="ignore")
@@ -86,6 +105,7 @@ class ColumnStatistics:
         """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard".
 
         "mixed" is "standard", but leaves a column of 0 and 1 as it is, or a rare category would outweigh all else.
+        A column that varies only by rounding is constant.
         """
         if method == "minmax":
             centre, spread = self.high / 2 + self.low / 2, (self.high - self.low) / 2
@@ -95,6 +115,8 @@ class ColumnStatistics:
             is_binary = (self.low == 0) & (self.high == 1) & (spread**2 >= (1 - 1e-9) * centre * (1 - centre))
             centre, spread = np.where(is_binary, 0, centre), np.where(is_binary, 1, spread)
         varies = self.high > self.low
+        if self.noise is not None:
+            varies = differ(self.low, self.high) & (self.high - self.low > self.noise)
         factor = np.where(varies, 1 / spread, 0.0)
         if len(lost := np.flatnonzero(varies & ~((factor > 0) & (factor < np.inf)))):
             raise ValueError(

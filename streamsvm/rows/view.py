@@ -55,6 +55,18 @@ class View:
         return block if self.transform is None else self.transform(block, located)
 
 
+class ToScale(View):
+    """The rows of `base`, with what a scale has to know about them.
+
+    Only the rows at `counted` (default: all) set it. `noise` is each feature's rounding error, where that is more than
+    its values show; with None, even the least difference is scaled.
+    """
+
+    def __init__(self, base: RowSource, counted: np.ndarray | None, noise: np.ndarray | float | None) -> None:
+        super().__init__(base)
+        self.counted, self.noise = View(base, counted), noise
+
+
 def aligned(source: RowSource, first_index: int | None, model_first_index: int | None, n_features: int) -> RowSource:
     """A dataset's columns lined up with a model's, and at least as many, so that an index keeps its meaning."""
     shift = 0 if first_index is None or model_first_index is None else first_index - model_first_index

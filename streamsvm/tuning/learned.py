@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.estimators.inputs import Input
+from streamsvm.estimators.inputs import Input, in_encoding
 from streamsvm.estimators.kernel_machine import KernelMachine
+from streamsvm.estimators.preparing import features_entry, prepared
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Composite, Kernel
+from streamsvm.model.recoding import without_limits
 from streamsvm.passes.statistics import KernelSpec
 from streamsvm.problems.coefficients import union
 from streamsvm.storage.files.column import MemoryColumn
@@ -48,15 +50,18 @@ def learns_once(estimator: Any, axes: dict[str, list[Any]]) -> bool:
 def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | os.PathLike | None) -> SearchSpace:
     fixed = {name: values[0] for name, values in space.axes.items() if len(values) == 1}
     estimator: KernelMachine = trial_copy(space.estimator, **fixed)
-    formulation, spec = estimator._formulate(session, space.inputs), estimator._kernel_spec()
     saved = read_search(checkpoint)[0] if checkpoint is not None and exists(checkpoint) else {}
-    if kernel := kernel_in(saved, spec.kernel, space.inputs.source.n_features):
-        kernel = KernelSpec(kernel, None, spec.scale).fitted(session, space.inputs.source)
+    whole = prepared(estimator, session, space.inputs) if (entry := features_entry(saved)) else space.inputs
+    formulation, spec = estimator._formulate(session, whole), estimator._kernel_spec()
+    if kernel := kernel_in(saved, spec.kernel, whole.source.n_features):
+        kernel = KernelSpec(kernel, None, spec.scale).fitted(session, whole.source)
     else:
         kernel = estimator._with_learned_kernel(session, formulation).kernel
     assert kernel is not None
     axes = {name: values for name, values in space.axes.items() if name != "gamma"} | _kernel_axes(spec.kernel, kernel)
-    space = space._replace(axes=axes, fingerprint=kernel_entry(kernel))
+    space = space._replace(axes=axes, fingerprint=kernel_entry(kernel) | entry)
+    if whole.table is not None:  # the folds need the features that the gammas are for, and set their own limits
+        space = space._replace(inputs=in_encoding(without_limits(whole.table), space.inputs))
     if not isinstance(space.folds, Integral) or space.inputs.source.n_rows <= WHOLE_ROWS:
         return space
     classes, class_weight = formulation.classes, getattr(estimator, "class_weight", None)
@@ -69,7 +74,7 @@ def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | 
     if not splits:
         return space
     rows = union([own for split in splits for own in split])
-    inputs = loaded(session, space.inputs, rows)
+    inputs = loaded(session, replace(whole, table=None), rows)
     local = trial_copy(space.estimator, scale=kernel.leaves()[0].scaling, finish="exact")
     if is_weighted and classes:  # a neighbourhood has other classes, and in other shares
         labels = formulation.data.labels(rows)

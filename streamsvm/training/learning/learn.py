@@ -8,6 +8,7 @@ far, gammas halfway between the two are tried as well.
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,10 +51,10 @@ def learn(session: Session, data: Data, spec: KernelSpec, problems: Sequence[Pro
         return default
     best, is_hurried = default, False
     try:
-        rows = Neighbourhoods(session, data, method.seed)
+        rows = Neighbourhoods(session, _without_ignored_classes(session, data, problems), method.seed)
         if rows.sample.ndim != 2:
             raise ValueError('gamma="learn" needs rows of numbers; for other objects, search the weights on a grid')
-        if rows.n_rows >= _LEAST_ROWS:
+        if rows.n_rows >= _LEAST_ROWS and np.ptp(rows.folds(rows.rows)):
             for best in (learner := _Learner(rows, family, problems, method)).kernels():  # noqa: B007
                 pass
             is_hurried = learner.is_hurried
@@ -178,6 +179,16 @@ def _relative_ranges(sample: Block) -> np.ndarray:
     inner = np.diff(np.quantile(values, [0.01, 0.99], axis=0), axis=0)[0]
     ranges = np.where(inner > 0, inner, np.ptp(values, axis=0))
     return np.where(ranges > 0, ranges / np.median(ranges[ranges > 0]), 1.0) if ranges.any() else ranges + 1
+
+
+def _without_ignored_classes(session: Session, data: Data, problems: Sequence[Problem]) -> Data:
+    """With weight 0 for the rows of a class whose weight is 0."""
+    if (weights := _class_weights(problems, data)) is None or weights.all():
+        return data
+    column = session.column("weights", data.source.n_rows, np.float64)
+    for labels in data.label_blocks():
+        column.write(int(labels.rows[0]), labels.weight * (weights[labels.y] > 0))
+    return replace(data, weight=column)
 
 
 def _class_weights(problems: Sequence[Problem], data: Data) -> np.ndarray | None:

@@ -3,6 +3,8 @@
 Ridge regression stands in for the SVM, since it wants much the same gammas, and its loss is smooth in them. With
 A = (K + λI)⁻¹, the residual of row i when it is left out is (AY)_i / A_ii (Allen, 1974; Cawley and Talbot, 2007).
 So one inverse scores every row, for all classes, and one more matrix product gives the gradient for all features.
+
+Equal rows are merged into one with their mean target, and so left out together.
 """
 
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from scipy import linalg, special
 
 from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.passes.statistics import row_keys
 from streamsvm.problems.labels import Labels
 from streamsvm.rows.block import Block
 from streamsvm.training.learning.family import Family, FamilyGram, Setting
@@ -43,27 +46,37 @@ def loss_and_gradient(
     """The weighted sum of the rows' losses, and its flat gradient. Real targets must have been standardised."""
     threads.check()
     y = labels.y
-    if (y == y[0]).all():
+    _, firsts, twins = np.unique(row_keys(block), return_index=True, return_inverse=True)
+    if (y == y[0]).all() or len(firsts) < 2:
         return 0.0, np.zeros(len(point.flat()))
     is_class = y.dtype.kind == "i" and y.ndim == 1
     targets = (y[:, None] == np.unique(y) if is_class else y.reshape(len(y), -1)).astype(np.float64)
+    means = _sums(targets, twins) / np.bincount(twins)[:, None]
     with serial_blas():
-        gram = FamilyGram(family, point.setting, block)
+        gram = FamilyGram(family, point.setting, block[firsts])
         matrix = gram.total()
         unit = float(np.abs(matrix.diagonal()).mean()) or 1.0
         inverse, ridge = _inverse(np.divide(matrix, unit, out=matrix), np.exp(point.ridge))
         diagonal = inverse.diagonal()[:, None].astype(np.float64)
-        coefficients = inverse @ (targets - targets.mean(axis=0)).astype(np.float32)
+        coefficients = inverse @ (means - means.mean(axis=0)).astype(np.float32)
         residuals = coefficients / diagonal
-        losses, slopes, by_sharpness = _losses(y, targets, residuals, np.exp(point.sharpness))
-        slopes *= labels.weight[:, None] / diagonal
+        losses, slopes, by_sharpness = _losses(
+            y, targets, targets - (means - residuals)[twins], np.exp(point.sharpness)
+        )
+        slopes = _sums(slopes * labels.weight[:, None], twins) / diagonal
         by_entry = (inverse * (slopes * residuals).sum(axis=1).astype(np.float32)) @ inverse
         across = (inverse @ slopes.astype(np.float32)) @ coefficients.T
         by_entry -= (across + across.T) / 2
         by_ridge = ridge * float(by_entry.trace())
-        np.fill_diagonal(by_entry, by_entry.diagonal() + by_ridge / len(y))  # `unit` follows K, and so does λ
+        np.fill_diagonal(by_entry, by_entry.diagonal() + by_ridge / len(firsts))  # `unit` follows K, and so does λ
         setting = Setting(*(part / unit for part in gram.gradient(by_entry)))
     return float(labels.weight @ losses), Point(setting, by_ridge, labels.weight @ by_sharpness).flat()
+
+
+def _sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = np.zeros((groups.max() + 1, values.shape[1]))
+    np.add.at(sums, groups, values)
+    return sums
 
 
 def _inverse(gram: np.ndarray, ridge: float) -> tuple[np.ndarray, float]:

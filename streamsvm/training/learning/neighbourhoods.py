@@ -15,7 +15,7 @@ from streamsvm.execution.memory_plan import SAMPLE_SHARE, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.passes.statistics import read_rows
+from streamsvm.passes.statistics import each_row_key, read_rows
 from streamsvm.problems.coefficients import union
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata, noise
@@ -42,10 +42,13 @@ class Neighbourhoods:
             strata = Strata(data)
             self.n_rows, self.rows = int(strata.counts.sum()), strata.draw(most, 0 * strata.counts, seed)
         self.sample = read_rows(session, source, self.rows)
+        self._folds = session.column("folds", source.n_rows, np.int8)
+        for start, keys in each_row_key(session, source):
+            self._folds.write(start, (N_FOLDS * noise(keys + np.uint64(seed))).astype(np.int8))
 
     def folds(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's fold. Every run of `N_FOLDS` rows has one of each."""
-        return (rows + (N_FOLDS * noise(rows // N_FOLDS + self.seed)).astype(np.int64)) % N_FOLDS
+        """The folds of increasing rows. They go by content, or a row's twin would tell its label to a narrow kernel."""
+        return self._folds.take(rows)
 
     def all_rows(self) -> np.ndarray:
         return np.concatenate([rows for rows, _ in Strata(self.data).blocks()])

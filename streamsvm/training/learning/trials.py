@@ -45,7 +45,9 @@ def splits_for(rows: Neighbourhoods, kernel: Kernel) -> list[Split]:
     """Folds of all the rows if they are few, and otherwise one fold of each of some neighbourhoods."""
     most = rows_within(rows.data.source, NEIGHBOURHOOD_SHARE * rows.session.budget)
     if rows.n_rows <= min(WHOLE_ROWS, most):
-        pairs = [(rows.all_rows(), fold) for fold in range(min(-(-N_FOLDS * _ENOUGH_TESTS // rows.n_rows), N_FOLDS))]
+        every = rows.all_rows()
+        folds = np.unique(rows.folds(every))[: -(-N_FOLDS * _ENOUGH_TESTS // rows.n_rows)]
+        pairs = [(every, fold) for fold in folds]
     else:
         size = min(_ROWS, max(most // 4, 100))
         count = int(np.clip(min(most, 2 * rows.n_rows) // size, 1, _NEIGHBOURHOODS))
@@ -82,7 +84,8 @@ class Trials:
 
     def scores(self, kernels: list[Kernel]) -> list[Scores]:
         """Raises `Stopped` if the deadline has cut a trial short."""
-        assert self.read is not None
+        if self.read is None:  # each neighbourhood is copies of a few rows, which are all on one side
+            return [Scores(np.zeros(0, np.int64), np.zeros(0))] * len(kernels)
         labels, count = self.rows.data.labels, len(self.splits)
         calls = (
             (self.trial, kernel, self.read(split.train), labels(split.train), self.read(split.test), labels(split.test))

@@ -1,0 +1,100 @@
+"""The rows as a fit sees them: in an encoding, and later on a scale, that only its own rows of weight > 0 have set."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamsvm.estimators.inputs import Input, in_encoding
+from streamsvm.estimators.targets import weights_between
+from streamsvm.execution.session import Session
+from streamsvm.model.recoding import without_limits
+from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.passes.encoding import refitted
+from streamsvm.problems.labels import label_step
+from streamsvm.rows.mask import RowMask
+from streamsvm.rows.source import spans
+from streamsvm.rows.view import ToScale, View
+from streamsvm.storage.checkpoint_file import read_fingerprint
+from streamsvm.storage.files.remote import exists
+
+_TAIL = 0.01  # the share of the rows at each end of a column that its limits may cut off
+_ENTRY = {"the rows that set the features": "those of weight > 0"}
+_WAVE_NOISE = 1e-8
+_STEP = 1 << 16
+
+
+def prepared(estimator: Any, session: Session, inputs: Input) -> Input:
+    if not checkpoint_entry(estimator):
+        return replace(inputs, source=ToScale(inputs.source, None, None))
+    inputs = in_order_of_gammas(estimator, inputs)
+    if inputs.table is None and estimator.scale is None:
+        return inputs
+    counted: Any = counted_mask(estimator, inputs)
+    if (own := inputs.table) is not None:
+        # A far value is far from every support vector, but a linear model can follow a long tail to its end.
+        tail = None if estimator.scale != "mixed" else 0.0 if estimator._kernel().is_linear else _TAIL
+        rows = inputs.source if counted is None else View(inputs.source, counted)
+        has_gamma_each = own.starts[-1] in map(len, _feature_gammas(estimator))
+        table = refitted(session, rows, own, tail, keeps_features=has_gamma_each)
+        inputs = replace(in_encoding(table, inputs), table=table)
+    if estimator.scale is None or (counted is None and inputs.table is None):
+        return inputs
+    return replace(
+        inputs, source=ToScale(inputs.source, counted, 0.0 if inputs.table is None else _noise(inputs.table))
+    )
+
+
+def in_order_of_gammas(estimator: Any, inputs: Input) -> Input:
+    """If the fit continues a model with a gamma for each named feature, the rows with the features of that model."""
+    continues = estimator._is_update or estimator._parameters().get("warm_start")
+    if not (continues and estimator.__sklearn_is_fitted__()):
+        return inputs
+    model = estimator._fitted()
+    if model.feature_names is None or model.n_features not in map(len, _feature_gammas(estimator)):
+        return inputs
+    if inputs.table is None:
+        estimator._check_names(inputs.feature_names)
+        return inputs
+    own = {column.name: column for column in inputs.table.columns}
+    named = (TableColumn(name, "number", own[name].fill if name in own else 0.0) for name in model.feature_names)
+    columns = tuple(named) if model.table is None else without_limits(model.table).columns
+    return in_encoding(replace(inputs.table, columns=columns), inputs)
+
+
+def checkpoint_entry(estimator: Any) -> dict[str, str]:
+    path = estimator._parameters().get("checkpoint")
+    return features_entry(read_fingerprint(path) if path is not None and exists(path) else {})
+
+
+def features_entry(saved: dict[str, str]) -> dict[str, str]:
+    """For a run's fingerprint. A saved run without this scaled all of its dataset's features, and goes on so."""
+    return _ENTRY if not saved or _ENTRY.keys() <= saved.keys() else {}
+
+
+def _noise(table: TableEncoding) -> np.ndarray:
+    """A wave has the rounding error of its date, which is all that varies in it if the dates are weekly, say."""
+    noise = np.zeros(table.starts[-1])
+    for column, start in zip(table.columns, table.starts, strict=False):
+        noise[start + 1 : start + 1 + 2 * len(column.cycles)] = _WAVE_NOISE
+    return noise
+
+
+def counted_mask(estimator: Any, inputs: Input) -> RowMask | None:
+    """The rows whose own weight and whose class's weight are above 0. None for all, or for none, which is refused."""
+    chosen = estimator._parameters().get("class_weight")
+    ignored = [name for name, weight in chosen.items() if not weight] if isinstance(chosen, dict) else []
+    if inputs.weights is None and not ignored:
+        return None
+    counts = np.ones(n_rows := inputs.source.n_rows, bool)
+    for start, stop in spans(n_rows, _STEP) if inputs.weights else ():
+        counts[start:stop] = weights_between(inputs, start, stop) > 0
+    if ignored and inputs.labels and inputs.label_names is None and (first := inputs.labels(0, 1)).size == 1:
+        for start, stop in spans(n_rows, label_step(first.dtype)):
+            counts[start:stop] &= [label not in ignored for label in inputs.labels(start, stop).ravel().tolist()]
+    return RowMask(counts) if 0 < np.count_nonzero(counts) < n_rows else None
+
+
+def _feature_gammas(estimator: Any) -> list[Any]:
+    gamma, kernel = estimator._parameters().get("gamma"), estimator._kernel()
+    return kernel.feature_gammas + [gamma] * (np.ndim(gamma) == 1 and kernel.needs_gamma)

@@ -1,0 +1,46 @@
+"""Which of a column's values are marks such as 999999, and between which limits its feature is held.
+
+Both rules look at distinct values. A mark is one of those however many rows have it, and so is the 0 of a column that
+is mostly 0.
+"""
+
+import numpy as np
+
+from streamsvm.rows.scaling import differ
+
+_MOST_MARKS, _MARKS_SHARE = 3, 0.05  # of the distinct values, whichever is more
+_FEW_VALUES = 16  # so few have no tail
+_MARGIN = 0.25  # of the range, by which a number may go beyond it
+
+
+@np.errstate(over="ignore")
+def fences(values: np.ndarray) -> tuple[float, float]:
+    """The bounds beyond which a value is a mark. `values` are distinct and sorted.
+
+    The range starts as the narrowest that leaves out only a few values. It then grows by every value that is within
+    twice its width, or within many times its width while it has few values, whose gaps say little.
+    """
+    values = values[np.r_[True, differ(values[:-1], values[1:])]]
+    if (count := len(values)) < 3:
+        return -np.inf, np.inf
+    size = max(count - max(_MOST_MARKS, int(_MARKS_SHARE * count)), count // 2 + 1)
+    first = int(np.argmin(values[size - 1 :] - values[: count - size + 1]))
+    inside = values[first : first + size]
+    while True:
+        reach = (2 + 40 / len(inside)) * (inside[-1] - inside[0])
+        low, high = inside[0] - reach, inside[-1] + reach
+        if len(grown := values[(values >= low) & (values <= high)]) <= len(inside):
+            return float(low), float(high)
+        inside = grown
+
+
+@np.errstate(over="ignore")
+def limits(values: np.ndarray, counts: np.ndarray, tail: float) -> tuple[float, float]:
+    """The range without a share `tail` of the rows at each end, and with a margin. `values` have no marks."""
+    low, high = values[0], values[-1]
+    if len(values) > _FEW_VALUES:
+        weights = counts.clip(max=np.sort(counts)[-2])  # or the commonest value could make a tail of all the others
+        inner = np.quantile(values, [tail, 1 - tail], weights=weights, method="inverted_cdf")
+        low, high = inner if differ(*inner) else (low, high)
+    margin = _MARGIN * (high - low)
+    return float(low - margin), float(high + margin)

@@ -1,0 +1,177 @@
+"""Fit a table's encoding again, to the rows that a model is trained on.
+
+One pass samples each column's distinct values, from which its marks and limits follow. A second one counts exactly.
+Neither depends on the order of the rows or on their blocks, so a resumed run has the same features to the last bit.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.execution.session import Session
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.model.limits import fences, limits
+from streamsvm.model.recoding import ColumnValues
+from streamsvm.model.table import CYCLE_DAYS, TableColumn, TableEncoding
+from streamsvm.passes.statistics import bits_of, each_block, mixed, unmixed
+from streamsvm.rows.block import Block, is_sparse
+from streamsvm.rows.scaling import fits_float32
+from streamsvm.rows.source import RowSource, spans
+
+_SAMPLE_VALUES, _LEAST_SAMPLE, _MOST_SAMPLE = 1 << 16, 64, 2048  # for all columns together, and for each
+_PIECE_VALUES = 1 << 16
+_SUM_BITS = 44  # of a value in a sum, which leaves room in 64 for the rows of a piece
+
+
+class _Sample(NamedTuple):
+    """[column, value]: the distinct values with the smallest hashes, as those hashes, and their numbers of rows."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+
+    def merged(self, other: "_Sample", size: int) -> "_Sample":
+        order = np.argsort(keys := np.hstack([self.keys, other.keys]), axis=1, kind="stable")
+        counts = np.hstack([self.counts, other.counts])
+        return _Sample(*(np.take_along_axis(one, order, axis=1) for one in (keys, counts))).distinct(size)
+
+    def distinct(self, size: int) -> "_Sample":
+        """The keys must be sorted. A column with fewer values is filled up with a count of 0."""
+        n_columns, ranks = len(self.keys), np.zeros(self.keys.shape, np.int32)
+        np.cumsum(self.keys[:, 1:] != self.keys[:, :-1], axis=1, out=ranks[:, 1:])
+        places = (ranks + size * np.arange(n_columns)[:, None])[is_kept := ranks < size]
+        keys = np.full(n_columns * size, 2**64 - 1, np.uint64)
+        keys[places] = self.keys[is_kept]
+        return _Sample(keys.reshape(-1, size), np.bincount(places, self.counts[is_kept], len(keys)).reshape(-1, size))
+
+    def values(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The column's values in increasing order, and their counts."""
+        values = unmixed(self.keys[column])
+        order = np.argsort(values)
+        order = order[(self.counts[column, order] > 0) & ~np.isnan(values[order])]
+        return values[order], self.counts[column, order]
+
+
+class _Totals(NamedTuple):
+    """For each column. `low`, `high`, `count`, `steps` and `times` leave out the marks."""
+
+    low: np.ndarray
+    high: np.ndarray
+    count: np.ndarray  # type: ignore[assignment]
+    steps: np.ndarray  # the sum, in whole steps from the centre, since whole numbers add up alike in any order
+    times: np.ndarray  # the number of values that are not whole
+    below: np.ndarray  # the number of marks at the low end
+    above: np.ndarray
+    missing: np.ndarray
+    wide: np.ndarray  # the number of values that float32 does not hold
+
+    def merged(self, other: "_Totals") -> "_Totals":
+        sums = map(np.add, self[2:], other[2:])
+        return _Totals(np.minimum(self.low, other.low), np.maximum(self.high, other.high), *sums)
+
+
+def refitted(
+    session: Session, source: RowSource, table: TableEncoding, tail: float | None, keeps_features: bool
+) -> TableEncoding:
+    """The encoding that these rows alone would give, which are encoded by `table`.
+
+    `tail` is the share of the rows at each end of a column that its limits may cut off; None sets no limits.
+    With `keeps_features`, the categories, cycles and marks of missing values stay as they are.
+    """
+    numbers = [column for column in table.columns if column.kind != "category"]
+    read, size = ColumnValues(table, numbers), _SAMPLE_VALUES // max(len(numbers), 1)
+    size = int(np.clip(size, _LEAST_SAMPLE, _MOST_SAMPLE))
+    surveys = each_block(session, source, partial(_survey, read, size))
+    is_used, sample = reduce(lambda a, b: (a[0] | b[0], a[1].merged(b[1], size)), surveys)
+    fitted = {
+        column.name: _with_used_categories(column, is_used[start:])
+        for column, start in zip(table.columns, table.starts, strict=False)
+    }
+    if numbers:
+        samples = list(map(sample.values, range(len(numbers))))
+        ranges = np.array([_summing_range(values) for values, _ in samples]).T
+        totals = reduce(_Totals.merged, each_block(session, source, partial(_totals, read, ranges)))
+        for column, own, (low, high, centre, step), *fields in zip(numbers, samples, ranges.T, *totals, strict=True):
+            found, is_real = _Totals(*fields), (own[0] >= low) & (own[0] <= high)
+            column = _filled(column, found, centre + step * (found.steps / max(int(found.count), 1)))
+            if tail is not None and found.count:
+                column = _limited(column, found, own[0][is_real], own[1][is_real], tail)
+            fitted[column.name] = column
+    columns = map(_with_features_of, table.columns, fitted.values()) if keeps_features else fitted.values()
+    return replace(table, columns=tuple(columns))
+
+
+def _with_used_categories(column: TableColumn, is_used: np.ndarray) -> TableColumn:
+    """Rows that have none of the categories leave them all, since a column needs a feature."""
+    used = tuple(one for one, is_seen in zip(column.categories, is_used, strict=False) if is_seen)
+    return replace(column, categories=used or column.categories)
+
+
+def _filled(column: TableColumn, found: _Totals, mean: float) -> TableColumn:
+    fill = float(mean if found.wide or column.kind != "number" else np.float32(mean))  # so that float32 rows stay so
+    column = replace(column, fill=fill, marks_missing=bool(found.missing), origin=0.0, cycles=(), low=None, high=None)
+    if column.kind == "number" or not found.count:
+        return column
+    spanned = [name for name, days in CYCLE_DAYS.items() if name != "day" and found.high - found.low >= days]
+    return replace(column, origin=float(max(math.floor(found.low), 0)), cycles=(*["day"] * bool(found.times), *spanned))
+
+
+def _limited(column: TableColumn, found: _Totals, values: np.ndarray, counts: np.ndarray, tail: float) -> TableColumn:
+    if not tail:  # the sample may lack the extremes
+        values, counts = np.array([found.low, found.high]), np.ones(2)
+    low, high = limits(values, counts, tail)
+    if column.kind != "number":  # later dates are all alike, unless the margin has to set a mark apart
+        low = low if found.below else max(low, float(found.low))
+        high = high if found.above else min(high, float(found.high))
+    elif len(values) == 2 and counts.min() < tail * counts.sum() and np.ptp(values) > 1 and not column.marks_missing:
+        # Scaled, the rarer of two values would be tens of deviations away. As a flag of 0 and 1 it is not scaled.
+        low = values[0] if counts[0] > counts[1] else values[1] - 1
+        return replace(column, origin=float(low), low=float(low), high=float(low + 1))
+    elif not found.wide and max(-low, high) < np.finfo(np.float32).max:
+        low, high = float(np.float32(low)), float(np.float32(high))
+    return replace(column, low=low, high=high) if np.isfinite(high - low) else column
+
+
+def _with_features_of(old: TableColumn, column: TableColumn) -> TableColumn:
+    return replace(column, categories=old.categories, cycles=old.cycles, marks_missing=old.marks_missing)
+
+
+def _summing_range(values: np.ndarray) -> tuple[float, float, float, float]:
+    """The fences, and the centre and the step of the sum of the values between them."""
+    if not len(values):
+        return 0.0, 0.0, 0.0, 1.0
+    low, high = fences(values)
+    real = values[(values >= low) & (values <= high)]
+    exponent = math.frexp(real[-1] / 2 - real[0] / 2)[1] + 6  # the fences are within 32 widths
+    return low, high, real[0], math.ldexp(1.0, max(exponent - _SUM_BITS, -1074))
+
+
+def _pieces(read: ColumnValues, block: Block) -> "map[np.ndarray]":
+    step = 1 + _PIECE_VALUES // (len(read.firsts) + 1)
+    return map(read, (block[start:stop] for start, stop in spans(block.shape[0], step)))
+
+
+def _survey(
+    read: ColumnValues, size: int, threads: ThreadGroup, block: Block, first_row: int
+) -> tuple[np.ndarray, _Sample]:
+    """Which features are ever other than 0, and the sample."""
+    is_used = np.bincount(block.indices, block.data != 0, block.shape[1]) > 0 if is_sparse(block) else block.any(axis=0)
+    keys = (np.sort(mixed(bits_of(np.ascontiguousarray(values.T))), axis=1) for values in _pieces(read, block))
+    samples = (_Sample(own, np.broadcast_to(1.0, own.shape)).distinct(size) for own in keys)
+    return is_used, reduce(partial(_Sample.merged, size=size), samples)
+
+
+def _totals(read: ColumnValues, ranges: np.ndarray, threads: ThreadGroup, block: Block, first_row: int) -> _Totals:
+    return reduce(_Totals.merged, (_piece_totals(values, *ranges) for values in _pieces(read, block)))
+
+
+def _piece_totals(
+    values: np.ndarray, low: np.ndarray, high: np.ndarray, centre: np.ndarray, step: np.ndarray
+) -> _Totals:
+    is_real, is_missing = (values >= low) & (values <= high), np.isnan(values)
+    real = np.where(is_real, values, centre)  # the centre is a value of the column, and adds no steps
+    steps = np.rint(real / step - centre / step).astype(np.int64).sum(axis=0).astype(object)
+    marks = real != np.rint(real), values < low, values > high, is_missing, ~(fits_float32(values) | is_missing)
+    return _Totals(real.min(axis=0), real.max(axis=0), is_real.sum(axis=0), steps, *(one.sum(axis=0) for one in marks))
