@@ -19,6 +19,7 @@ from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.kernel_parameters import KernelParameters
 from streamsvm.estimators.notes import Notes
 from streamsvm.estimators.parameters import seed_of, step_limit
+from streamsvm.estimators.preparing import prepared
 from streamsvm.exact.result import Trained
 from streamsvm.exact.starts.previous_model import KeptGradients, PreviousModel
 from streamsvm.exact.starts.recognition import recognised
@@ -109,6 +110,7 @@ class KernelMachine(KernelParameters, KernelAttributes):
         self._check_parameters()
         inputs = read_input(self, self._kernel(), X, y, sample_weight)
         with Session(self._resources()) as session:
+            inputs = prepared(self, session, inputs)
             formulation = self._with_fitted_kernel(session, self._prepared(session, inputs))
             before = session.seconds
             found = forecast_fit(self, session, formulation, _FORECAST_TIME)

@@ -127,11 +127,11 @@ def open_run(
     if method.strategy == "batch" and n_variables > plan_for().active_rows:
         purpose = f'strategy="batch" on {source.n_rows:,} rows (the other strategies stream)'
         require(session.budget, plan.budget_for(n_variables), purpose)
+    if isinstance(kernel, KernelSpec):
+        kernel = kernel.fitted(session, data.source)
     rows_fit = n_variables <= plan.active_rows
     if rows_fit and not executor.is_remote:
         data = replace(data, source=MemoryRows(source.read(0, source.n_rows)))
-    if isinstance(kernel, KernelSpec):
-        kernel = kernel.fitted(session, data.source)
     duals = cold_states(data, problems)
     sizes = np.array([dual.n_members for dual in duals])
 

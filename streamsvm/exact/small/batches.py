@@ -20,7 +20,7 @@ from streamsvm.problems.formulations import Problem
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.problems.pairs import Pairs
 from streamsvm.rows.block import Block, is_sparse
-from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.rows.source import spans
 from streamsvm.solver.dual import Dual
 
 MOST_VARIABLES = 3000  # in a larger problem, shrinking and float32 gain more than a single call does
@@ -83,7 +83,7 @@ class SmallProblems:
             return None
         block = source.read(0, n_rows)
         if isinstance(kernel, KernelSpec):
-            kernel = kernel.fitted(session, MemoryRows(block))
+            kernel = kernel.fitted(session, source)
         operator = kernel.prepare(block, FLOAT64)
         length = 2 * block.nnz / n_rows if is_sparse(block) else source.n_features
         is_cheap = largest**2 * (length + 16) <= _GRAM_WORK * (1 if is_pairwise else len(problems))
