@@ -82,21 +82,9 @@ def exists(path: str | os.PathLike) -> bool:
     return True
 
 
-def matching(url: str) -> list[str]:
-    """The URLs that match a pattern, sorted. A URL that names an object is its only match."""
-    if exists(url):
-        return [url]
-    with located(url) as (system, pattern):
-        system.invalidate_cache()
-        if not (names := sorted(system.glob(pattern))):
-            raise FileNotFoundError
-        # The rest of the URL may name a host or an archive, which the matches lack.
-        return [url.replace(pattern, name, 1) if pattern in url else system.unstrip_protocol(name) for name in names]
-
-
 def first_bytes(url: str | os.PathLike, count: int) -> bytes:
     """The start of the object, which is empty if there is no such object."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, IsADirectoryError):
         if size := stamp_of(url).size:
             with located(url) as (system, path):
                 return system.cat_file(path, start=0, end=min(count, size))

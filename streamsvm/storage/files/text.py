@@ -11,6 +11,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +19,24 @@ from streamsvm.storage.files.atomic import replacing
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.remote import RemoteFile, is_url
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+def _open_by_arrow(codec: str, file: Any, mode: str, encoding: str | None = None) -> IO[Any]:
+    """For the forms of compression that Python lacks."""
+    import pyarrow as pa
+
+    if mode == "rb":
+        return io.BufferedReader(pa.input_stream(file, codec))
+    return io.TextIOWrapper(pa.output_stream(file, codec), encoding)
+
+
+_OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": partial(_open_by_arrow, "zstd"),
+    ".lz4": partial(_open_by_arrow, "lz4"),
+}
+COMPRESSED = tuple(_OPENERS)
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {".bz2": bz2.BZ2Decompressor, ".xz": lzma.LZMADecompressor}
 _PACKED_BYTES = 1 << 16
 FORMULA, NUMBER = r"(=|[-+@\t\r][\s\S])", r"[-+]\d*\.?\d+([eE][-+]?\d+)?"  # how a spreadsheet tells them
@@ -29,12 +47,18 @@ def as_text(value: str) -> str:
     return f"'{value}" if re.match(FORMULA, value) and not re.fullmatch(NUMBER, value) else value
 
 
+def name_in(path: str | os.PathLike) -> str:
+    """The file's own name. A web address may go on after it, with a query."""
+    path = os.fspath(path)
+    return Path(path.partition("?")[0] if path.startswith(("http://", "https://")) else path).name
+
+
 def open_text(path: str | os.PathLike) -> AbstractContextManager[IO[bytes]]:
     """A file's bytes; "-" is standard input."""
     if path == "-":
         return nullcontext(sys.stdin.buffer)
     remote = RemoteFile(path) if is_url(path) else None
-    if decompressor := _DECOMPRESSORS.get(Path(path).suffix.lower()):
+    if decompressor := _DECOMPRESSORS.get(Path(name_in(path)).suffix.lower()):
         return io.BufferedReader(_Streams(remote or io.FileIO(path), decompressor))
     if remote is None:
         return _opener(path)(path, "rb")
@@ -106,4 +130,4 @@ def create_text(path: str | os.PathLike) -> Iterator[IO[str]]:
 
 
 def _opener(path: str | os.PathLike) -> Callable[..., Any]:
-    return _OPENERS.get(Path(path).suffix.lower(), open)
+    return _OPENERS.get(Path(name_in(path)).suffix.lower(), open)

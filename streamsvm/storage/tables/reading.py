@@ -1,43 +1,53 @@
-"""The batches of a table's rows. Every value of a CSV file is read as text, and `values.py` gives it its type."""
+"""The batches of a table's rows, from files or a data frame. `values.py` gives their values a meaning."""
 
-import csv
 import io
 import itertools
-import re
 import shutil
-import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute, parquet
-from pyarrow import csv as arrow_csv
+from pyarrow import compute
 
 from streamsvm.rows.source import spans
 from streamsvm.rows.validation import column_names
-from streamsvm.storage.files.remote import is_url
+from streamsvm.storage.files.remote import RemoteFile, is_url
 from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.files.text import naming_damage, open_text
-from streamsvm.storage.tables.listing import PARQUET, suffix_of
+from streamsvm.storage.tables.batch_size import MOST_BYTES
+from streamsvm.storage.tables.delimited import DelimitedFile, utf8_pieces
+from streamsvm.storage.tables.indexes import index_columns, named_ranges
+from streamsvm.storage.tables.listing import PARQUET, PARQUET_SIGNATURE, TableFile, is_parquet, suffix_of, table_parts
 from streamsvm.storage.tables.options import TextForm
+from streamsvm.storage.tables.parquet_file import ParquetFile
 
-_BLOCK_SHARE = 1 / 256  # of the budget; the reader holds up to 32 blocks ahead
-_LEAST_BLOCK, _MOST_BLOCK = 1 << 18, 1 << 21
-_POOL = pa.system_memory_pool()  # Arrow's own allocator keeps what is freed
 _FRAME = "the data frame"
-_ENCODING_ADVICE = (
-    'the text is not {}; save it as UTF-8, or give encoding= (--encoding), such as "cp1252" or "utf-16"'.format
-)
+_EXPORT = "save its table as CSV or Parquet"
+_OTHER_FORMATS = {  # by their first bytes
+    b"PK\3\4": f"a zip archive, or a workbook such as Excel's; unpack it, or {_EXPORT}",
+    b"\xd0\xcf\x11\xe0": f"an Excel workbook; {_EXPORT}",
+    b"\x89HDF": "already an HDF5 file, not a table; use it as it is",
+    b"\x1f\x8b": "compressed with gzip; end its name in .gz",
+    b"BZh91AY": "compressed with bzip2; end its name in .bz2",
+    b"\xfd7zXZ": "compressed with xz; end its name in .xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; end its name in .zst",
+    b"ARROW1\0": f"an Arrow or Feather file; {_EXPORT}",
+    b"Obj\1": f"an Avro file; {_EXPORT}",
+    b"SQLite format": f"an SQLite database; {_EXPORT}",
+}
 
 
 class TableBatch(NamedTuple):
     place: str  # the file, for messages
-    rows: np.ndarray  # counting from 1, without the header
-    columns: dict[str, pa.Array]
+    rows: np.ndarray  # counting from 1 in each file, without the header and blank lines
+    columns: dict[str, pa.Array]  # those that are not needed hold only nulls
     is_text: bool  # whether the file has no types of its own
+    spare: frozenset[str] = frozenset()  # columns such as a library's index, which are used only if they are named
+    untyped: frozenset[str] = frozenset()  # columns from the names of folders, which are text in any file
 
     def where(self, at: int, name: str) -> str:
         return f"{self.place}, row {self.rows[at]:,}, column {name!r}"
@@ -52,47 +62,102 @@ class TableBatch(NamedTuple):
         )
         raise ValueError(f"{self.place} has no column {name!r}; it has {shown}{advice * self.is_text}")
 
+    def is_untyped(self, name: str) -> bool:
+        """Whether the column's text may stand for numbers."""
+        return self.is_text or name in self.untyped
 
-def file_batches(paths: Sequence[str], form: TextForm, budget: int, scratch: Scratch) -> Iterator[TableBatch]:
-    size = int(np.clip(_BLOCK_SHARE * budget, _LEAST_BLOCK, _MOST_BLOCK))
-    has_rows = False
-    for path in paths:
-        place, done, is_text = "standard input" if path == "-" else path, 0, suffix_of(path) not in PARQUET
-        with _local(path, scratch) as local, _explaining(place, form, is_text):
-            for batch in _text_batches(local, place, form, size) if is_text else _parquet_batches(local, size):
-                rows, done = np.arange(done + 1, done + 1 + len(batch)), done + len(batch)
-                if is_text and all(column.null_count for column in batch.columns):  # spreadsheets write ,,,
-                    is_used = np.any([compute.is_valid(one).to_numpy(False) for one in batch.columns], axis=0)
-                    batch, rows = batch.filter(is_used), rows[is_used]
-                if len(batch):
-                    names = _checked_names(place, batch.schema.names)
-                    yield TableBatch(place, rows, dict(zip(names, batch.columns, strict=True)), is_text)
-                    has_rows = True
+    def without_empty_rows(self) -> Self:
+        """Spreadsheets write them, as `,,,`."""
+        is_empty = np.ones(len(self.rows), bool)
+        for name, column in self.columns.items():
+            if self.is_text and name not in self.untyped and pa.types.is_string(column.type):
+                is_empty &= compute.ascii_is_space(column).fill_null(True).to_numpy(False)
+            elif not self.is_text:
+                is_empty &= column.is_null().to_numpy(False)
+            if not is_empty.any():
+                return self
+        kept = pa.array(~is_empty)
+        columns = {name: column.filter(kept) for name, column in self.columns.items()}
+        return self._replace(rows=self.rows[~is_empty], columns=columns)
+
+
+def every_column(name: str) -> bool:
+    return True
+
+
+def file_batches(
+    paths: Sequence[str], form: TextForm, budget: int, scratch: Scratch, is_needed: Callable[[str], bool] = every_column
+) -> Iterator[TableBatch]:
+    """`paths` are files and folders. Columns that are not needed are not read."""
+    has_header = has_rows = False
+    for part in table_parts(list(paths)):
+        place = "standard input" if part.path == "-" else part.path
+        with _opened(part.path, place, form, budget, scratch, is_needed) as file:
+            has_header |= bool(file.names)
+            for batch in _batches_of(file, part, place, is_needed) if file.names else ():
+                has_rows = True
+                yield batch
     if not has_rows:
-        raise ValueError(f"{', '.join(paths[:3])}: there are no rows")
+        cause = "there are no rows" if has_header else "the file is empty; it has not even a header"
+        raise ValueError(f"{', '.join('standard input' if path == '-' else path for path in paths[:3])}: {cause}")
 
 
-def frame_batch(frame: Any, wanted: Sequence[str] | None = None) -> TableBatch:
-    """A frame of pandas, Polars or Arrow. Columns that are not `wanted` may hold anything."""
-    names, columns = column_names(frame) or [], {}
-    for name, key in zip(_checked_names(_FRAME, names), names, strict=True):
+def _batches_of(
+    file: DelimitedFile | ParquetFile, part: TableFile, place: str, is_needed: Callable[[str], bool]
+) -> Iterator[TableBatch]:
+    names, schema = _checked_names(place, file.names), file.schema if isinstance(file, ParquetFile) else None
+    needed, own = [at for at, name in enumerate(names) if is_needed(name)] or [0], set(map(str.casefold, names))
+    partition = {name: value for name, value in part.partition.items() if name.casefold() not in own}
+    ranges = named_ranges(schema, file.n_rows) if isinstance(file, ParquetFile) else {}
+    ranges = {name: numbers for name, numbers in ranges.items() if name.casefold() not in own}
+    done, spare = 0, None
+    for batch in filter(len, file.batches(needed)):
+        start, done = done, done + len(batch)
+        columns = dict.fromkeys(names, pa.nulls(len(batch)))
+        columns |= {names[at]: column for at, column in zip(needed, batch.columns, strict=True)}
+        columns |= {name: pa.array(numbers[start:done]) for name, numbers in ranges.items()}
+        columns |= {name: pa.repeat(pa.scalar(value, pa.string()), len(batch)) for name, value in partition.items()}
+        if spare is None:
+            spare = index_columns(columns, schema) | {*ranges} | (part.incidental & partition.keys())
+        yield TableBatch(place, np.arange(start + 1, done + 1), columns, schema is None, spare, frozenset(partition))
+
+
+def frame_batch(frame: Any, is_needed: Any = every_column) -> TableBatch:
+    """A frame of pandas, Polars or Arrow. Columns that are not needed may hold anything."""
+    if not callable(is_needed):
+        is_needed = is_needed.__contains__
+    keys, n_rows = column_names(frame) or [], len(frame)
+    schema = frame.schema if isinstance(frame, pa.Table | pa.RecordBatch) else None
+    names = _checked_names(_FRAME, keys)
+    readers = {name: partial(frame.__getitem__, key) for name, key in zip(names, keys, strict=True)}
+    indexes = {name: partial(pa.array, numbers) for name, numbers in named_ranges(schema, n_rows).items()}
+    if hasattr(type(frame), "set_index"):
+        levels = [name for name in frame.index.names if isinstance(name, str)]
+        indexes = {name.strip(): partial(frame.index.get_level_values, name) for name in levels}
+    indexes, columns = {name: read for name, read in indexes.items() if name not in readers}, {}
+    for name, read in (readers | indexes).items():
         try:
-            column = frame[key] if wanted is None or name in wanted else pa.nulls(len(frame))
-            column = column.to_arrow() if hasattr(type(column), "to_arrow") else column
-            column = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column, from_pandas=True)
+            columns[name] = _as_array(read()) if is_needed(name) else pa.nulls(n_rows)
         except (pa.ArrowException, KeyError) as error:
-            raise ValueError(
-                f"{_FRAME}'s column {name!r} has no single type, or no text for a name ({error})"
-            ) from None
-        columns[name] = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    return TableBatch(_FRAME, np.arange(1, len(frame) + 1), columns, False)
+            if name not in indexes:
+                raise ValueError(
+                    f"{_FRAME}'s column {name!r} has no single type, or no text for a name ({error})"
+                ) from None
+    spare = index_columns(columns, schema) | (indexes.keys() & columns.keys())
+    return TableBatch(_FRAME, np.arange(1, n_rows + 1), columns, False, spare)
 
 
-def frame_batches(frame: Any) -> Iterator[TableBatch]:
-    whole = frame_batch(frame)
-    for start, stop in spans(len(whole.rows), 1 + _MOST_BLOCK // (8 * len(whole.columns))):
+def frame_batches(frame: Any, is_needed: Callable[[str], bool] = every_column) -> Iterator[TableBatch]:
+    whole = frame_batch(frame, is_needed)
+    for start, stop in spans(len(whole.rows), 1 + MOST_BYTES // (8 * len(whole.columns))):
         columns = {name: column[start:stop] for name, column in whole.columns.items()}
         yield whole._replace(rows=whole.rows[start:stop], columns=columns)
+
+
+def _as_array(column: Any) -> pa.Array:
+    column = column.to_arrow() if hasattr(type(column), "to_arrow") else column
+    column = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column, from_pandas=True)
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 def _checked_names(place: str, names: list[str]) -> list[str]:
@@ -107,109 +172,44 @@ def _checked_names(place: str, names: list[str]) -> list[str]:
 
 
 @contextmanager
-def _local(path: str, scratch: Scratch) -> Iterator[str]:
-    """A file that Arrow can open more than once. Its threads must not call back into Python's own files."""
-    if path != "-" and not is_url(path) and not path.lower().endswith((".xz", ".bz2")):
-        yield path
+def _opened(
+    path: str, place: str, form: TextForm, budget: int, scratch: Scratch, is_needed: Callable[[str], bool]
+) -> Iterator[DelimitedFile | ParquetFile]:
+    """The file's reader, chosen by its first bytes. Parquet is read from its end, so it must be a local file."""
+    if not is_url(path) and is_parquet(path):
+        with _explaining(place, None):
+            yield ParquetFile(path, budget, scratch)
         return
-    copy = scratch.path("table")
-    with open_text(path) as stream, open(copy, "wb") as file, naming_damage(path):
-        shutil.copyfileobj(stream, file)
-    yield str(copy)
+    # A name such as rows.parquet.gz may say only how the pages are compressed.
+    with io.BufferedReader(RemoteFile(path)) if is_parquet(path) else open_text(path) as stream:
+        with naming_damage(place):
+            start = stream.read(16)
+        if other := next((what for signature, what in _OTHER_FORMATS.items() if start.startswith(signature)), None):
+            raise ValueError(f"{place} is {other}")
+        if not start.startswith(PARQUET_SIGNATURE) and not (start and suffix_of(path) in PARQUET):
+            with _explaining(place, form):
+                yield DelimitedFile(utf8_pieces(start, stream, form), place, form, budget, is_needed)
+            return
+        with open(copy := scratch.path("table"), "wb") as file, naming_damage(place):
+            file.write(start)
+            shutil.copyfileobj(stream, file)
+    with _explaining(place, None):
+        yield ParquetFile(str(copy), budget, scratch)
     copy.unlink()
 
 
 @contextmanager
-def _explaining(place: str, form: TextForm, is_text: bool) -> Iterator[None]:
+def _explaining(place: str, form: TextForm | None) -> Iterator[None]:
+    """Name the file and the cause. Parquet has no `form`."""
     try:
-        yield
+        with nullcontext() if form is None else naming_damage(place):
+            yield
     except UnicodeError:
-        raise ValueError(f"{place}: {_ENCODING_ADVICE(form.encoding)}") from None
+        raise ValueError(
+            f"{place}: the text is not {form.encoding if form else 'utf-8'}; save it as UTF-8, or give encoding= "
+            '(--encoding), such as "cp1252" or "utf-16"'
+        ) from None
     except (pa.ArrowException, OSError) as error:
-        if getattr(error, "errno", None):
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
-        message = str(error)
-        if "UTF8" in message:
-            message = f"{message}: {_ENCODING_ADVICE(form.encoding)}"
-        elif found := re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+): (.*)", message, re.DOTALL):
-            message = (
-                f"line {int(found[1]):,} has {found[3]} field(s), but the header has {found[2]}: {found[4][:80]!r}. "
-                "A field with the delimiter in it needs quotes. If the header is not the first line, give skip_rows= "
-                "(--skip-rows); if the delimiter is wrong, delimiter= (--delimiter)"
-            )
-        elif "straddl" in message:
-            message = "a quote is never closed, or a row is too long for this budget (its limit is memory / 256)"
-        elif not is_text:
-            message = f"it is damaged, or no Parquet file ({message})"
-        raise ValueError(f"{place}: {message}") from None
-
-
-def _parquet_batches(path: str, size: int) -> Iterator[pa.RecordBatch]:
-    schema = parquet.read_schema(path)
-    texts = [one.name for one in schema if pa.types.is_string(one.type) or pa.types.is_large_string(one.type)]
-    names = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' row numbers
-    with parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, read_dictionary=texts) as file:
-        yield from file.iter_batches(1 + size // (8 * max(len(names), 1)), columns=names, use_threads=False)
-
-
-def _text_batches(path: str, place: str, form: TextForm, size: int) -> Iterator[pa.RecordBatch]:
-    delimiter = form.delimiter or _delimiter(path, place, form)
-    options = {
-        "read_options": arrow_csv.ReadOptions(
-            use_threads=False,
-            block_size=size,
-            skip_rows=form.skip_rows,
-            autogenerate_column_names=not form.header,
-            encoding=form.encoding,
-        ),
-        "parse_options": arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-        "memory_pool": _POOL,
-    }
-    with arrow_csv.open_csv(path, **options) as reader:
-        names = reader.schema.names
-    types = dict.fromkeys(names, pa.string())
-    as_text = arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
-    with arrow_csv.open_csv(path, **options, convert_options=as_text) as reader:
-        for batch in reader:
-            _check_quotes(batch, place, delimiter)
-            if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):  # it was typed as "a, b, c"
-                batch = pa.record_batch([compute.ascii_ltrim(column, " ") for column in batch.columns], names)
-            yield batch if form.header else batch.rename_columns([str(at + 1) for at in range(len(names))])
-
-
-def _check_quotes(batch: pa.RecordBatch, place: str, delimiter: str) -> None:
-    """The reader takes all that follows a stray quote for one value, up to the next quote or the end of the file.
-
-    Such a value has just the delimiters that whole rows would have. So may one that was quoted on purpose.
-    """
-    field, last = rf"[^\n\x{{{ord(delimiter):x}}}]*", batch.num_columns - 1
-
-    def fields(n_delimiters: int) -> str:
-        return rf"({field}\x{{{ord(delimiter):x}}}){{{min(n_delimiters, 1000)}}}{field}"
-
-    for at, (name, column) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
-        if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
-            continue
-        pattern = rf"^{fields(last - at)}(\n{fields(last)})*(\n{fields(at)}|\n{fields(last)}\n)$"
-        for value in column.filter(compute.match_substring_regex(column, pattern))[:1].to_pylist():
-            if value.endswith("\n"):
-                raise ValueError(f"{place}, column {name!r}: a quote is never closed, so {value[:80]!r} is one value")
-            message = f"{place}, column {name!r}: {value[:80]!r} is read as one value, since it is between quotes"
-            warnings.warn(f"{message}. If it is meant to be several rows, remove the quotes", stacklevel=1)
-
-
-def _delimiter(path: str, place: str, form: TextForm) -> str:
-    """That of the first line, by Python's `csv` module."""
-    with io.TextIOWrapper(pa.input_stream(path), form.encoding) as text:
-        lines = itertools.islice(iter(lambda: text.readline(_LEAST_BLOCK), ""), form.skip_rows, None)
-        header = next((line for line in lines if line.strip()), None)
-    if header is None:
-        raise ValueError(f"{place}: the file is empty; it has not even a header")
-    if suffix_of(place) in (".tsv", ".tab") and "\t" in header:
-        return "\t"
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list("\t;|,")  # a comma is the likeliest to be in a name
-    try:
-        return sniffer.sniff(header[:2000].lstrip("\ufeff"), ",;\t|").delimiter
-    except csv.Error:  # one column
-        return ","
+        raise ValueError(f"{place}: {error if form else f'it is damaged, or no Parquet file ({error})'}") from None
