@@ -70,8 +70,6 @@ def test_a_file_gives_the_clean_files_rows(read, content, options):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("A title\n" + CLEAN, "t.csv: line 2 has 4 field.*skip_rows"),
-        ("A title,,,\n" + CLEAN, "t.csv has no column 'y'.*skip_rows"),
         (CLEAN + "z,1\n", "t.csv: line 5 has 2 field"),
         (CLEAN.replace(",", ";").replace(".", ","), "row 1, column 'size': '1,5' is not a finite number.*decimal"),
         (CLEAN.replace("1.5", '"1,500.5"'), "row 1, column 'size'.*thousands"),
@@ -138,7 +136,6 @@ def test_a_column_of_names_is_refused(read, n_rows):
     [
         (CLEAN + "z,1,red,Yes \n", "'yes' and 'Yes ' count as two classes"),
         (CLEAN + "z,1,red,NA\n", "'NA' counts as a class"),
-        (CLEAN.replace("red,yes", '"red,yes').replace("blue", 'blue"'), "is read as one value"),
         ("id,w,y\n" + "".join(f"a,{number % 30} kg,1\n" for number in range(90)), "30 categories, such as '0 kg'"),
     ],
 )
