@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
+import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.fitting import refuse_to_replace_dataset
 from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
-from streamsvm.cli.outputs import check_outputs
+from streamsvm.cli.outputs import require_outputs
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def run(arguments: Namespace) -> None:
 
     if arguments.small == "-" or arguments.vectors < 1:
         raise ValueError("name a file for the new model, and give --vectors a number of 1 or more")
-    check_outputs([arguments.data, arguments.model], [arguments.small])
-    refuse_to_replace_dataset(arguments.small)
+    require_outputs(arguments, [arguments.model], model=arguments.small)
+    _refuse_to_replace_trained(arguments.small)
     estimator = loaded_model(arguments)
     if not hasattr(estimator, "compress"):
         raise ValueError(f"compress takes exact kernel models, and {arguments.model} is a {type(estimator).__name__}")
@@ -41,3 +41,12 @@ def run(arguments: Namespace) -> None:
         name, form = ("R²", ".4f") if lost.agreement is None else ("Accuracy", ".2%")
         lines.append(f"{name} on them was {lost.score_before:{form}}, and is {lost.score:{form}}")
     show(arguments, asdict(lost) | {"model": arguments.small}, [*lines, f"saved {arguments.small}"])
+
+
+def _refuse_to_replace_trained(path: str) -> None:
+    """An unquoted `model-*.h5` gives two trained models. LIBSVM's format does not say which kind a model is."""
+    from streamsvm.storage.hdf5.file import is_hdf5
+    from streamsvm.storage.outputs import kind_of
+
+    if is_hdf5(path) and kind_of(path) and streamsvm.load(path).report_.compression is None:
+        raise ValueError(f"{path} is a model that was not compressed; name another output, or remove it")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, show
-from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5
+from streamsvm.cli.outputs import require_outputs
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,7 +16,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if arguments.output == "-":
         raise ValueError('export writes a file; name one in place of "-"')
-    check_outputs([arguments.model], [arguments.output])
-    refuse_to_replace_hdf5(arguments.output)
+    require_outputs(arguments, [arguments.model], onnx=arguments.output)
     streamsvm.load(arguments.model).export(arguments.output)
     show(arguments, {"model": arguments.output}, [f"saved {arguments.output}"])

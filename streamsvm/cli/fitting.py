@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from copy import copy
 from typing import Any
 
 import streamsvm
@@ -23,22 +24,44 @@ def classes_for(estimator: Any, data: "streamsvm.Dataset", name: str) -> list:
     return list(class_counts(data) or {}) if is_classifier(estimator) else []
 
 
-def require_model_file(estimator: Any, data: "streamsvm.Dataset", classes: list, path: str) -> None:
-    """Raise, before any training, if the model could not be saved to `path`."""
+def require_model_file(
+    estimator: Any, data: "streamsvm.Dataset", classes: list, path: str, grid: dict[str, list] | None = None
+) -> None:
+    """Raise, before any training, if the model could not be saved to `path`, whichever cell of a `grid` wins."""
     import numpy as np
 
     from streamsvm.estimators.saving import require_savable
+    from streamsvm.storage.outputs import Kind, require_replaceable
 
-    refuse_to_replace_dataset(path)
-    require_savable(estimator, path, np.array(classes) if classes else None, data)
+    require_replaceable(path, Kind.MODEL)
+    names = np.array(classes) if classes else None
+    require_savable(estimator, path, names, data)
+    for name, values in (grid or {}).items():
+        for value in values if name in estimator.get_params(deep=False) else ():
+            trial = copy(estimator).set_params(**{name: value})
+            trial._check_parameters()
+            require_savable(trial, path, names, data)
 
 
-def refuse_to_replace_dataset(path: str) -> None:
-    from streamsvm.storage.hdf5.file import format_of, is_hdf5
-    from streamsvm.storage.model_file import FORMAT
+def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, positive: str | None = None) -> None:
+    """Raise, before any training, the error that scoring these rows would end in."""
+    from sklearn.base import is_outlier_detector
+    from sklearn.utils import assert_all_finite
 
-    if is_hdf5(path) and format_of(path) != FORMAT:
-        raise ValueError(f"{path} is a dataset or other HDF5 file, and the model would replace it; name another file")
+    from streamsvm.estimators.verdicts import position_of
+    from streamsvm.problems.labels import LABEL_STEP
+    from streamsvm.rows.source import spans
+
+    if (first := test.labels(0, 1)) is None:
+        return
+    if is_outlier_detector(estimator):
+        if first.ndim > 1 or first.dtype.kind in "US":
+            raise ValueError(f"a one-class model is scored against 1 and -1; the labels are like {first.item(0)!r}")
+        classes = [-1, 1]
+    for span in spans(test.n_rows, LABEL_STEP):
+        assert_all_finite(test.labels(*span), input_name="y")
+    if positive is not None:
+        position_of(positive, classes if test.label_names is None else [])
 
 
 def shortcuts(estimator: Any) -> str:

@@ -2,10 +2,73 @@
 
 import os
 import sys
+from argparse import Namespace
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO, Any
 
 _PICTURES = (".png", ".svg", ".pdf")
+_INPUTS = ("data", "labels_file", "like", "restore")  # not --init or --update, whose model may be replaced
+
+
+def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: str | list[str | None] | None) -> None:
+    """Refuse, before any work, outputs that cannot be written, or would replace an input, each other or another's file.
+
+    Each keyword is the `Kind` of its paths, in lower case. `reads` has the inputs that are not among DATA's options.
+    """
+    from streamsvm.storage.files.atomic import is_stream, require_writable
+    from streamsvm.storage.files.paths import expand
+    from streamsvm.storage.outputs import Kind, require_apart, require_replaceable
+
+    named = [*reads, *map(vars(arguments).get, _INPUTS), *vars(arguments).get("more_data", ())]
+    inputs = [path for pattern in named if pattern and pattern != "-" for path in expand(pattern)]
+    files = [(path, kind) for kind, own in outputs.items() for path in (own if isinstance(own, list) else [own])]
+    written: dict[str, str] = {}
+    for path, kind in files:
+        if path is not None and path != "-" and not is_stream(path):
+            require_apart(path, [*inputs, *written])
+            _require_outside(path, inputs)
+            written[path] = kind
+    for path, kind in written.items():
+        require_writable(path)
+        if kind not in ("run", "rows"):  # a checkpoint is read before it is replaced, and `scale` judges its rows
+            require_replaceable(path, Kind[kind.upper()])
+
+
+def _require_outside(output: str, inputs: list[str]) -> None:
+    """A folder stands for the tables under it, so a table that is written there would be read by the next run."""
+    from streamsvm.storage.datasets.array_part import ArrayPart
+    from streamsvm.storage.files.remote import place_of
+    from streamsvm.storage.outputs import require_apart
+    from streamsvm.storage.tables.listing import DELIMITED, PARQUET, suffix_of, tables_under
+
+    for folder in inputs:
+        if os.path.isdir(folder):
+            require_apart(output, tables_under(folder))
+        if place_of(output).startswith(prefix := f"{place_of(folder)}/"):
+            is_hidden = any(part[0] in "._" for part in place_of(output).removeprefix(prefix).split("/"))
+            if ArrayPart.recognises(folder) or (suffix_of(output) in DELIMITED + PARQUET and not is_hidden):
+                raise ValueError(f"{output} would become a part of {folder}, which is read; name an output outside it")
+
+
+def text_output(path: str) -> AbstractContextManager[IO[str]]:
+    """A file that appears only if the block succeeds; "-" is standard output."""
+    from streamsvm.storage.files.text import create_text
+
+    return nullcontext(sys.stdout) if path in ("-", "/dev/stdout") else create_text(path)
+
+
+def require_picture_name(path: str, option: str = "--picture") -> None:
+    if not path.lower().endswith(_PICTURES):
+        raise ValueError(f"{option} must end in {', '.join(_PICTURES)}; got {path}")
+
+
+def save_picture(figure: Any, path: str) -> str:
+    from streamsvm.storage.files.atomic import replacing
+
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format=path[-3:].lower())
+    return path
 
 
 def check_outputs(inputs: list[str | None], outputs: list[str | None]) -> None:
@@ -38,23 +101,3 @@ def refuse_to_replace_hdf5(*text_outputs: str | None) -> None:
     for path in filter(None, text_outputs):
         if is_hdf5(path):
             raise ValueError(f"{path} is an HDF5 file, and text would replace it; name another output")
-
-
-def text_output(path: str) -> AbstractContextManager[IO[str]]:
-    """A file that appears only if the block succeeds; "-" is standard output."""
-    from streamsvm.storage.files.text import create_text
-
-    return nullcontext(sys.stdout) if path in ("-", "/dev/stdout") else create_text(path)
-
-
-def require_picture_name(path: str, option: str = "--picture") -> None:
-    if not path.lower().endswith(_PICTURES):
-        raise ValueError(f"{option} must end in {', '.join(_PICTURES)}; got {path}")
-
-
-def save_picture(figure: Any, path: str) -> str:
-    from streamsvm.storage.files.atomic import replacing
-
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format=path[-3:].lower())
-    return path

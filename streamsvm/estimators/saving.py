@@ -7,9 +7,9 @@ import numpy as np
 
 from streamsvm.model.model import Scheme
 from streamsvm.storage.datasets.dataset import Dataset
-from streamsvm.storage.files.atomic import require_writable
 from streamsvm.storage.libsvm.model import require_libsvm_can_hold, write_libsvm_model
 from streamsvm.storage.model_file import StoredModel, is_model_name, write_model
+from streamsvm.storage.outputs import Kind, require_replaceable
 
 # An estimator is stored under its public name, which does not depend on the module that defines it.
 ESTIMATORS = (
@@ -42,13 +42,13 @@ def save(estimator: Any, path: str | os.PathLike) -> None:
         parameters["C"] = estimator._notes.C  # a warm start rescales from this C, whatever was set after the fit
     if isinstance(parameters["random_state"], np.random.RandomState):  # it has moved on since the fit
         parameters["random_state"] = None
+    require_replaceable(path, Kind.MODEL)
     write = write_model if is_model_name(path) else write_libsvm_model
     write(path, StoredModel(cls.__name__, parameters, model))
 
 
 def require_savable(estimator: Any, path: str | os.PathLike, classes: np.ndarray | None, data: Dataset) -> None:
-    """Raise now the error that `save` would raise after training on data with these classes."""
-    require_writable(path)
+    """Raise now if the format that `path` asks for could not hold a model of data with these classes."""
     if is_model_name(path):
         return
     parameters, scheme = estimator._parameters(), _scheme(estimator, classes, data.label_names is not None)

@@ -10,6 +10,7 @@ import shutil
 import socket
 import tempfile
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -57,6 +58,16 @@ def located(url: str | os.PathLike) -> Iterator[tuple[Any, str]]:
         raise OSError(number, f"Cannot be used on {host} ({type(error).__name__}: {error})", url) from error
 
 
+def place_of(path: str | os.PathLike) -> str:
+    """One spelling for all paths and URLs of a file: its real path, or its driver's own URL without any caches."""
+    if is_url(path):
+        with located(os.fspath(path).rpartition("::")[2]) as (system, name):
+            if "file" not in np.atleast_1d(system.protocol):
+                return system.unstrip_protocol(name)
+        path = name
+    return os.path.realpath(path)
+
+
 def stamp_of(path: str | os.PathLike) -> FileStamp:
     """The stamp of a local file, or that of an object, in which a digest of its version stands for the time."""
     if not is_url(path):
@@ -92,29 +103,36 @@ def first_bytes(url: str | os.PathLike, count: int) -> bytes:
 
 
 @contextmanager
-def _staged(url: str | os.PathLike, source: IO[bytes], size: int) -> Iterator[Any]:
-    """An upload of `source`, which nobody sees until it is committed."""
-    with located(url) as (system, path):
-        staged = system.open(path, "wb", block_size=max(_PART_BYTES, size // _MOST_PARTS), autocommit=False)
-        try:
-            with staged:
-                shutil.copyfileobj(source, staged, PIECE_BYTES)
-            yield staged
-        except BaseException:
-            with suppress(Exception):  # the first error is the one to report
-                staged.discard()
-            raise
+def _staged(system: Any, path: str, source: IO[bytes], size: int) -> Iterator[Any]:
+    """An upload of `source`, which nobody sees until it is committed, unless the driver ignores `autocommit`."""
+    staged = system.open(path, "wb", block_size=max(_PART_BYTES, size // _MOST_PARTS), autocommit=False)
+    try:
+        with staged:
+            shutil.copyfileobj(source, staged, PIECE_BYTES)
+        yield staged
+    except BaseException:
+        with suppress(Exception):  # the first error is the one to report
+            staged.discard()
+        raise
 
 
 def upload(file: str | os.PathLike, url: str | os.PathLike) -> None:
-    with open(file, "rb") as source, _staged(url, source, os.path.getsize(file)) as staged:
+    size = os.path.getsize(file)
+    with open(file, "rb") as source, located(url) as place, _staged(*place, source, size) as staged:
         staged.commit()
 
 
 def require_uploadable(url: str | os.PathLike) -> None:
-    """Raise now the error that an upload would end in, by beginning one and dropping it."""
-    with _staged(url, io.BytesIO(b"\0"), 1) as staged:
-        staged.discard()
+    """Raise now the error that an upload would end in, by beginning one and dropping it.
+
+    That is done under another name, since some drivers write the object as soon as it is opened.
+    """
+    with located(url) as (system, path):
+        trial = f"{path}.{uuid.uuid4().hex}.trial"
+        with _staged(system, trial, io.BytesIO(b"\0"), 1) as staged:
+            staged.discard()
+        if system.exists(trial):
+            system.rm_file(trial)
 
 
 class RemoteFile(io.RawIOBase):
