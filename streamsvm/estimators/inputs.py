@@ -40,6 +40,8 @@ class Input:
     feature_names: np.ndarray | None = None
     label_names: np.ndarray | None = None
     table: TableEncoding | None = None
+    groups: Reader | None = None  # keys, which rows that must stay on one side of a split share
+    are_groups_final: bool = False  # whether those have the copies of a row joined already
 
     @property
     def is_from_text(self) -> bool:
@@ -149,6 +151,7 @@ def _with_own_labels(X: LabelledSource) -> Input:
         feature_names=getattr(X, "feature_names", None),
         label_names=X.label_names,
         table=getattr(X, "table", None),
+        groups=X.group_keys if isinstance(X, Dataset) and X.group_keys(0, 0) is not None else None,
     )
 
 

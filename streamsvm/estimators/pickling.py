@@ -14,6 +14,7 @@ from streamsvm.problems.labels import Labels
 from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import FileColumn, MemoryColumn
 from streamsvm.storage.hdf5.matrix import StoredMatrix
+from streamsvm.storage.model_file import StoredKeys
 from streamsvm.storage.pickling import by_attributes, pickle_as, reduced
 from streamsvm.storage.records import Record
 from streamsvm.training.forecast import Forecast
@@ -49,5 +50,5 @@ def _reduce_file(value: Any) -> tuple:
 
 
 pickle_as(**_RECORDS)
-for _cls in (FileColumn, StoredMatrix):
+for _cls in (FileColumn, StoredMatrix, StoredKeys):
     copyreg.pickle(_cls, _reduce_file)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_regressor
 from sklearn.utils import assert_all_finite
 
+from streamsvm.estimators.holdout import require_unseen
 from streamsvm.estimators.predicting import Predictor
 from streamsvm.estimators.targets import real_values, require_weight, weights_between
 
@@ -78,6 +79,7 @@ def score_of(estimator: Predictor, X: Any, y: Any, sample_weight: Any) -> float:
     inputs, score = estimator._aligned_input(X, y, sample_weight), empty_score(estimator)
     if inputs.labels is None:
         raise ValueError("scoring needs y, or a dataset with labels")
+    require_unseen(estimator, X, inputs)
     for predicted in estimator._predictions(inputs):
         span = score.rows, score.rows + len(predicted)
         assert_all_finite(truth := inputs.labels(*span), input_name="y")

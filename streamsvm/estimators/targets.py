@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from streamsvm.estimators.inputs import Input, Reader
 from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.execution.session import Session
+from streamsvm.passes.groups import group_keys
 from streamsvm.problems.labels import Data, label_step
+from streamsvm.rows.classes import class_counts
 from streamsvm.rows.source import MAX_CLASSES, spans
 from streamsvm.storage.files.column import Column
 
@@ -57,21 +60,23 @@ def class_data(session: Session, inputs: Input) -> tuple[Data, Classes]:
     codes = session.column("labels", n_rows, np.int16)
     for start, labels in _blocks(inputs, warn=False):
         codes.write(start, np.searchsorted(names, labels))
-    return Data(inputs.source, codes, weight_column(session, inputs)), Classes(
-        names, np.array([counts[one] for one in found])
-    )
+    return _data(session, inputs, codes), Classes(names, np.array([counts[one] for one in found]))
 
 
 def count_classes(blocks: Iterable[np.ndarray]) -> Counter:
     """Count the rows of each class, and check on the way that the labels are classes."""
-    counts: Counter = Counter()
-    for labels in blocks:
-        _check_classes(labels)
-        names, sizes = np.unique(labels, return_counts=True)
-        counts.update(dict(zip(names.tolist(), sizes.tolist(), strict=True)))
-        if len(counts) > MAX_CLASSES:
-            raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
+    if (counts := class_counts(map(_checked_classes, blocks))) is None:
+        raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
     return counts
+
+
+def groups_of(session: Session, inputs: Input) -> Column | None:
+    """The keys of the rows that must share a fold, or None if every row is alone."""
+    return group_keys(session, inputs.source, inputs.groups, None if inputs.are_groups_final else inputs.table)
+
+
+def _data(session: Session, inputs: Input, y: Column) -> Data:
+    return Data(inputs.source, y, weight_column(session, inputs), cache(lambda: groups_of(session, inputs)))
 
 
 def with_stream_classes(session: Session, data: Data, found: Classes, names: np.ndarray) -> tuple[Data, Classes]:
@@ -102,7 +107,7 @@ def regression_data(session: Session, inputs: Input, scaling: Any = False) -> tu
     values = session.column("targets", inputs.source.n_rows, np.float64)
     for start, labels in _blocks(inputs):
         values.write(start, real_values(labels))
-    data = Data(inputs.source, values, weight_column(session, inputs))
+    data = _data(session, inputs, values)
     if not scaling:
         return data, None
     mean, deviation = scaling if isinstance(scaling, tuple) else target_scaling(data)
@@ -161,7 +166,7 @@ def _blocks(inputs: Input, warn: bool = True) -> Iterator[tuple[int, np.ndarray]
         start, step = start + step, min(step, label_step(labels.dtype))
 
 
-def _check_classes(labels: np.ndarray) -> None:
+def _checked_classes(labels: np.ndarray) -> np.ndarray:
     """scikit-learn's check is slow, so it gets only the label that is likeliest to fail it."""
     if labels.dtype.kind == "O":
         if isinstance(labels[0], str) and (others := [label for label in labels if not isinstance(label, str)]):
@@ -170,6 +175,7 @@ def _check_classes(labels: np.ndarray) -> None:
     elif labels.dtype.kind == "c" or (labels.dtype.kind == "f" and not _are_whole(labels)):
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels[[np.argmax(np.abs(labels - np.round(labels)))]])
+    return labels
 
 
 def _are_whole(labels: np.ndarray) -> bool:
@@ -196,7 +202,7 @@ def _indicator_data(session: Session, inputs: Input, n_labels: int) -> tuple[Dat
         )
     names = np.arange(n_labels) if inputs.label_names is None else inputs.label_names
     classes = Classes(names, np.column_stack([n_rows - present, present]))
-    return Data(inputs.source, column, weight_column(session, inputs)), classes
+    return _data(session, inputs, column), classes
 
 
 def weight_column(session: Session, inputs: Input) -> Column | None:

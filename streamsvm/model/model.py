@@ -10,6 +10,7 @@ from scipy import sparse
 
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.expansion import Expansion
+from streamsvm.model.known_rows import KnownRows
 from streamsvm.model.report import Report
 from streamsvm.model.table import TableEncoding
 from streamsvm.model.votes import Contests
@@ -47,6 +48,7 @@ class Model:
     eigenvalues: np.ndarray | None = None  # components: one for each
     table: TableEncoding | None = None  # if the rows came from a table
     target_scaling: tuple[float, float] | None = None  # regression: (mean, deviation), which outputs are relative to
+    known_rows: KnownRows | None = None  # if it was trained on a dataset
 
     @property
     def label_order(self) -> np.ndarray:

@@ -4,13 +4,26 @@ The rows of each stratum are shuffled, and go to the folds in turn. There are tw
 file and a checkpoint each hold results on the folds that their seed gave, so neither way may change.
 """
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from streamsvm.execution.session import Session
+from streamsvm.execution.settings import Checkpoint
+from streamsvm.problems.labels import Data
+from streamsvm.problems.strata import Strata
+from streamsvm.rows.classes import class_counts
+from streamsvm.storage.datasets.groups import Groups, rarity_ranks
+from streamsvm.storage.files.column import Column
+from streamsvm.storage.keys import Workspace, blocks_of
+
+Blocks = Iterator[tuple[np.ndarray, np.ndarray]]  # of increasing rows, and their strata
 Shuffle = Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]  # gives each stratum's rows in random order
 
 
@@ -30,6 +43,61 @@ def assign_folds(
             folds[rows] = (next_fold[stratum := strata.item(rows[0])] + np.arange(len(rows))) % n_folds
             next_fold[stratum] += len(rows)
         yield folds
+
+
+def assign_groups(
+    groups: Groups, blocks: Callable[[], Blocks], n_folds: int, shuffle: Shuffle, seed: int, folds: Column
+) -> None:
+    """Write each row's fold into `folds`, with the groups shared out as `assign_folds` shares out rows."""
+
+    def leaders() -> Blocks:
+        for rows, strata in blocks():
+            is_leader = groups.leaders.take(rows) == rows
+            if is_leader.any():
+                yield rows[is_leader], strata[is_leader]
+
+    counts = class_counts(strata for _, strata in leaders()) or {}
+    assigned = assign_folds((strata for _, strata in leaders()), n_folds, counts, shuffle, seed)
+    _write(folds, (rows for rows, _ in leaders()), assigned)
+    groups.follow(folds)
+
+
+def calibration_folds(session: Session, data: Data, n_folds: int, seed: int) -> Column:
+    """Each row's fold. Rows of weight 0 take no part in training, and their folds mean nothing."""
+    strata, folds = Strata(data), session.column("folds", data.source.n_rows, np.int8)
+    counts, work = dict(enumerate(strata.counts.tolist())), workspace(session)
+    if (keys := data.groups()) is not None:
+        if data.weight is not None:
+            keys = work.mapped(lambda key, weight: key * (weight > 0), keys, data.weight)
+        everyone = (strata.of(labels).clip(max=len(counts) - 1) for labels in data.label_blocks())
+        if groups := Groups.of(work, [keys], rarity_ranks(everyone, counts)):
+            assign_groups(groups, strata.blocks, n_folds, sorted_by_random_keys, seed, folds)
+            return folds
+    assigned = assign_folds((own for _, own in strata.blocks()), n_folds, counts, sorted_by_random_keys, seed)
+    _write(folds, (rows for rows, _ in strata.blocks()), assigned)
+    return folds
+
+
+def for_these_groups(checkpoint: Checkpoint | None, data: Data) -> Checkpoint | None:
+    """The checkpoint of the calibration's folds, tied to the groups that decide them."""
+    if checkpoint is None or (keys := data.groups()) is None:
+        return checkpoint
+    # An entry that a saved run lacks is not compared, so one that every run has must tell.
+    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks_of(keys), 0)
+    name = f"{checkpoint.parameters['the estimator']} with folds by groups of rows ({digest:08x})"
+    return replace(checkpoint, parameters=checkpoint.parameters | {"the estimator": name})
+
+
+def workspace(session: Session) -> Workspace:
+    return Workspace(session.budget, session.resources.scratch)
+
+
+def _write(folds: Column, blocks: Iterable[np.ndarray], assigned: Iterable[np.ndarray]) -> None:
+    for rows, numbers in zip(blocks, assigned, strict=True):
+        if len(rows):
+            block = np.zeros(rows[-1] - rows[0] + 1, folds.dtype)
+            block[rows - rows[0]] = numbers
+            folds.write(int(rows[0]), block)
 
 
 def permuted(random: np.random.Generator, strata: np.ndarray) -> list[np.ndarray]:

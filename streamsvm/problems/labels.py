@@ -1,7 +1,7 @@
 """The rows to train on, with their encoded labels and weights."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ class Labels(NamedTuple):
         return Labels(self.rows[index], self.y[index], self.weight[index])
 
 
+def _no_groups() -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Data:
     """One-class training has no `y`. Without `weight`, every row weighs 1."""
@@ -38,6 +42,8 @@ class Data:
     source: RowSource
     y: Column | None
     weight: Column | None = None
+    # Gives keys, if some rows belong together and must share a fold. It may take a pass, which few fits need.
+    groups: Callable[[], Column | None] = field(default_factory=lambda: _no_groups)
 
     def labels(self, selection: Selection) -> Labels:
         rows = positions(selection)
@@ -51,7 +57,9 @@ class Data:
     def subset(self, rows: np.ndarray) -> "Data":
         """A view of these rows, with their labels and weights copied into memory."""
         y, weight = (None if column is None else MemoryColumn(column.take(rows)) for column in (self.y, self.weight))
-        return Data(View(self.source, rows), y, weight)
+        return Data(
+            View(self.source, rows), y, weight, lambda: (keys := self.groups()) and MemoryColumn(keys.take(rows))
+        )
 
     @property
     def label_bytes(self) -> int:

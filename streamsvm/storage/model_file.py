@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,9 @@ from scipy import sparse
 from streamsvm.model.model import Model
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.rows.validation import require_valid
+from streamsvm.storage.files.column import Column, FileColumn, MemoryColumn
 from streamsvm.storage.hdf5.archive import Archive, ArchiveWriter, read_archive, write_archive
+from streamsvm.storage.hdf5.arrays import StoredArray
 from streamsvm.storage.hdf5.file import has_hdf5_name
 from streamsvm.storage.hdf5.matrix import CSR_PARTS
 from streamsvm.storage.records import record_named, record_of
@@ -64,6 +66,19 @@ def read_model(path: str | os.PathLike, held_bytes: float, supply: Callable[[lis
     return stored
 
 
+class StoredKeys:
+    """A column of keys that stays in a model's file."""
+
+    def __init__(self, array: StoredArray) -> None:
+        self.dtype, self.read, self._n_rows = array.dtype, array.read, len(array)
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    def __reduce__(self) -> tuple:
+        return MemoryColumn, (self.read(0, len(self)),)
+
+
 class _Encoder:
     def __init__(self, archive: ArchiveWriter) -> None:
         self._archive = archive
@@ -102,6 +117,9 @@ class _Encoder:
                 return "objects", [value.dtype.str, self.encoded(value.tolist(), name)]
             case sparse.csr_array():
                 return "csr", [value.shape, *(self.encoded(getattr(value, p), f"{name}/{p}") for p in CSR_PARTS)]
+            case MemoryColumn() | FileColumn() | StoredKeys():
+                self._archive.put_column(name, cast(Column, value))
+                return "keys", name
             case RowSource() if (block := value.read(0, 0)).ndim == 1:
                 return "object rows", self.encoded(value.read(0, value.n_rows).astype(block.dtype), name)
             case RowSource():
@@ -127,6 +145,7 @@ class _Decoder:
             "csr": lambda content: _checked_csr(archive.path, *content),
             "object rows": MemoryRows,
             "rows": lambda name: _held(archive.rows(name), held_bytes),
+            "keys": lambda name: _keys(archive.stored(name)),
             "function": functions.__getitem__,
         }
 
@@ -156,6 +175,11 @@ def _checked_csr(path: str, shape: list[int], *parts: np.ndarray) -> sparse.csr_
 
 def _held(rows: RowSource, held_bytes: float) -> RowSource:
     return MemoryRows(rows.read(0, rows.n_rows)) if rows.n_rows * rows.row_bytes <= held_bytes else rows
+
+
+def _keys(array: StoredArray) -> Any:
+    """Only a few are read in, since a model that only predicts never needs them."""
+    return MemoryColumn(array.read(0, len(array))) if len(array) <= array.piece_rows else StoredKeys(array)
 
 
 def _is_consistent(model: Model) -> bool:

@@ -21,6 +21,7 @@ FORMAT, VERSION = "streamsvm-pickle", 1
 # by their attributes need no entry.
 _HOMES = {
     "DatasetView": "storage.datasets.dataset",
+    "Side": "storage.datasets.dataset",
     "Evaluation": "evaluation.result",
     "Curve": "evaluation.result",
     "SearchResult": "tuning.result",

@@ -5,6 +5,7 @@ from typing import Any
 
 from streamsvm.kernels import Kernel
 from streamsvm.model.expansion import Expansion, Routing
+from streamsvm.model.known_rows import KnownRows
 from streamsvm.model.model import Model
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Compression, Level, Report, Step
@@ -35,8 +36,9 @@ RECORDS = {
     "Model": Record(
         Model,
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
-        "scales sigmoids noise density_marks eigenvalues table target_scaling",
+        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows",
     ),
+    "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities"),
     "TableEncoding": Record(TableEncoding),
     "TableColumn": Record(TableColumn),  # a dataset stores these two under their own names as well
     "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing"),

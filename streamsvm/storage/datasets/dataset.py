@@ -9,21 +9,24 @@ from typing import Any
 import h5py
 import numpy as np
 
+from streamsvm.budget import budget_bytes
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, dense
-from streamsvm.rows.mask import read_at
+from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.rows.view import select
 from streamsvm.storage.datasets.alignment import common_label_names, indicator, warn_if_doubtful
 from streamsvm.storage.datasets.joined import JoinedRows
 from streamsvm.storage.datasets.part import DatasetPart, Names
-from streamsvm.storage.datasets.splitting import Index, held_out_mask, index_of
+from streamsvm.storage.datasets.splitting import Index, Side, groups_by_class, held_out_mask, index_of
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.paths import Paths, expand
 from streamsvm.storage.files.remote import is_url
 from streamsvm.storage.hdf5.file import locking_of, still_on_disk
 from streamsvm.storage.hdf5.matrix import StoredMatrix
+from streamsvm.storage.keys import Workspace, text_keys
 from streamsvm.storage.pickling import pickle_as
+from streamsvm.storage.records import Record
 
 
 class Dataset(JoinedRows):
@@ -35,6 +38,7 @@ class Dataset(JoinedRows):
     table: TableEncoding | None = None  # if the rows came from a table
     is_first_index_guessed = False  # whether it is 1 only because the text had no index 0
     is_temporary = False  # whether it is a command's own copy of a text file, which workers need not be able to see
+    side: Side | None = None  # if it is one of the two views that `split` gave
 
     def __init__(self, paths: Sequence[str], names: Names) -> None:
         super().__init__(paths, names)
@@ -71,13 +75,26 @@ class Dataset(JoinedRows):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(dense(self.read(0, self.n_rows)), dtype)
 
-    def split(self, test_size: float = 0.2, *, random_state: int = 0) -> tuple["Dataset", "Dataset"]:
+    def split(
+        self,
+        test_size: float = 0.2,
+        *,
+        random_state: int = 0,
+        memory: str | float = "auto",
+        scratch: str | os.PathLike | None = None,
+    ) -> tuple["Dataset", "Dataset"]:
         """Views of a training and a test set, drawn at random, with each class in the same share in both.
 
-        `test_size` is a share or a number of the rows. The same `random_state` gives the same rows.
+        `test_size` is a share or a number of the rows. The same `random_state` gives the same rows. Rows with one id
+        stay on one side, and the share is then one of the ids. Finding those rows keeps within `memory`, with
+        temporary files in `scratch`.
         """
-        is_held_out = held_out_mask(self.n_rows, self.labels, test_size, random_state or 0)
-        return self[~is_held_out], self[is_held_out]
+        groups = None
+        if self.group_keys(0, 0) is not None:
+            work = Workspace(budget_bytes(memory), scratch)
+            groups = groups_by_class(work, work.read(self.group_keys, self.n_rows), self.labels)
+        is_held_out = held_out_mask(self.n_rows, self.labels, test_size, random_state or 0, groups)
+        return sides(self, ~is_held_out, is_held_out, float(test_size if test_size < 1 else test_size / self.n_rows))
 
     def positions(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where these rows are in the files, counting from 0."""
@@ -88,6 +105,16 @@ class Dataset(JoinedRows):
         overlaps = list(self._overlaps(start, self.n_rows if stop is None else stop))
         pieces = [part.ids.read(low, max(low, high)).strings() for part, low, high in overlaps if part.ids is not None]
         return np.concatenate(pieces) if pieces else None
+
+    def id_keys(self, start: int, stop: int) -> Any:
+        """A 64-bit hash of each id, which is 0 for an empty one. None if there are no ids."""
+        overlaps = self._overlaps(start, stop)
+        pieces = [text_keys(part.ids.read(low, max(low, high))) for part, low, high in overlaps if part.ids is not None]
+        return np.concatenate(pieces) if pieces else None
+
+    def group_keys(self, start: int, stop: int) -> Any:
+        """Rows that share a key, other than 0, stay on one side of any split. None if the rows have no groups."""
+        return self.id_keys(start, stop)
 
     @property
     def nnz(self) -> int:
@@ -128,7 +155,7 @@ class DatasetView(Dataset):
     """Some rows of a dataset, in any order. Nothing is read until it is needed."""
 
     def __init__(self, base: Dataset, index: Index) -> None:
-        self.__dict__ |= base.__dict__ | {"_opened": None}
+        self.__dict__ |= base.__dict__ | {"_opened": None, "side": None}
         self._base, self._index, self.n_rows = base, index, len(index)
 
     def __repr__(self) -> str:
@@ -155,6 +182,9 @@ class DatasetView(Dataset):
     def ids(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
         return self._column(self._base.ids, start, stop)
 
+    def id_keys(self, start: int, stop: int) -> Any:
+        return self._column(self._base.id_keys, start, stop)
+
     def labels(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
         return self._column(self._base.labels, start, stop)
 
@@ -176,7 +206,15 @@ class DatasetView(Dataset):
         return take(distinct)[places]
 
 
-pickle_as(Dataset=Dataset, DatasetView=DatasetView)
+pickle_as(Dataset=Dataset, DatasetView=DatasetView, Side=Record(Side, "whole train test share is_held_out"))
+
+
+def sides(data: Dataset, is_trained: np.ndarray, is_held_out: np.ndarray, share: float) -> tuple[Dataset, Dataset]:
+    """Views of these rows, which know that they are the two sides of a split."""
+    masks = RowMask(is_trained), RowMask(is_held_out)
+    train, test = (DatasetView(data, mask) for mask in masks)
+    train.side, test.side = Side(data, *masks, share, False), Side(data, *masks, share, True)
+    return train, test
 
 
 def _is_everything(key: Any) -> bool:

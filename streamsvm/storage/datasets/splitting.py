@@ -2,16 +2,33 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from streamsvm.rows.mask import RowMask
+from streamsvm.rows.classes import class_counts
+from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import MAX_PAIRED_CLASSES, spans
+from streamsvm.storage.datasets.groups import Groups, rarity_ranks
+from streamsvm.storage.files.column import Column, MemoryColumn
+from streamsvm.storage.keys import STEP, Workspace
 
 _STEP = 1 << 16
 Index = np.ndarray | RowMask
+LabelReader = Callable[[int, int], Any]  # gives None if there are no labels
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Which side of a split a view is."""
+
+    whole: Any  # the dataset that was split
+    train: RowMask
+    test: RowMask
+    share: float
+    is_held_out: bool
 
 
 def index_of(key: Any, n_rows: int) -> Index:
@@ -30,15 +47,38 @@ def index_of(key: Any, n_rows: int) -> Index:
     return index.astype(np.int64) % max(n_rows, 1)
 
 
-def held_out_mask(n_rows: int, labels: Callable[[int, int], np.ndarray | None], size: Any, seed: int) -> np.ndarray:
-    """Each class gets its share to within one row. Its rows are ranked at random within each block of the file."""
+def held_out_mask(n_rows: int, labels: LabelReader, size: Any, seed: int, groups: Groups | None = None) -> np.ndarray:
+    """Each class gets its share to within one row, or with `groups` to within one group."""
     is_share = isinstance(size, Real) and not isinstance(size, Integral) and 0 < float(size) < 1
     count = round(size * n_rows) if is_share else size
     if not isinstance(count, Integral) or not 0 < int(count) < n_rows:
         raise ValueError(
             f"test_size must be a share or a number of the {n_rows:,} rows that leaves some on each side; got {size!r}"
         )
-    counts, random, mask = _class_counts(n_rows, labels), np.random.default_rng(seed), np.empty(n_rows, bool)
+    if groups is None:
+        return _drawn(n_rows, labels, int(count), seed)
+    is_leader = np.concatenate([groups.is_leader(*span) for span in spans(n_rows, _STEP)])
+    if (n_groups := len(leaders := RowMask(is_leader))) < 2:
+        raise ValueError("all rows have the same id, and rows with one id stay on one side; leave out id= (--id)")
+
+    def own_labels(start: int, stop: int) -> np.ndarray | None:
+        return None if labels(0, 0) is None else read_at(labels, leaders[slice(start, stop)])
+
+    mask, n_drawn = np.zeros(n_rows, bool), min(max(round(int(count) * n_groups / n_rows), 1), n_groups - 1)
+    mask[is_leader] = _drawn(n_groups, own_labels, n_drawn, seed)
+    groups.follow(MemoryColumn(mask))
+    return mask
+
+
+def groups_by_class(work: Workspace, keys: Column, labels: LabelReader) -> Groups | None:
+    """The groups of these keys, each led by a row of its rarest class."""
+    counts, blocks = _strata_counts(len(keys), labels), (labels(*span) for span in spans(len(keys), STEP))
+    return Groups.of(work, [keys], rarity_ranks(blocks, counts) if counts else ())
+
+
+def _drawn(n_rows: int, labels: LabelReader, count: int, seed: int) -> np.ndarray:
+    """A class's rows are ranked at random within each block of the file."""
+    counts, random, mask = _strata_counts(n_rows, labels), np.random.default_rng(seed), np.empty(n_rows, bool)
     names = np.array(sorted(counts))
     next_ranks = np.cumsum([0, *map(counts.__getitem__, names.tolist())]) + random.integers(n_rows)
     for start, stop in spans(n_rows, _STEP):
@@ -46,18 +86,14 @@ def held_out_mask(n_rows: int, labels: Callable[[int, int], np.ndarray | None], 
         order = np.lexsort((random.random(stop - start), classes))
         sizes = np.bincount(classes, minlength=len(next_ranks))
         ranks = (next_ranks - np.cumsum(sizes) + sizes).repeat(sizes) + np.arange(stop - start)
-        mask[start + order] = ranks % n_rows * int(count) % n_rows < count
+        mask[start + order] = ranks % n_rows * count % n_rows < count
         next_ranks += sizes
     return mask
 
 
-def _class_counts(n_rows: int, labels: Callable[[int, int], np.ndarray | None]) -> Counter:
+def _strata_counts(n_rows: int, labels: LabelReader) -> Counter:
     """Empty unless each row has one class."""
-    counts: Counter = Counter()
-    for span in spans(n_rows, _STEP):
-        if (block := labels(*span)) is None or block.ndim > 1:
-            return Counter()
-        counts.update(dict(zip(*(part.tolist() for part in np.unique(block, return_counts=True)), strict=True)))
-        if len(counts) > min(MAX_PAIRED_CLASSES, n_rows / 2):
-            return Counter()
-    return counts
+    if (first := labels(0, 1)) is None or first.ndim > 1:
+        return Counter()
+    blocks = (labels(*span) for span in spans(n_rows, STEP))
+    return class_counts(blocks, min(MAX_PAIRED_CLASSES, n_rows / 2)) or Counter()

@@ -96,9 +96,13 @@ class Archive:
             values = decoded(StoredArray(node, checked=True).read(0, len(node)))
             return values.reshape(()) if "scalar" in node.attrs else values
 
-    def column_into(self, name: str, column: Column) -> None:
+    def stored(self, name: str) -> StoredArray:
+        """An array that is read on demand, as `rows` are."""
         with reading(self.path):
-            stored = StoredArray(self._node(name), checked=True)
+            return StoredArray(self._node(name), checked=True)
+
+    def column_into(self, name: str, column: Column) -> None:
+        stored = self.stored(name)
         if stored.shape != (expected := (len(column), *column.dtype.shape)):
             raise ValueError(f"{stored.name} has shape {stored.shape}, where {expected} is needed")
         for start, stop in spans(len(stored), stored.piece_rows):
