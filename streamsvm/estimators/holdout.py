@@ -155,15 +155,13 @@ def _proved_split(rows: Recogniser, data: Dataset, share: float) -> tuple[Datase
     """A model without keys can only have been trained beside the split that takes no account of ids."""
     if rows.model.support is None:
         what = "LIBSVM's format" if rows.model.report.strategy == "libsvm" else "this model"
-        raise ValueError(
-            f"{what} does not record the training rows, so they may be among the held-out ones. {_WAY_OUT}"
-        )
+        raise ValueError(f"{what} does not record the training rows, so the held-out ones are not known. {_WAY_OUT}")
     is_held_out = held_out_mask(data.n_rows, data.labels, share, 0)
     is_trained = ~is_held_out
     if not rows.was_trained_on(rows.contents_in(data), train := RowMask(is_trained)):
         raise ValueError(
-            f"the model was not trained on the rows that --holdout {share:g} leaves of this data, and it knows its rows "
-            f"only by their places. Give the same share and the same files, unchanged and in their order. Or: {_WAY_OUT}"
+            f"the model knows its rows only by their places, and they are not those that --holdout {share:g} leaves of "
+            f"this data. It needs the share that it was trained with, and the same files in the same order. {_WAY_OUT}"
         )
     if (ids := id_keys(rows.work, data)) is not None:
         is_held_out &= ~np.concatenate(list(blocks_of(rows.work.has(ids, among(rows.work, ids, train)))))

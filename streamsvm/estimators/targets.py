@@ -65,7 +65,7 @@ def class_data(session: Session, inputs: Input) -> tuple[Data, Classes]:
 
 def count_classes(blocks: Iterable[np.ndarray]) -> Counter:
     """Count the rows of each class, and check on the way that the labels are classes."""
-    if (counts := class_counts(map(_checked_classes, blocks))) is None:
+    if (counts := class_counts(map(checked_classes, blocks))) is None:
         raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
     return counts
 
@@ -166,7 +166,7 @@ def _blocks(inputs: Input, warn: bool = True) -> Iterator[tuple[int, np.ndarray]
         start, step = start + step, min(step, label_step(labels.dtype))
 
 
-def _checked_classes(labels: np.ndarray) -> np.ndarray:
+def checked_classes(labels: np.ndarray) -> np.ndarray:
     """scikit-learn's check is slow, so it gets only the label that is likeliest to fail it."""
     if labels.dtype.kind == "O":
         if isinstance(labels[0], str) and (others := [label for label in labels if not isinstance(label, str)]):

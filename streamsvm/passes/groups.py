@@ -50,6 +50,6 @@ def _chance_of_equal_rows(sample: Block, table: TableEncoding) -> float:
     chance, n_rows = 1.0, sample.shape[0]
     for start, stop in pairwise(table.starts):
         counts = np.unique(row_keys(sample[:, start:stop]), return_counts=True)[1]
-        if not (chance := chance * (counts @ (counts - 1)) / max(n_rows * (n_rows - 1), 1)):
+        if not (chance := chance * float(counts @ (counts - 1)) / max(n_rows * (n_rows - 1), 1)):
             break
     return chance

@@ -56,7 +56,7 @@ def assign_groups(
             if is_leader.any():
                 yield rows[is_leader], strata[is_leader]
 
-    counts = class_counts(strata for _, strata in leaders()) or {}
+    counts = class_counts(strata for _, strata in leaders()) or Counter()
     assigned = assign_folds((strata for _, strata in leaders()), n_folds, counts, shuffle, seed)
     _write(folds, (rows for rows, _ in leaders()), assigned)
     groups.follow(folds)

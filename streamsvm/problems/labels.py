@@ -57,9 +57,11 @@ class Data:
     def subset(self, rows: np.ndarray) -> "Data":
         """A view of these rows, with their labels and weights copied into memory."""
         y, weight = (None if column is None else MemoryColumn(column.take(rows)) for column in (self.y, self.weight))
-        return Data(
-            View(self.source, rows), y, weight, lambda: (keys := self.groups()) and MemoryColumn(keys.take(rows))
-        )
+
+        def groups() -> Column | None:
+            return None if (keys := self.groups()) is None else MemoryColumn(keys.take(rows))
+
+        return Data(View(self.source, rows), y, weight, groups)
 
     @property
     def label_bytes(self) -> int:

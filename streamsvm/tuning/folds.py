@@ -1,6 +1,9 @@
 """The folds of a cross-validation, and stratified samples of them."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import starmap
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -8,19 +11,23 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import assert_all_finite
 
+from streamsvm.budget import budget_bytes
 from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.parameters import seed_of
 from streamsvm.estimators.predicting import Predictor
-from streamsvm.estimators.targets import count_classes
+from streamsvm.estimators.targets import checked_classes, count_classes, groups_of
 from streamsvm.execution.memory_plan import PILOT_SHARE
 from streamsvm.execution.session import Session
-from streamsvm.problems.folds import assign_folds, permuted
+from streamsvm.problems.folds import Blocks, assign_folds, assign_groups, permuted
 from streamsvm.rows.mask import RowMask
 from streamsvm.rows.source import spans
+from streamsvm.storage.datasets.groups import Groups, rarity_ranks
+from streamsvm.storage.files.column import MemoryColumn
+from streamsvm.storage.keys import Workspace
 from streamsvm.tuning.subsets import loaded, subset
 
 _STEP = 1 << 16  # labels in a block; the shuffle works within blocks, so a search file's folds depend on it
-_LEAST_CLASS_ROWS = 100
+LEAST_CLASS_ROWS = 100
 
 
 class Fold(NamedTuple):
@@ -45,47 +52,99 @@ def make_folds(estimator: Predictor, inputs: Input, folds: Any) -> list[Fold]:
     return listed
 
 
+def with_groups(session: Session, inputs: Input) -> Input:
+    """The input with the keys of the rows that must share a fold, which every subset of it then has too."""
+    keys = groups_of(session, inputs)
+    return replace(inputs, groups=None if keys is None else keys.read, are_groups_final=True)
+
+
+def without_shared_groups(inputs: Input, folds: list[Fold]) -> list[Fold]:
+    """Folds of rows in memory, without the test rows whose group is among the training rows."""
+    if inputs.groups is None:
+        return folds
+    keys, kept = inputs.groups(0, inputs.source.n_rows), []
+    for train, test in folds:
+        rows = test.all()
+        if len(rows := rows[(keys[rows] == 0) | ~np.isin(keys[rows], keys[train.all()])]):
+            kept.append(Fold(train, _mask_of(rows, len(keys))))
+    if not kept:
+        raise ValueError("every held-out row has a copy or its id among the training rows; give folds of your own")
+    return kept
+
+
+def stratum_sizes(estimator: Predictor | None, inputs: Input) -> Counter:
+    """Their order decides which folds a seed gives."""
+    return count_classes(np.sort(checked_classes(labels)) for labels in _strata(estimator, inputs))
+
+
 def stratified_sample(estimator: Predictor, inputs: Input, stride: int) -> Input:
     """One row in `stride` of each class, and at least one. The sample for a multiple of `stride` lies within it."""
-    return inputs if stride == 1 else subset(inputs, RowMask(_fold_numbers(estimator, inputs, stride, {}) == 0))
+    return inputs if stride == 1 else subset(inputs, _sampled(estimator, inputs, stride, lambda strata: 1))
 
 
 def drawn_sample(session: Session, estimator: Predictor, inputs: Input, size: int) -> Input:
     """A stratified sample of about that size, with enough of a rare class to score. It is read in if there is room."""
-    stride, counts = -(-inputs.source.n_rows // size), count_classes(_strata(estimator, inputs))
-    names, least = sorted(counts), min(_LEAST_CLASS_ROWS, size / len(counts) / 4)
+    stride, counts = -(-inputs.source.n_rows // size), stratum_sizes(estimator, inputs)
+    names, least = sorted(counts), min(LEAST_CLASS_ROWS, size / len(counts) / 4)
     kept = np.array([least * stride / counts[name] for name in names])
+    mask = _sampled(estimator, inputs, stride, lambda strata: kept[np.searchsorted(names, strata)])
+    fits = len(mask) * inputs.source.row_bytes <= PILOT_SHARE * session.budget
+    return loaded(session, inputs, mask.all()) if fits else subset(inputs, mask)
+
+
+def _sampled(estimator: Predictor, inputs: Input, stride: int, kept: Callable[[np.ndarray], Any]) -> RowMask:
+    """Of every `stride` rows of a class, as many as `kept` gives for it, rounded up."""
     blocks = assign_folds(_strata(estimator, inputs), stride, {}, permuted, seed_of(estimator.random_state))
-    marks = (
-        own < kept[np.searchsorted(names, strata)]
-        for own, strata in zip(blocks, _strata(estimator, inputs), strict=True)
-    )
-    rows = np.flatnonzero(np.concatenate(list(marks)))
-    if len(rows) * inputs.source.row_bytes <= PILOT_SHARE * session.budget:
-        return loaded(session, inputs, rows)
-    return subset(inputs, _mask_of(rows, inputs.source.n_rows))
+    pairs = zip(blocks, _strata(estimator, inputs), strict=True)
+    return RowMask(np.concatenate([numbers < kept(strata) for numbers, strata in pairs]))
 
 
 def _stratified_folds(estimator: Predictor, inputs: Input, n_folds: int) -> list[Fold]:
-    counts = count_classes(_strata(estimator, inputs))
+    counts, seed = stratum_sizes(estimator, inputs), seed_of(estimator.random_state)
     if len(counts) == 2 and (rarest := counts.most_common()[-1])[1] == 1:
         raise ValueError(
             f"class {rarest[0]!r} has only one row, so the fold that holds it out would train on one class; "
             "cross-validation needs at least two rows of it"
         )
-    numbers = _fold_numbers(estimator, inputs, n_folds, counts)
-    return [Fold(RowMask(numbers != number), RowMask(numbers == number)) for number in range(n_folds)]
+    if (numbers := _group_folds(estimator, inputs, n_folds, counts)) is None:
+        numbers = np.concatenate(list(assign_folds(_strata(estimator, inputs), n_folds, counts, permuted, seed)))
+    folds = (Fold(RowMask(numbers != number), RowMask(numbers == number)) for number in range(n_folds))
+    return [fold for fold in folds if len(fold.test)]  # there may be fewer groups than folds
 
 
-def _fold_numbers(estimator: Predictor, inputs: Input, n_folds: int, counts: Mapping[Any, int]) -> np.ndarray:
-    blocks = assign_folds(_strata(estimator, inputs), n_folds, counts, permuted, seed_of(estimator.random_state))
-    return np.concatenate(list(blocks))
+def _group_folds(estimator: Predictor, inputs: Input, n_folds: int, counts: Counter) -> np.ndarray | None:
+    """Each row's fold, or None if no two rows belong together."""
+    if inputs.groups is None:
+        return None
+    work, n_rows = Workspace(budget_bytes(estimator.memory), estimator.scratch), inputs.source.n_rows
+    groups = Groups.of(work, [work.read(inputs.groups, n_rows)], rarity_ranks(_strata(estimator, inputs), counts))
+    if groups is None:
+        return None
+
+    def blocks() -> Blocks:
+        return zip(starmap(np.arange, spans(n_rows, _STEP)), _strata(estimator, inputs), strict=True)
+
+    numbers = np.zeros(n_rows, np.min_scalar_type(n_folds))
+    assign_groups(groups, blocks, n_folds, permuted, seed_of(estimator.random_state), MemoryColumn(numbers))
+    if not numbers.any():
+        raise ValueError("all rows have the same id, and rows with one id stay in one fold; leave out id= (--id)")
+    for name in counts if len(counts) == 2 else ():
+        if len({number for rows, strata in blocks() for number in np.unique(numbers[rows[strata == name]])}) == 1:
+            raise ValueError(
+                f"the rows of class {name!r} have one id, or are copies of one row, so the fold that holds them out "
+                "would train on one class; cross-validation needs at least two different ones"
+            )
+    return numbers
 
 
-def _strata(estimator: Predictor, inputs: Input) -> Iterator[np.ndarray]:
-    """Each row's class, a block at a time. Unless every row has exactly one class, all rows form one stratum."""
+def _strata(estimator: Predictor | None, inputs: Input) -> Iterator[np.ndarray]:
+    """Each row's class, a block at a time. Unless every row has exactly one class, all rows form one stratum.
+
+    So they do for an estimator that is no classifier.
+    """
+    read = inputs.labels if estimator is None or is_classifier(estimator) else None
     for start, stop in spans(inputs.source.n_rows, _STEP):
-        labels = inputs.labels(start, stop) if inputs.labels and is_classifier(estimator) else np.zeros(0)
+        labels = np.zeros(0) if read is None else read(start, stop)
         assert_all_finite(labels, input_name="y")
         yield labels.reshape(-1) if labels.size == stop - start else np.zeros(stop - start)
 

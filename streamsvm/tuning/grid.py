@@ -11,6 +11,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import product
 from numbers import Integral, Real
 from typing import Any
@@ -27,7 +28,8 @@ from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Progress
 from streamsvm.passes.fingerprint import kernel_fingerprint
 from streamsvm.tuning.defaults import default_grid
-from streamsvm.tuning.folds import Fold, drawn_sample, make_folds
+from streamsvm.tuning.enrichment import Enrichment
+from streamsvm.tuning.folds import Fold, drawn_sample, make_folds, with_groups, without_shared_groups
 from streamsvm.tuning.jobs import JobRunner, SearchJob
 from streamsvm.tuning.learned import SearchSpace, learns_once, with_learned_kernel
 from streamsvm.tuning.metrics import Metric, metric_of
@@ -83,7 +85,8 @@ def grid_search(
     positive
         The class that "f1", "precision", "recall" and "average_precision" are about; by default the last.
     max_rows
-        Search on a sample of about this many rows, if there are more.
+        Search on a sample of about this many rows, if there are more. A rare class gets more than its share of a
+        sample, and is weighed back.
     """
     (NONE | whole(10)).check("max_rows", max_rows)
     if max_rows is not None and not isinstance(folds, Integral):
@@ -98,10 +101,14 @@ def grid_search(
     with narrated(estimator.verbose, "jobs"), Session(estimator._resources()) as session:
         if learns_once(estimator, axes):
             space = with_learned_kernel(session, space, checkpoint)
-        if max_rows is not None and space.inputs is inputs and inputs.source.n_rows > max_rows:
-            space = space._replace(inputs=drawn_sample(session, estimator, inputs, max_rows))
-        splits = make_folds(estimator, inputs := space.inputs, space.folds)
-        search = _Search(space.estimator, space.axes, metric_used, splits, _strides(inputs.source.n_rows, start_rows))
+        is_local, inputs, size = space.inputs is not inputs, space.inputs, space.inputs.source.n_rows
+        if max_rows is not None and not is_local and size > max_rows:
+            inputs, size = drawn_sample(session, estimator, inputs, max_rows), max_rows
+        inputs, strides = with_groups(session, inputs), _strides(inputs.source.n_rows, start_rows)
+        splits = make_folds(estimator, inputs, space.folds)
+        splits = without_shared_groups(inputs, splits) if is_local else splits
+        enrichment = Enrichment.of(estimator, space.inputs, size // strides[0])
+        search = _Search(space.estimator, space.axes, metric_used, splits, strides, enrichment)
         saving: Any = nullcontext(lambda: None)
         if checkpoint is not None:
             fingerprint = search.fingerprint(inputs) | folds_fingerprint(session, inputs, search.folds)
@@ -139,15 +146,20 @@ def _strides(n_rows: int, start_rows: int | None) -> list[int]:
     return strides
 
 
+@dataclass
 class _Search:
     """Cells are known by their positions in `cells`. `scores` is [round, cell, fold], and NaN until it is known."""
 
-    def __init__(
-        self, estimator: Predictor, axes: dict[str, list[Any]], metric: Metric, folds: list[Fold], strides: list[int]
-    ) -> None:
-        self.estimator, self.axes, self.metric, self.folds, self.strides = estimator, axes, metric, folds, strides
-        self.cells = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-        self.scores = np.full((len(strides), len(self.cells), len(folds)), np.nan)
+    estimator: Predictor
+    axes: dict[str, list[Any]]
+    metric: Metric
+    folds: list[Fold]
+    strides: list[int]
+    enrichment: Enrichment | None
+
+    def __post_init__(self) -> None:
+        self.cells = [dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())]
+        self.scores = np.full((len(self.strides), len(self.cells), len(self.folds)), np.nan)
 
     def fingerprint(self, inputs: Input) -> dict[str, str]:
         """What a saved search must share with this one, apart from the data."""
@@ -160,7 +172,7 @@ class _Search:
             | {
                 "the estimator": type(self.estimator).__name__,
                 "the grid": ", ".join(f"{name}={described(values)}" for name, values in self.axes.items()),
-                "the metric": self.metric.name,
+                "the metric": self.metric.name + " with the classes in their true shares" * bool(self.enrichment),
                 "the number of rounds": str(len(self.strides)),
             }
         )
@@ -230,7 +242,7 @@ class _Search:
 
     def _job(self, path: list[int], fold: int, stride: int) -> SearchJob:
         estimator = trial_copy(self.estimator, **self.cells[path[0]])
-        return SearchJob(estimator, list(map(self._cost, path)), self.folds[fold], stride, self.metric)
+        return SearchJob(estimator, list(map(self._cost, path)), self.folds[fold], stride, self.metric, self.enrichment)
 
     def _ranked(self, cells: list[int], scores: np.ndarray) -> list[int]:
         """The cells from best to worst. A tie goes to the smaller C, whose model is the smoother."""

@@ -17,13 +17,14 @@ from streamsvm.passes.statistics import sample_of
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
+from streamsvm.tuning.enrichment import Enrichment
 from streamsvm.tuning.folds import Fold, stratified_sample
 from streamsvm.tuning.metrics import Metric
 from streamsvm.tuning.path import path_outputs
 from streamsvm.tuning.subsets import subset
 from streamsvm.tuning.validation import trial_copy
 
-_LABEL_BYTES = 24  # for a row's label and weight, and the predictions that the label is compared with
+_LABEL_BYTES = 32  # for a row's label, weight and group, and the predictions that the label is compared with
 _BATCH_ROWS, _BATCHES_A_SLOT = 4000, 4
 
 
@@ -36,6 +37,7 @@ class SearchJob:
     fold: Fold
     stride: int
     metric: Metric
+    enrichment: Enrichment | None
 
 
 class JobRunner:
@@ -48,7 +50,7 @@ class JobRunner:
         self.budget = (session.budget - source.n_rows * (source.row_bytes + _LABEL_BYTES)) // executor.n_threads
         self.shared = None
         if self.budget >= plan.budget_for(2 * source.n_rows):
-            columns = [read and read(0, source.n_rows) for read in (inputs.labels, inputs.weights)]
+            columns = [read and read(0, source.n_rows) for read in (inputs.labels, inputs.weights, inputs.groups)]
             rows, names = executor.rows(source, slice(0, source.n_rows)), (inputs.first_index, inputs.label_names)
             self.shared = executor.share("search-rows", _in_memory, rows, *columns, *names)
 
@@ -65,9 +67,9 @@ class JobRunner:
         return chain.from_iterable(executor.map("search", _batch_scores, calls, executor.n_threads))
 
 
-def _in_memory(block: Block, labels: np.ndarray, weights: Any, first_index: int | None, label_names: Any) -> Input:
-    read_weights = None if weights is None else MemoryColumn(weights).read
-    return Input(MemoryRows(block), MemoryColumn(labels).read, read_weights, first_index, label_names=label_names)
+def _in_memory(block: Block, labels: Any, weights: Any, groups: Any, first_index: int | None, names: Any) -> Input:
+    labels, weights, groups = (None if one is None else MemoryColumn(one).read for one in (labels, weights, groups))
+    return Input(MemoryRows(block), labels, weights, first_index, label_names=names, groups=groups)
 
 
 def _batch_scores(threads: ThreadGroup, inputs: Input, jobs: list[SearchJob]) -> list[list[float]]:
@@ -81,24 +83,30 @@ def _scores(threads: ThreadGroup, inputs: Input, job: SearchJob) -> list[float]:
         job.estimator, n_jobs=threads.size, warm_start=warm_start, probability=job.metric.needs_probabilities, verbose=0
     )
     train, test = (stratified_sample(estimator, subset(inputs, rows), job.stride) for rows in job.fold)
+    weights = None
+    if job.enrichment is not None:
+        train = job.enrichment.for_training(estimator, train)
+        weights = job.enrichment.weights(test)(0, test.source.n_rows)
     with reporting(None):  # the search reports its own progress
         has_path = not job.metric.is_scorer
         if has_path and (outputs := path_outputs(threads, estimator, train, test, job.costs, job.metric.on_decisions)):
-            return list(map(partial(job.metric, _truth(test)), outputs))
+            return list(map(partial(job.metric, _truth(test), weights=weights), outputs))
         scores = []
         for cost in job.costs:
             threads.check()
             estimator.set_params(**({} if cost is None else {"C": cost})).fit(train)
-            scores.append(_score(estimator, test, job.metric))
+            scores.append(_score(estimator, test, job.metric, weights))
         return scores
 
 
-def _score(estimator: Any, test: Input, metric: Metric) -> float:
+def _score(estimator: Any, test: Input, metric: Metric, weights: np.ndarray | None) -> float:
     if metric.is_score and hasattr(estimator, "score"):
-        return estimator.score(test)  # which holds only a block of predictions at a time
+        given = {} if weights is None else {"sample_weight": weights}
+        return estimator.score(test, **given)  # which holds only a block of predictions at a time
     if metric.is_scorer:
-        return float(metric.function(estimator, test, _truth(test)))
-    return metric(_truth(test), estimator.decision_function(test) if metric.on_decisions else estimator.predict(test))
+        return metric.of_estimator(estimator, test, _truth(test), weights)
+    outputs = estimator.decision_function(test) if metric.on_decisions else estimator.predict(test)
+    return metric(_truth(test), outputs, weights)
 
 
 def _truth(test: Input) -> np.ndarray:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.estimators.parameters import described
 from streamsvm.estimators.scoring import Accuracy, Errors
-from streamsvm.estimators.targets import count_classes
 from streamsvm.estimators.verdicts import position_of
-from streamsvm.problems.labels import LABEL_STEP
-from streamsvm.rows.source import spans
+from streamsvm.rows.source import MemoryRows
+from streamsvm.tuning.folds import stratum_sizes
+
+_MOST_REPEATED = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -29,29 +31,64 @@ class Metric:
     is_supplied: bool = False  # it is a function of the user's
     is_scorer: bool = False  # it is one of scikit-learn's, which takes (estimator, rows, true)
     needs_probabilities: bool = False
+    takes_weights: bool = True  # as `sample_weight`
 
-    def __call__(self, truth: np.ndarray, outputs: np.ndarray) -> float:
-        return float(self.function(truth[:, 0] if truth.shape[1:] == (1,) else truth, outputs))
+    def __call__(self, truth: np.ndarray, outputs: np.ndarray, weights: np.ndarray | None = None) -> float:
+        truth = truth[:, 0] if truth.shape[1:] == (1,) else truth
+        if weights is None:
+            return float(self.function(truth, outputs))
+        if self.takes_weights:
+            return float(self.function(truth, outputs, sample_weight=weights))
+        return float(self.function(truth[rows := _repeated(weights)], outputs[rows]))
+
+    def of_estimator(self, estimator: Any, test: Input, truth: np.ndarray, weights: np.ndarray | None) -> float:
+        """For a scorer. It is undefined if it needs the rows to have just the model's classes, and they have not."""
+        options = {"sample_weight": weights} if weights is not None and self.takes_weights else {}
+        if weights is not None and not self.takes_weights:
+            block, rows = test.source.read(0, len(truth)), _repeated(weights)
+            test, truth = Input(MemoryRows(block[rows]), first_index=test.first_index), truth[rows]
+        try:
+            return float(self.function(estimator, test, truth, **options))
+        except ValueError:
+            if self.needs_probabilities and truth.ndim == 1 and set(truth) != set(estimator.classes_):
+                return np.nan
+            raise
 
 
-def _estimator_score(score: type[Accuracy | Errors], truth: np.ndarray, predicted: np.ndarray) -> float:
-    return score().add(predicted, truth).value
+def _repeated(weights: np.ndarray) -> np.ndarray:
+    """Positions of rows, each about as often as its weight asks, for a metric that takes no weights."""
+    ends = np.cumsum(weights)
+    size = round(min(ends[-1] / weights.min(), max(_MOST_REPEATED, len(weights))))
+    return np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)
 
 
-def _of_one_class(score: Callable[..., float], positive: Any, truth: np.ndarray, predicted: np.ndarray) -> float:
+def _estimator_score(score: Any, truth: np.ndarray, predicted: np.ndarray, sample_weight: Any = None) -> float:
+    return score().add(predicted, truth, sample_weight).value
+
+
+def _of_one_class(score: Callable[..., float], positive: Any, truth: Any, predicted: Any, **weights: Any) -> float:
     is_true, is_predicted = truth == positive, predicted == positive
-    return score(is_true, is_predicted, zero_division=0.0) if is_true.any() or is_predicted.any() else np.nan
+    return score(is_true, is_predicted, zero_division=0.0, **weights) if is_true.any() or is_predicted.any() else np.nan
 
 
-def _average_precision(positive: Any, sign: int, truth: np.ndarray, decisions: np.ndarray) -> float:
+def _average_precision(positive: Any, sign: int, truth: np.ndarray, decisions: np.ndarray, **weights: Any) -> float:
     is_true = truth == positive
-    return metrics.average_precision_score(is_true, sign * decisions.ravel()) if is_true.any() else np.nan
+    return metrics.average_precision_score(is_true, sign * decisions.ravel(), **weights) if is_true.any() else np.nan
 
 
-def _roc_auc(truth: np.ndarray, decisions: np.ndarray) -> float:
+def _roc_auc(truth: np.ndarray, decisions: np.ndarray, **weights: Any) -> float:
     if truth.ndim == 1 and decisions.size > len(truth):
         raise ValueError('metric="roc_auc" needs two classes, or multi-label data')
-    return metrics.roc_auc_score(truth, decisions.reshape(truth.shape))
+    return metrics.roc_auc_score(truth, decisions.reshape(truth.shape), **weights)
+
+
+def _neg_log_loss(estimator: Any, test: Input, truth: np.ndarray, sample_weight: Any = None) -> float:
+    """scikit-learn's refuses a fold that lacks a class, and leaving such folds out would overstate the loss."""
+    chances = estimator.predict_proba(test)
+    if truth.size > len(truth):
+        return -metrics.log_loss(truth, chances, sample_weight=sample_weight)
+    own = (chances * (truth.reshape(-1, 1) == estimator.classes_)).sum(axis=1)
+    return float(np.average(np.log(np.maximum(own, np.finfo(float).eps)), weights=sample_weight))
 
 
 def _negated(loss: Callable[..., float], truth: np.ndarray, predicted: np.ndarray) -> float:
@@ -64,6 +101,7 @@ _FOR_LABELS = (
     Metric("f1_macro", partial(metrics.f1_score, average="macro")),
     Metric("matthews_corrcoef", metrics.matthews_corrcoef),
     Metric("roc_auc", _roc_auc, on_decisions=True),
+    Metric("neg_log_loss", _neg_log_loss, is_scorer=True, needs_probabilities=True),
 )
 _FOR_ONE_CLASS = {"f1": metrics.f1_score, "precision": metrics.precision_score, "recall": metrics.recall_score}
 _FOR_VALUES = (
@@ -84,7 +122,7 @@ def metric_of(estimator: Any, metric: Any, positive: Any, inputs: Input) -> Metr
     if hasattr(metric, "set_score_request"):
         return _of_scorer(estimator, repr(metric), metric)
     if callable(metric):
-        return Metric(described(metric), metric, is_supplied=True)
+        return Metric(described(metric), metric, is_supplied=True, takes_weights=False)
     choices = _FOR_VALUES if is_regressor(estimator) else _FOR_LABELS
     for choice in choices:
         if metric in (None, choice.name):
@@ -104,14 +142,13 @@ def _of_scorer(estimator: Any, name: str, scorer: Any) -> Metric:
     needs_probabilities = getattr(scorer, "_response_method", None) in ("predict_proba", ("predict_proba",))
     if needs_probabilities and is_regressor(estimator):
         raise ValueError(f"the metric {name} needs probabilities of classes, which {type(estimator).__name__} lacks")
-    return Metric(name, scorer, is_scorer=True, needs_probabilities=needs_probabilities)
+    takes_weights = "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
+    return Metric(name, scorer, is_scorer=True, needs_probabilities=needs_probabilities, takes_weights=takes_weights)
 
 
 def _for_positive_class(name: str, positive: Any, inputs: Input) -> Metric:
     """By default, that is the class that sorts last."""
-    assert inputs.labels is not None
-    blocks = (inputs.labels(*span) for span in spans(inputs.source.n_rows, LABEL_STEP))
-    counts = count_classes(block.ravel() for block in blocks) if inputs.labels(0, 1).size == 1 else {}
+    counts = stratum_sizes(None, inputs)
     if len(classes := sorted(counts)) != 2:
         raise ValueError(f'metric="{name}" needs two classes; for more, use one such as "f1_macro"')
     place = 1 if positive is None else position_of(positive, classes)

@@ -22,13 +22,16 @@ def subset(inputs: Input, mask: RowMask) -> Input:
         source=View(inputs.source, cast(np.ndarray, mask)),
         labels=inputs.labels and partial(_read_masked, inputs.labels, mask),
         weights=inputs.weights and partial(_read_masked, inputs.weights, mask),
+        groups=inputs.groups and partial(_read_masked, inputs.groups, mask),
     )
 
 
 def loaded(session: Session, inputs: Input, rows: np.ndarray) -> Input:
     """These rows, read into memory."""
-    labels, weights = (read and MemoryColumn(read_at(read, rows)).read for read in (inputs.labels, inputs.weights))
-    return replace(inputs, source=MemoryRows(read_rows(session, inputs.source, rows)), labels=labels, weights=weights)
+    readers = inputs.labels, inputs.weights, inputs.groups
+    labels, weights, groups = (read and MemoryColumn(read_at(read, rows)).read for read in readers)
+    source = MemoryRows(read_rows(session, inputs.source, rows))
+    return replace(inputs, source=source, labels=labels, weights=weights, groups=groups)
 
 
 def _read_masked(read: Reader, mask: RowMask, start: int, stop: int) -> np.ndarray:

@@ -9,7 +9,8 @@ from sklearn.base import clone
 
 from streamsvm.estimators.inputs import Input, read_input
 from streamsvm.estimators.predicting import Predictor, require_predictor
-from streamsvm.tuning.folds import make_folds
+from streamsvm.execution.session import Session
+from streamsvm.tuning.folds import make_folds, with_groups
 from streamsvm.tuning.subsets import subset
 
 
@@ -17,7 +18,8 @@ def held_out_predictions(estimator: Predictor, X: Any, y: Any = None, *, folds: 
     """For each row, in order, the prediction of a copy of `estimator` that was trained without that row's fold.
 
     `X` and `y` are as for its `fit`. `folds` is a number of folds (shuffled by the estimator's `random_state`, and
-    stratified for a classifier), a scikit-learn splitter, or (train, test) pairs of row positions.
+    stratified for a classifier, with the rows of one id in one fold), a scikit-learn splitter, or (train, test)
+    pairs of row positions.
     """
     return predict_held_out(estimator, checked_input(estimator, X, y), folds, lambda model, rows: model.predict(rows))
 
@@ -26,6 +28,8 @@ def predict_held_out(
     estimator: Predictor, inputs: Input, folds: Any, predict: Callable[[Any, Input], np.ndarray]
 ) -> np.ndarray:
     """Like `held_out_predictions`, but `predict(model, rows)` makes each fold's predictions."""
+    with Session(estimator._resources()) as session:
+        inputs = with_groups(session, inputs)
     splits, n_rows = make_folds(estimator, inputs, folds), inputs.source.n_rows
     held_out = np.bitwise_or.reduce([fold.test.bits for fold in splits])
     if not sum(len(fold.test) for fold in splits) == np.bitwise_count(held_out).sum() == n_rows:
