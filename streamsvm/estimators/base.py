@@ -20,7 +20,7 @@ from streamsvm.estimators.inputs import Input, in_encoding, read_input
 from streamsvm.estimators.narration import narrated, say
 from streamsvm.estimators.parameters import INCIDENTAL, RULES, Rule, described, strategy_rule
 from streamsvm.estimators.pickling import reduce_estimator
-from streamsvm.estimators.preparing import checkpoint_entry, prepared
+from streamsvm.estimators.preparing import checkpoint_entry, last_fit_recoded, prepared
 from streamsvm.estimators.saving import save
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint, Resources
@@ -35,6 +35,7 @@ from streamsvm.rows.validation import column_names
 from streamsvm.rows.view import aligned
 from streamsvm.storage.datasets.alignment import warn_if_doubtful
 from streamsvm.storage.files.remote import require_local
+from streamsvm.storage.outputs import Kind, require_replaceable
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -67,7 +68,8 @@ class Estimator(BaseEstimator, ABC):
         inputs = read_input(self, self._kernel(), X, y, sample_weight)
         with narrated(self.verbose), Session(self._resources(self.max_time)) as session:
             inputs = prepared(self, session, inputs)
-            model = self._train(session, inputs)
+            with last_fit_recoded(self, inputs.table):
+                model = self._train(session, inputs)
         self._adopt(
             replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names, table=inputs.table)
         )
@@ -84,6 +86,7 @@ class Estimator(BaseEstimator, ABC):
             raise ValueError('export needs the package onnx: pip install "streamsvm[onnx]"')
         from streamsvm.export.onnx_file import write_onnx
 
+        require_replaceable(path, Kind.ONNX)
         write_onnx(path, self._fitted(), *self._voting())
 
     def to_sklearn(self) -> Any:

@@ -1,5 +1,7 @@
 """The rows as a fit sees them: in an encoding, and later on a scale, that only its own rows of weight > 0 have set."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from streamsvm.estimators.inputs import Input, in_encoding
 from streamsvm.estimators.targets import weights_between
 from streamsvm.execution.session import Session
-from streamsvm.model.recoding import without_limits
+from streamsvm.model.recoding import recoded, without_limits
 from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.passes.encoding import refitted
 from streamsvm.problems.labels import label_step
@@ -30,7 +32,7 @@ def prepared(estimator: Any, session: Session, inputs: Input) -> Input:
     inputs = in_order_of_gammas(estimator, inputs)
     if inputs.table is None and estimator.scale is None:
         return inputs
-    counted: Any = counted_mask(estimator, inputs)
+    counted: Any = _counted(estimator, inputs)
     if (own := inputs.table) is not None:
         # A far value is far from every support vector, but a linear model can follow a long tail to its end.
         tail = None if estimator.scale != "mixed" else 0.0 if estimator._kernel().is_linear else _TAIL
@@ -62,6 +64,29 @@ def in_order_of_gammas(estimator: Any, inputs: Input) -> Input:
     return in_encoding(replace(inputs.table, columns=columns), inputs)
 
 
+@contextmanager
+def last_fit_recoded(estimator: Any, table: TableEncoding | None) -> Iterator[None]:
+    """Give a warm start the last fit's vectors in the new encoding. If the block fails, that fit is as it was."""
+    kept = {name: value for name, value in vars(estimator).items() if name in ("_model", "_notes")}
+    model = kept.get("_model") if estimator._parameters().get("warm_start") else None
+    if model and model.table and table and _can_recode(model.table, table):
+        old = model.expansion.vectors
+        if (vectors := recoded(old, model.table, table)) is not old:
+            expansion = replace(model.expansion, vectors=vectors)
+            estimator._model = replace(model, expansion=expansion, n_features=vectors.n_features)
+            if "_notes" in kept:  # the gradients are of the old features
+                estimator._notes = replace(kept["_notes"], gradients=None)
+    try:
+        yield
+    except BaseException:
+        vars(estimator).update(kept)
+        raise
+
+
+def _can_recode(old: TableEncoding, new: TableEncoding) -> bool:
+    return {(one.name, one.kind) for one in new.columns} <= {(one.name, one.kind) for one in old.columns}
+
+
 def checkpoint_entry(estimator: Any) -> dict[str, str]:
     path = estimator._parameters().get("checkpoint")
     return features_entry(read_fingerprint(path) if path is not None and exists(path) else {})
@@ -80,7 +105,7 @@ def _noise(table: TableEncoding) -> np.ndarray:
     return noise
 
 
-def counted_mask(estimator: Any, inputs: Input) -> RowMask | None:
+def _counted(estimator: Any, inputs: Input) -> RowMask | None:
     """The rows whose own weight and whose class's weight are above 0. None for all, or for none, which is refused."""
     chosen = estimator._parameters().get("class_weight")
     ignored = [name for name, weight in chosen.items() if not weight] if isinstance(chosen, dict) else []

@@ -10,7 +10,8 @@ from streamsvm.rows.scaling import differ
 
 _MOST_MARKS, _MARKS_SHARE = 3, 0.05  # of the distinct values, whichever is more
 _FEW_VALUES = 16  # so few have no tail
-_MARGIN = 0.25  # of the range, by which a number may go beyond it
+# The shares of the range by which a number may go beyond it. Past a tail there are few rows to be near to.
+_MARGIN, _TAIL_MARGIN = 0.25, 0.1
 
 
 @np.errstate(over="ignore")
@@ -37,10 +38,11 @@ def fences(values: np.ndarray) -> tuple[float, float]:
 @np.errstate(over="ignore")
 def limits(values: np.ndarray, counts: np.ndarray, tail: float) -> tuple[float, float]:
     """The range without a share `tail` of the rows at each end, and with a margin. `values` have no marks."""
-    low, high = values[0], values[-1]
+    low, high, share = values[0], values[-1], _MARGIN
     if len(values) > _FEW_VALUES:
         weights = counts.clip(max=np.sort(counts)[-2])  # or the commonest value could make a tail of all the others
         inner = np.quantile(values, [tail, 1 - tail], weights=weights, method="inverted_cdf")
-        low, high = inner if differ(*inner) else (low, high)
-    margin = _MARGIN * (high - low)
+        if differ(*inner):
+            (low, high), share = inner, _TAIL_MARGIN
+    margin = share * (high - low)
     return float(low - margin), float(high + margin)
