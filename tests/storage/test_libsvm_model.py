@@ -153,3 +153,10 @@ def test_nothing_is_lost_silently(parameters, y, loss, path):
     with pytest.raises(ValueError, match=f"cannot hold .*{loss}"):
         SVC(**parameters).fit(X, y).save(path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("options", ["-w1 0", "-w2 0 -b 1", "-s 2 -n 1"])
+def test_a_model_with_an_infinite_rho_predicts_as_in_libsvm(libsvm, path, options):
+    libsvm.svm_save_model(str(path), theirs := libsvm.svm_train(Y, X, f"-q {options}"))
+    assert "inf" in path.read_text()
+    assert load(path).predict(X).tolist() == libsvm.svm_predict(Y, X, theirs, "-q")[0]

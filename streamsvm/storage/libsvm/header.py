@@ -42,6 +42,8 @@ _WHOLE_RANGES = {
     "label": _INT32,
 }
 _N_MARKS = 10
+# svm-train writes an infinite rho for a class of weight 0, or nu = 1. This gives the same labels, and sums stay finite.
+_INFINITE_RHO = 1e30
 _LONGEST_LINE = 1 << 24  # enough for a rho for each pair of the most classes
 
 
@@ -170,6 +172,8 @@ class _Fields:
             values = np.array(words, np.float64)
         except ValueError:
             values = np.array([np.nan])
+        if key == "rho" and not self._words("svm_type")[0].endswith("svr"):
+            values = np.nan_to_num(values, nan=np.nan, posinf=_INFINITE_RHO, neginf=-_INFINITE_RHO)
         if len(values) != length or not np.isfinite(values).all():
             raise self._fault(key, f"must have {length:,} finite number(s); got {' '.join(words)[:60]!r}")
         if key not in _WHOLE_RANGES:
