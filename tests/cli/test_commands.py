@@ -240,7 +240,6 @@ def test_ctrl_c_in_the_converter_script_is_quiet_and_leaves_nothing(cli):
         [sys.executable, script, "-", "data.h5"],
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         process.stdin.write(b"1 1:1\n" * 50_000)  # more than a pipe holds, so the reader has started
         process.stdin.flush()
