@@ -136,4 +136,6 @@ def test_the_command_that_wrote_a_search_file_keeps_its_scores_and_adds_the_rest
     assert np.isnan(scores).any() == ("unfinished" in file)
     write_search(file, fingerprint, scores + 1)  # no fit would give these again
     run(f"{COMMANDS['tune']} {file}")
-    assert read_search(file)[1] == pytest.approx(expected + ~np.isnan(scores))
+    found, is_kept = read_search(file)[1], ~np.isnan(scores)
+    assert np.array_equal(found[is_kept], expected[is_kept] + 1)
+    assert found[~is_kept] == pytest.approx(expected[~is_kept], abs=0.1)  # each fold learns its own encoding

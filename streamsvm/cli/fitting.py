@@ -46,7 +46,6 @@ def require_model_file(
 def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, positive: str | None = None) -> None:
     """Raise, before any training, the error that scoring these rows would end in."""
     from sklearn.base import is_outlier_detector
-    from sklearn.utils import assert_all_finite
 
     from streamsvm.estimators.verdicts import position_of
     from streamsvm.problems.labels import LABEL_STEP
@@ -59,7 +58,7 @@ def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, p
             raise ValueError(f"a one-class model is scored against 1 and -1; the labels are like {first.item(0)!r}")
         classes = [-1, 1]
     for span in spans(test.n_rows, LABEL_STEP):
-        assert_all_finite(test.labels(*span), input_name="y")
+        test.labels(*span)  # which refuses NaN, and labels that are missing
     if positive is not None:
         position_of(positive, classes if test.label_names is None else [])
 

@@ -1,11 +1,13 @@
 """Labels and weights, in the forms in which people store them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import h5py
 import numpy as np
 
 from streamsvm.storage.files.column import PIECE_BYTES
+from streamsvm.storage.files.stamp import FileStamp
 from streamsvm.storage.hdf5.arrays import StoredArray, decoded
 from streamsvm.storage.hdf5.file import name_of
 
@@ -18,6 +20,7 @@ class ArrayColumn:
         if len(shape) not in (1, 2) or kind not in "biufSUOT":
             raise ValueError(f"{name} must be an array of numbers or of strings")
         self._array, self.name, self.piece_rows = array, name, PIECE_BYTES // max(array.dtype.itemsize, 8)
+        self.stamps: dict[str, FileStamp] = {}  # of other files that it reads from
         self.is_turned = len(shape) == 2 and (shape[0] == 1 if n_rows is None else shape[0] != n_rows == shape[1])
         shape = shape[::-1] if self.is_turned else shape
         self.shape = shape[:1] if shape[1:] == (1,) else shape
@@ -59,11 +62,16 @@ class StoredColumn(ArrayColumn):
 class GroupColumn:
     """A column in anndata's layout: `codes` and `categories`, or `values` and a `mask` of the missing ones."""
 
-    def __init__(self, group: h5py.Group) -> None:
-        self.name, is_coded = name_of(group), "codes" in group
-        self._values = StoredColumn(group["codes" if is_coded else "values"])
-        self._mask = None if is_coded else StoredColumn(group["mask"])
-        self._categories = (own := column_of(group["categories"])).read(0, len(own)) if is_coded else None
+    @staticmethod
+    def recognises(group: Any) -> bool:
+        return ("codes" in group and "categories" in group) or ("values" in group and "mask" in group)
+
+    def __init__(self, name: str, group: Any, column: Callable[[Any], Any]) -> None:
+        """`column` opens a member of the group, which is HDF5's or zarr's."""
+        self.name, is_coded = name, "codes" in group
+        self._values = column(group["codes" if is_coded else "values"])
+        self._mask = None if is_coded else column(group["mask"])
+        self._categories = (own := column(group["categories"])).read(0, len(own)) if is_coded else None
         self.shape, self.piece_rows, self.stamps = self._values.shape, self._values.piece_rows, self._values.stamps
         self.dtype = self._values.dtype if self._categories is None else self._categories.dtype
 
@@ -99,6 +107,6 @@ class OneHotColumn:
 
 
 def column_of(node: h5py.Dataset | h5py.Group, checked: bool = False, n_rows: int | None = None) -> Any:
-    if isinstance(node, h5py.Group) and ({"codes", "categories"} <= set(node) or {"values", "mask"} <= set(node)):
-        return GroupColumn(node)
+    if isinstance(node, h5py.Group) and GroupColumn.recognises(node):
+        return GroupColumn(name_of(node), node, column_of)
     return StoredColumn(node, checked, n_rows)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamsvm.storage.datasets.alignment import require_few_labels
-from streamsvm.storage.datasets.array_part import ArrayPart, array_in
-from streamsvm.storage.datasets.columns import ArrayColumn, OneHotColumn
+from streamsvm.storage.datasets.array_part import ArrayPart, column_from, member_of, open_arrays
+from streamsvm.storage.datasets.columns import OneHotColumn
 from streamsvm.storage.datasets.hdf5_part import Hdf5Part, labels_in
 from streamsvm.storage.datasets.part import DatasetPart, Names
 from streamsvm.storage.files.remote import stamp_of
@@ -41,6 +41,6 @@ def open_part(path: str, names: Names, locking: Locking = None) -> DatasetPart:
 def _labels_apart(path: str, name: str | None, n_rows: int) -> Any:
     if not ArrayPart.recognises(path):
         return labels_in(path, name or "y", n_rows)
-    if (array := array_in(path, name, "y")) is None:
+    if (array := member_of(open_arrays(path), path, name, "y")) is None:
         raise ValueError(f"{path} has no array {name!r}; name its labels with y=")
-    return ArrayColumn(array, path, n_rows)
+    return column_from(array, path, n_rows)

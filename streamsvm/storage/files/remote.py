@@ -71,7 +71,7 @@ def place_of(path: str | os.PathLike) -> str:
 def stamp_of(path: str | os.PathLike) -> FileStamp:
     """The stamp of a local file, or that of an object, in which a digest of its version stands for the time."""
     if not is_url(path):
-        return FileStamp.of(path)
+        return FileStamp.of_tree(path)
     with located(path) as (system, name):
         details = system.info(name)
     if details["type"] == "directory":

@@ -16,10 +16,25 @@ class FileStamp(NamedTuple):
         status = os.stat(file)
         return cls(status.st_size, status.st_mtime_ns)
 
+    @classmethod
+    def of_tree(cls, path: str | os.PathLike) -> "FileStamp":
+        """For a folder, the total size and the latest time of all that it holds."""
+        size, modified = cls.of(path)
+        for folder, folders, files in os.walk(os.fspath(path)):
+            for name in folders + files:
+                own = cls.of(os.path.join(folder, name))
+                size, modified = size + own.size, max(modified, own.modified)
+        return cls(size, modified)
+
 
 def require_same(path: str, found: FileStamp, expected: FileStamp) -> None:
-    if found != expected:
-        raise ValueError(
-            f"{path}, as seen on {socket.gethostname()}, has changed since it was opened; "
-            "open it again, and leave it alone while it is in use"
-        )
+    """The pickles of earlier releases have the stamp of a folder itself."""
+    if found != expected and not (os.path.isdir(path) and FileStamp.of(path) == expected):
+        raise changed(path)
+
+
+def changed(path: str) -> ValueError:
+    return ValueError(
+        f"{path}, as seen on {socket.gethostname()}, has changed since it was opened; "
+        "open it again, and leave it alone while it is in use"
+    )
