@@ -20,10 +20,13 @@ from streamsvm.passes.statistics import bits_of, each_block, mixed, unmixed
 from streamsvm.rows.block import Block, is_sparse
 from streamsvm.rows.scaling import fits_float32
 from streamsvm.rows.source import RowSource, spans
+from streamsvm.rows.view import View
 
-_SAMPLE_VALUES, _LEAST_SAMPLE, _MOST_SAMPLE = 1 << 16, 64, 2048  # for all columns together, and for each
-_PIECE_VALUES = 1 << 16
-_SUM_BITS = 44  # of a value in a sum, which leaves room in 64 for the rows of a piece
+_SAMPLE_VALUES, _LEAST_SAMPLE, _MOST_SAMPLE = 1 << 16, 32, 2048  # for all columns together, and for each
+_MERGED_VALUES = 1 << 14  # of two samples, at a time
+_VALUE_BYTES = 16  # the room in a block for one value, with the copies that are made of it
+_NO_KEY = np.uint64(2**64 - 1)
+_SUM_BITS = 44  # of a value in a sum, which leaves room in 64 for the rows of a block
 
 
 class _Sample(NamedTuple):
@@ -32,17 +35,20 @@ class _Sample(NamedTuple):
     keys: np.ndarray
     counts: np.ndarray
 
-    def merged(self, other: "_Sample", size: int) -> "_Sample":
-        order = np.argsort(keys := np.hstack([self.keys, other.keys]), axis=1, kind="stable")
-        counts = np.hstack([self.counts, other.counts])
-        return _Sample(*(np.take_along_axis(one, order, axis=1) for one in (keys, counts))).distinct(size)
+    def add(self, other: "_Sample") -> None:
+        n_columns, size = self.keys.shape
+        for start, stop in spans(n_columns, _MERGED_VALUES // size):
+            keys, counts = (np.hstack([a[start:stop], b[start:stop]]) for a, b in zip(self, other, strict=True))
+            order = np.argsort(keys, axis=1, kind="stable")
+            both = _Sample(np.take_along_axis(keys, order, axis=1), np.take_along_axis(counts, order, axis=1))
+            self.keys[start:stop], self.counts[start:stop] = both.distinct(size)
 
     def distinct(self, size: int) -> "_Sample":
         """The keys must be sorted. A column with fewer values is filled up with a count of 0."""
         n_columns, ranks = len(self.keys), np.zeros(self.keys.shape, np.int32)
         np.cumsum(self.keys[:, 1:] != self.keys[:, :-1], axis=1, out=ranks[:, 1:])
         places = (ranks + size * np.arange(n_columns)[:, None])[is_kept := ranks < size]
-        keys = np.full(n_columns * size, 2**64 - 1, np.uint64)
+        keys = np.full(n_columns * size, _NO_KEY)
         keys[places] = self.keys[is_kept]
         return _Sample(keys.reshape(-1, size), np.bincount(places, self.counts[is_kept], len(keys)).reshape(-1, size))
 
@@ -83,8 +89,13 @@ def refitted(
     numbers = [column for column in table.columns if column.kind != "category"]
     read, size = ColumnValues(table, numbers), _SAMPLE_VALUES // max(len(numbers), 1)
     size = int(np.clip(size, _LEAST_SAMPLE, _MOST_SAMPLE))
-    surveys = each_block(session, source, partial(_survey, read, size))
-    is_used, sample = reduce(lambda a, b: (a[0] | b[0], a[1].merged(b[1], size)), surveys)
+    source = View(source)
+    source.row_bytes = max(source.row_bytes, _VALUE_BYTES * len(numbers))
+    sample = _Sample(np.full((len(numbers), size), _NO_KEY), np.zeros((len(numbers), size)))
+    is_used = np.zeros(source.n_features, bool)
+    for used, own_sample in each_block(session, source, partial(_survey, read, size)):
+        is_used |= used
+        sample.add(own_sample)
     fitted = {
         column.name: _with_used_categories(column, is_used[start:])
         for column, start in zip(table.columns, table.starts, strict=False)
@@ -125,10 +136,12 @@ def _limited(column: TableColumn, found: _Totals, values: np.ndarray, counts: np
     if column.kind != "number":  # later dates are all alike, unless the margin has to set a mark apart
         low = low if found.below else max(low, float(found.low))
         high = high if found.above else min(high, float(found.high))
-    elif len(values) == 2 and counts.min() < tail * counts.sum() and np.ptp(values) > 1 and not column.marks_missing:
+    elif len(values) == 2 and counts.min() < tail * counts.sum() and np.ptp(values) > 1:
         # Scaled, the rarer of two values would be tens of deviations away. As a flag of 0 and 1 it is not scaled.
         low = values[0] if counts[0] > counts[1] else values[1] - 1
-        return replace(column, origin=float(low), low=float(low), high=float(low + 1))
+        return replace(
+            column, fill=float(values[counts.argmax()]), origin=float(low), low=float(low), high=float(low + 1)
+        )
     elif not found.wide and max(-low, high) < np.finfo(np.float32).max:
         low, high = float(np.float32(low)), float(np.float32(high))
     return replace(column, low=low, high=high) if np.isfinite(high - low) else column
@@ -148,28 +161,17 @@ def _summing_range(values: np.ndarray) -> tuple[float, float, float, float]:
     return low, high, real[0], math.ldexp(1.0, max(exponent - _SUM_BITS, -1074))
 
 
-def _pieces(read: ColumnValues, block: Block) -> "map[np.ndarray]":
-    step = 1 + _PIECE_VALUES // (len(read.firsts) + 1)
-    return map(read, (block[start:stop] for start, stop in spans(block.shape[0], step)))
-
-
 def _survey(
     read: ColumnValues, size: int, threads: ThreadGroup, block: Block, first_row: int
 ) -> tuple[np.ndarray, _Sample]:
     """Which features are ever other than 0, and the sample."""
     is_used = np.bincount(block.indices, block.data != 0, block.shape[1]) > 0 if is_sparse(block) else block.any(axis=0)
-    keys = (np.sort(mixed(bits_of(np.ascontiguousarray(values.T))), axis=1) for values in _pieces(read, block))
-    samples = (_Sample(own, np.broadcast_to(1.0, own.shape)).distinct(size) for own in keys)
-    return is_used, reduce(partial(_Sample.merged, size=size), samples)
+    keys = np.sort(mixed(bits_of(np.ascontiguousarray(read(block).T))), axis=1)
+    return is_used, _Sample(keys, np.broadcast_to(1.0, keys.shape)).distinct(min(size, block.shape[0]))
 
 
 def _totals(read: ColumnValues, ranges: np.ndarray, threads: ThreadGroup, block: Block, first_row: int) -> _Totals:
-    return reduce(_Totals.merged, (_piece_totals(values, *ranges) for values in _pieces(read, block)))
-
-
-def _piece_totals(
-    values: np.ndarray, low: np.ndarray, high: np.ndarray, centre: np.ndarray, step: np.ndarray
-) -> _Totals:
+    values, (low, high, centre, step) = read(block), ranges
     is_real, is_missing = (values >= low) & (values <= high), np.isnan(values)
     real = np.where(is_real, values, centre)  # the centre is a value of the column, and adds no steps
     steps = np.rint(real / step - centre / step).astype(np.int64).sum(axis=0).astype(object)
