@@ -1,6 +1,8 @@
 """The batches of a CSV or TSV file. Arrow parses them strictly, and every value stays text."""
 
 import codecs
+import csv
+import io
 import itertools
 import logging
 import re
@@ -10,17 +12,19 @@ from dataclasses import replace
 from functools import partial
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
-from streamsvm.storage.tables.batch_size import batch_bytes, require_room_for_columns
+from streamsvm.storage.tables.batch_size import WIDE, batch_bytes, require_room_for_columns
 from streamsvm.storage.tables.dialect import Dialect, dialect_of, is_number
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.quoting import Quoting
 
 _POOL = pa.system_memory_pool()  # Arrow's own allocator keeps what is freed
 _PIECE_BYTES, _SAMPLE_LINES = 1 << 15, 16
+_COLUMN_BYTES = 5000
 _ROW_SHARE, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 1 / 32, 1 << 20, 1 << 26
 _REST_OF_LINE, _QUOTED = re.compile(rb"[^\r\n]*"), re.compile(rb'"[^"]*"')
 _log = logging.getLogger(__name__)
@@ -65,7 +69,7 @@ class DelimitedFile:
         self._skip(form.skip_rows)
         self._dialect = self._sniffed(form, is_needed)
         self.names = self._dialect.names
-        require_room_for_columns(len(self.names), budget)
+        require_room_for_columns(len(self.names), _COLUMN_BYTES, budget)
         self._skip(self._dialect.n_lines)
         if self._dialect.title:
             _log.info("%s: the header is line %d, below the title %r", place, self._n_lines, self._dialect.title[:80])
@@ -89,20 +93,19 @@ class DelimitedFile:
             return max(readings, key=lambda one: sum(is_needed(name.strip()) for name in one.names))
         return dialect
 
-    def batches(self, needed: list[int]) -> Iterator[pa.RecordBatch]:
-        """Those of the columns at these positions."""
-        quoting, size = Quoting(self._dialect.delimiter, self._dialect.is_spaced), batch_bytes(self._budget, self.names)
-        parse = partial(self._parsed, *self._options(needed))
+    def batches(self, needed: list[int]) -> Iterator[list[pa.Array]]:
+        """The columns at these positions, some rows at a time."""
+        quoting = Quoting(self._dialect.delimiter, self._dialect.is_spaced)
+        size = batch_bytes(self._budget, len(self.names), 2)
+        parse = self._wide_columns if len(self.names) > WIDE else self._columns
         while self._extend(size - len(self._text)) or self._text:
             rows, n_bytes = quoting.whole_rows(self._text, self._check_quotes)
             if not n_bytes:
                 self._extend_row()
                 continue
-            for batch in parse(rows).to_batches():
-                if self._dialect.is_spaced:
-                    batch = pa.record_batch([compute.ascii_ltrim(one, " ") for one in batch.columns], batch.schema)
-                yield batch
+            columns = parse(rows, needed)
             self._n_lines, self._text = self._n_lines + _count_lines(self._text[:n_bytes]), self._text[n_bytes:]
+            yield [compute.ascii_ltrim(column, " ") for column in columns] if self._dialect.is_spaced else columns
 
     def _extend(self, n_bytes: int) -> bool:
         """Read about so many bytes, and at least one line. The result is false at the end of the file."""
@@ -144,18 +147,8 @@ class DelimitedFile:
         if not self._text:
             self._extend(0)
 
-    def _options(self, needed: list[int]) -> tuple[list[str], arrow_csv.ConvertOptions]:
-        keys = list(map(str, range(len(self.names))))
-        return keys, arrow_csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(keys, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            include_columns=[keys[at] for at in needed],
-        )
-
-    def _parsed(self, keys: list[str], as_text: arrow_csv.ConvertOptions, rows: bytes) -> pa.Table:
-        ragged = []
+    def _columns(self, rows: bytes, needed: list[int]) -> list[pa.Array]:
+        keys, ragged = list(map(str, range(len(self.names)))), []
 
         def on_ragged(row: arrow_csv.InvalidRow) -> str:
             if not row.text.replace(self._dialect.delimiter, "").strip():
@@ -164,7 +157,7 @@ class DelimitedFile:
             return "error"
 
         if not rows.isascii():
-            rows.decode()
+            rows.decode()  # Arrow would not check the columns that it leaves out
         reading = arrow_csv.ReadOptions(use_threads=False, block_size=len(rows) + 1, column_names=keys)
         parsing = arrow_csv.ParseOptions(
             delimiter=self._dialect.delimiter,
@@ -172,22 +165,46 @@ class DelimitedFile:
             ignore_empty_lines=len(keys) > 1,  # with one column, an empty line is a row with no value
             invalid_row_handler=on_ragged,
         )
+        as_text = arrow_csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(keys, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            include_columns=[keys[at] for at in needed],
+        )
         try:
-            return arrow_csv.read_csv(pa.BufferReader(rows), reading, parsing, as_text, _POOL)
+            table = arrow_csv.read_csv(pa.BufferReader(rows), reading, parsing, as_text, _POOL)
         except pa.ArrowInvalid:
             if not ragged:
                 raise
-        row = ragged[0]
-        start = re.search(rb"(?<![^\r\n])%b[\r\n]" % re.escape(row.text.encode()), rows)
-        advice = (
-            "A field with the delimiter in it needs quotes, and a column of row names needs a name in the header. "
-            if row.actual_columns > len(keys)
-            else "If it is no row, remove it. "
-        )
-        raise ValueError(
-            f"{self._where(rows[: start.start() if start else 0])} has "
-            f"{row.actual_columns} field(s), but the header has {len(keys)}: {row.text[:80]!r}. {advice}If the header "
-            "is not the first line, give skip_rows= (--skip-rows); if the delimiter is wrong, delimiter= (--delimiter)"
+            start = re.search(rb"(?<![^\r\n])%b[\r\n]" % re.escape(ragged[0].text.encode()), rows)
+            raise self._ragged(rows[: start.start() if start else 0], ragged[0].text, ragged[0].actual_columns) from None
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    def _wide_columns(self, rows: bytes, needed: list[int]) -> list[pa.Array]:
+        """Arrow's parser takes 10 to 50 kB for each column. These are slices of one array."""
+        lines, arrays = rows.splitlines(keepends=True), [pa.array([], pa.string())]
+        reader = csv.reader(map(bytes.decode, lines), delimiter=self._dialect.delimiter)
+        try:
+            for fields in reader:
+                if len(fields) == len(self.names):
+                    arrays.append(pa.array(fields, pa.string()))
+                elif "".join(fields).strip():
+                    *before, line = lines[: reader.line_num]
+                    raise self._ragged(b"".join(before), line.decode(), len(fields))
+        except csv.Error:  # a field is too long for it
+            return self._columns(rows, needed)
+        n_rows = len(arrays) - 1
+        values = pa.concat_arrays(arrays).take(np.add.outer(needed, len(self.names) * np.arange(n_rows)).ravel())
+        values = compute.if_else(compute.equal(values, ""), None, values)
+        return [values.slice(at * n_rows, n_rows) for at in range(len(needed))]
+
+    def _ragged(self, before: bytes, line: str, n_fields: int) -> ValueError:
+        advice = "A field with the delimiter in it needs quotes, and a column of row names needs a name in the header"
+        return ValueError(
+            f"{self._where(before)} has {n_fields} field(s), but the header has {len(self.names)}: {line[:80]!r}. "
+            f"{advice if n_fields > len(self.names) else 'If it is no row, remove it'}. If the header is not the first "
+            "line, give skip_rows= (--skip-rows); if the delimiter is wrong, delimiter= (--delimiter)"
         )
 
     def _check_quotes(self, start: int, stop: int) -> None:

@@ -12,9 +12,9 @@ from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.tables.batch_size import batch_bytes, require_room_for_columns
 
 _PAGE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16  # a page and a dictionary, as writers make them by default
-_READER_BYTES = 20_000  # what Arrow holds for a column beside its pages
+_READER_BYTES = 100_000  # what Arrow holds for a column beside its pages
 _PAGES_SHARE = 1 / 4  # of the budget, for the pages of the columns that are read together
-_PROBE_ROWS = 16
+_COLUMN_BYTES, _PROBE_ROWS = 10_000, 16
 
 
 class ParquetFile:
@@ -25,7 +25,7 @@ class ParquetFile:
             self._leaves = {tuple(path): at for at, path in enumerate(file.reader.column_paths)}
         self.names: list[str] = self.schema.names
         self.n_rows: int = self._metadata.num_rows
-        require_room_for_columns(len(self.names), budget)
+        require_room_for_columns(len(self.names), _COLUMN_BYTES, budget)
 
     def _opened(self, dictionaries: list[str] | None = None) -> parquet.ParquetFile:
         return parquet.ParquetFile(
@@ -37,8 +37,8 @@ class ParquetFile:
             coerce_int96_timestamp_unit="us",  # nanoseconds wrap around after the year 2262
         )
 
-    def batches(self, needed: list[int]) -> Iterator[pa.RecordBatch]:
-        """Those of the columns at these positions."""
+    def batches(self, needed: list[int]) -> Iterator[list[pa.Array]]:
+        """The columns at these positions, some rows at a time."""
         fields = [self.schema.field(at) for at in needed]
         names, (held, row_bytes, repeated) = [field.name for field in fields], self._sizes(fields)
         texts = [field.name for field in fields if _is_text(field.type)]
@@ -46,10 +46,10 @@ class ParquetFile:
             for name in set(texts) - repeated:  # a long text may be stored once for many rows
                 for probe in itertools.islice(file.iter_batches(_PROBE_ROWS, columns=[name], use_threads=False), 1):
                     row_bytes += probe.nbytes // len(probe)
-            n_rows = 1 + batch_bytes(self._budget, names) // row_bytes
+            n_rows = 1 + batch_bytes(self._budget, len(names), 8) // row_bytes
             turns = np.cumsum(held) // max(_PAGES_SHARE * self._budget, 8 * _PAGE_BYTES)
             if not turns.any():
-                yield from file.iter_batches(n_rows, columns=names, use_threads=False)
+                yield from (batch.columns for batch in file.iter_batches(n_rows, columns=names, use_threads=False))
                 return
             groups = [[names[at] for at in np.flatnonzero(turns == turn)] for turn in np.unique(turns)]
             for row_group in range(file.num_row_groups):
@@ -77,7 +77,7 @@ class ParquetFile:
 
     def _in_turns(
         self, file: parquet.ParquetFile, row_group: int, groups: list[list[str]], n_rows: int
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[list[pa.Array]]:
         """Read a few columns at a time into a scratch file, and then put each batch's columns together."""
         path, starts = self._scratch.path("columns"), []
         with open(path, "w+b") as spill:
@@ -92,7 +92,7 @@ class ParquetFile:
                 for start, stop in spans:
                     spill.seek(start)
                     columns += pa.ipc.open_stream(spill.read(stop - start)).read_next_batch().columns
-                yield pa.record_batch(columns, list(itertools.chain(*groups)))
+                yield columns
         path.unlink()
 
 

@@ -111,12 +111,14 @@ def _batches_of(
     ranges = named_ranges(schema, file.n_rows) if isinstance(file, ParquetFile) else {}
     ranges = {name: numbers for name, numbers in ranges.items() if name.casefold() not in own}
     done, spare = 0, None
-    for batch in filter(len, file.batches(needed)):
-        start, done = done, done + len(batch)
-        columns = dict.fromkeys(names, pa.nulls(len(batch)))
-        columns |= {names[at]: column for at, column in zip(needed, batch.columns, strict=True)}
+    for arrays in file.batches(needed):
+        if not (n_rows := len(arrays[0])):
+            continue
+        start, done = done, done + n_rows
+        columns = dict.fromkeys(names, pa.nulls(n_rows))
+        columns |= {names[at]: column for at, column in zip(needed, arrays, strict=True)}
         columns |= {name: pa.array(numbers[start:done]) for name, numbers in ranges.items()}
-        columns |= {name: pa.repeat(pa.scalar(value, pa.string()), len(batch)) for name, value in partition.items()}
+        columns |= {name: pa.repeat(pa.scalar(value, pa.string()), n_rows) for name, value in partition.items()}
         if spare is None:
             spare = index_columns(columns, schema) | {*ranges} | (part.incidental & partition.keys())
         yield TableBatch(place, np.arange(start + 1, done + 1), columns, schema is None, spare, frozenset(partition))
