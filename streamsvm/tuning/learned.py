@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.estimators.formulation import Formulation
 from streamsvm.estimators.inputs import Input, in_encoding
 from streamsvm.estimators.kernel_machine import KernelMachine
 from streamsvm.estimators.preparing import features_entry, prepared
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Composite, Kernel
 from streamsvm.model.recoding import without_limits
-from streamsvm.passes.statistics import KernelSpec
+from streamsvm.passes.statistics import KernelSpec, each_row_key
 from streamsvm.problems.coefficients import union
+from streamsvm.problems.strata import Strata
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.search_file import read_search
@@ -62,8 +64,10 @@ def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | 
     space = space._replace(axes=axes, fingerprint=kernel_entry(kernel) | entry)
     if whole.table is not None:  # the folds need the features that the gammas are for, and set their own limits
         space = space._replace(inputs=in_encoding(without_limits(whole.table), space.inputs))
-    if not isinstance(space.folds, Integral) or space.inputs.source.n_rows <= WHOLE_ROWS:
+    if not isinstance(space.folds, Integral):
         return space
+    if whole.source.n_rows <= WHOLE_ROWS:
+        return _with_copies_together(session, space, formulation) if entry and whole.table is None else space
     classes, class_weight = formulation.classes, getattr(estimator, "class_weight", None)
     is_weighted = class_weight is not None and classes is not None
     # nu is a share of all the rows, and means something else in a neighbourhood.
@@ -82,6 +86,16 @@ def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | 
         local.class_weight = None
     folds = [tuple(np.searchsorted(rows, own) for own in split) for split in splits]
     return space._replace(estimator=local, inputs=inputs, folds=folds)
+
+
+def _with_copies_together(session: Session, space: SearchSpace, formulation: Formulation) -> SearchSpace:
+    """Equal rows share a fold, as those of a table do, unless a class then has too few rows for the folds."""
+    keys = np.concatenate([own for _, own in each_row_key(session, space.inputs.source)])
+    firsts, strata = np.unique(keys, return_index=True)[1], Strata(formulation.data)
+    counts = np.bincount(strata.of(formulation.data.labels(np.sort(firsts))), minlength=2 * bool(formulation.classes))
+    if space.inputs.groups is not None or len(firsts) == len(keys) or counts.min() < space.folds:
+        return space
+    return space._replace(inputs=replace(space.inputs, groups=MemoryColumn(keys | np.uint64(1)).read))
 
 
 def _kernel_axes(given: Kernel, learned: Kernel) -> dict[str, list[Any]]:

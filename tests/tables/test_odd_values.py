@@ -287,6 +287,7 @@ def test_learned_gammas_do_not_memorise_repeated_rows(repeats):
     taken = np.r_[np.arange(300), np.arange(300) if repeats == "doubled" else random.choice(rare, 200)]
     learned = SVC(gamma="learn").fit(X[taken], y[taken])
     searched = streamsvm.grid_search(SVC(gamma="learn"), X[taken], y[taken], grid={"C": [1.0, 1000.0]})
+    assert searched.best_score_ < 0.9
     for model in (learned, searched.best_estimator_):
         assert min(np.mean(model.predict(X[300:])[y[300:] == side] == side) for side in (False, True)) > 0.68
 

@@ -178,7 +178,9 @@ class DelimitedFile:
             if not ragged:
                 raise
             start = re.search(rb"(?<![^\r\n])%b[\r\n]" % re.escape(ragged[0].text.encode()), rows)
-            raise self._ragged(rows[: start.start() if start else 0], ragged[0].text, ragged[0].actual_columns) from None
+            raise self._ragged(
+                rows[: start.start() if start else 0], ragged[0].text, ragged[0].actual_columns
+            ) from None
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _wide_columns(self, rows: bytes, needed: list[int]) -> list[pa.Array]:

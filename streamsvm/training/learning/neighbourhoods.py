@@ -17,10 +17,12 @@ from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.passes.statistics import each_row_key, read_rows
 from streamsvm.problems.coefficients import union
+from streamsvm.problems.folds import workspace
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata, noise
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import rows_within, spans
+from streamsvm.storage.datasets.groups import Groups
 
 N_FOLDS = 5  # fold 0 is kept from the search, to judge its result
 _SAMPLE_ROWS = 20_000
@@ -45,9 +47,11 @@ class Neighbourhoods:
         self._folds = session.column("folds", source.n_rows, np.int8)
         for start, keys in each_row_key(session, source):
             self._folds.write(start, (N_FOLDS * noise(keys + np.uint64(seed))).astype(np.int8))
+        if (ids := data.groups()) is not None and (groups := Groups.of(workspace(session), [ids])):
+            groups.follow(self._folds)
 
     def folds(self, rows: np.ndarray) -> np.ndarray:
-        """The folds of increasing rows. They go by content, or a row's twin would tell its label to a narrow kernel."""
+        """The folds of increasing rows. Equal rows share one, as do those of one id, or a narrow kernel would win."""
         return self._folds.take(rows)
 
     def all_rows(self) -> np.ndarray:
