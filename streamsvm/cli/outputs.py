@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO, Any
 
+STANDARD_OUTPUT = ("-", "/dev/stdout")
 _PICTURES = (".png", ".svg", ".pdf")
 _INPUTS = ("data", "labels_file", "like", "restore")  # not --init or --update, whose model may be replaced
 
@@ -25,7 +26,7 @@ def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: 
     files = [(path, kind) for kind, own in outputs.items() for path in (own if isinstance(own, list) else [own])]
     written: dict[str, str] = {}
     for path, kind in files:
-        if path is not None and path != "-" and not is_stream(path):
+        if path is not None and path not in STANDARD_OUTPUT and not is_stream(path):
             require_apart(path, [*inputs, *written])
             _require_outside(path, inputs)
             written[path] = kind
@@ -55,7 +56,7 @@ def text_output(path: str) -> AbstractContextManager[IO[str]]:
     """A file that appears only if the block succeeds; "-" is standard output."""
     from streamsvm.storage.files.text import create_text
 
-    return nullcontext(sys.stdout) if path in ("-", "/dev/stdout") else create_text(path)
+    return nullcontext(sys.stdout) if path in STANDARD_OUTPUT else create_text(path)
 
 
 def require_picture_name(path: str, option: str = "--picture") -> None:

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 import streamsvm
 from streamsvm.cli.inputs import add_data_options, opened_data
-from streamsvm.cli.outputs import require_outputs, text_output
+from streamsvm.cli.outputs import STANDARD_OUTPUT, require_outputs, text_output
 
 _SCALED = re.compile(r"([-+.,\de]*) ((?:\d+:[-+.\de]+ )*)")  # svm-scale puts a space after every word
 
@@ -68,7 +68,7 @@ def _refuse_to_replace_rows(arguments: Namespace, data: "streamsvm.Dataset", lim
     from streamsvm.storage.files.paths import expand
     from streamsvm.storage.outputs import Kind, kind_of, require_replaceable
 
-    if (path := arguments.output) == "-":
+    if (path := arguments.output) in STANDARD_OUTPUT:
         return
     if lines := _scaled_lines(path):
         values = np.array(re.findall(r":(\S+)", "".join(pairs for _, pairs in lines)), float)

@@ -122,7 +122,6 @@ def _table_kind(columns: list[str]) -> Kind:
 
 def _is_label_set(line: str) -> bool:
     """Multi-label predictions have commas too, between whole numbers that increase."""
-    words = line.partition(" ")[0].split(",")
-    if not all(re.fullmatch(r"-?\d{1,18}", word) for word in words):
-        return words == [""]
-    return list(map(int, words)) == sorted(set(map(int, words)))
+    found = re.fullmatch(r"(labels|(?:-?\d{1,18}(?:,-?\d{1,18})*)?)( [^,;\t|]*)?", line)
+    labels = list(map(int, re.findall(r"-?\d+", found[1]))) if found else []
+    return bool(found) and labels == sorted(set(labels))
