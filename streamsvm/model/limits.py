@@ -45,4 +45,8 @@ def limits(values: np.ndarray, counts: np.ndarray, tail: float) -> tuple[float, 
         if differ(*inner):
             (low, high), share = inner, _TAIL_MARGIN
     margin = share * (high - low)
-    return float(low - margin), float(high + margin)
+    if not 0 < margin < np.inf:
+        return float(low), float(high)
+    # Round limits mostly stay as they are when a few rows change, so a warm start knows the rows that they hold.
+    step = 2.0 ** np.floor(np.log2(margin / 4))
+    return float(np.rint((low - margin) / step) * step), float(np.rint((high + margin) / step) * step)

@@ -229,11 +229,11 @@ def test_each_fold_of_a_search_learns_its_own_encoding():
         assert found.best_score_ == pytest.approx(expected, abs=1e-6)
 
 
-def test_a_warm_start_keeps_its_vectors_when_the_encoding_changes():
-    rows = table(400).sort_values("day")
-    later = dataset(rows[3:][::-1][["day", "colour", "b", "a", "y"]])
+def test_a_warm_start_keeps_its_vectors_when_the_rows_and_the_columns_have_moved():
+    rows = table(400)
+    later = dataset(rows[::-1][["day", "colour", "b", "a", "y"]])
     warm, cold = (SVC(scale="mixed", warm_start=True, C=10) for _ in range(2))
-    assert warm.fit(dataset(rows)).fit(later).report_.iterations < cold.fit(later).report_.iterations * 0.9
+    assert warm.fit(dataset(rows)).fit(later).report_.iterations < cold.fit(later).report_.iterations / 10
     reduced = ReducedSVC(scale="mixed", warm_start=True, n_basis=40).fit(dataset(rows))
     assert reduced.fit(later).score(table(300, 1)) > 0.85
 
