@@ -6,7 +6,7 @@ import streamsvm
 from streamsvm.cli.console import add_console_options, show
 from streamsvm.cli.info import column_facts, shape_of
 from streamsvm.cli.inputs import add_reading_options
-from streamsvm.cli.tables import add_table_options, table_options
+from streamsvm.cli.tables import add_table_options, reading_notes, table_options
 
 _MOST_COLUMNS = 30
 
@@ -29,7 +29,8 @@ def run(arguments: Namespace) -> None:
     if suffix_of(output := arguments.output) in DELIMITED + PARQUET and table_options(arguments):
         raise ValueError(f"the last name is that of the dataset to write, such as rows.h5; got {output}")
     options = {name: getattr(arguments, name) for name in ("append", "layout", "memory", "first_index")}
-    streamsvm.convert(arguments.text, output, **options, **table_options(arguments))
+    with reading_notes(arguments):
+        streamsvm.convert(arguments.text, output, **options, **table_options(arguments))
     with streamsvm.open_dataset(output) as data:
         shape, columns = shape_of(data), column_facts(data.table)
     lines = [f"{output}: {shape['rows']:,} rows, {shape['features']:,} features, {shape['layout']}"]

@@ -1,14 +1,14 @@
 """The data and models that commands read, and the resources that they may use."""
 
-import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.tables import add_table_options, table_options
+from streamsvm.cli.tables import add_table_options, reading_notes, table_options
 
 
 def add_data_options(parser: ArgumentParser, *after_data: str) -> None:
@@ -48,7 +48,7 @@ def resource_parameters(arguments: Namespace) -> dict[str, Any]:
 
 def data_paths(arguments: Namespace) -> list[Any]:
     """All that DATA's options read."""
-    return [arguments.data, *arguments.more_data, arguments.labels_file]
+    return [arguments.data, *arguments.more_data, arguments.labels_file, arguments.like]
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
     forms = {"labels": arguments.labels_file, "one_hot": arguments.one_hot, "transpose": arguments.transpose}
     data = streamsvm.open_dataset(paths, x=arguments.x, y=arguments.y, **forms)
     for name, value in table_options(arguments).items():
-        if getattr(data.table, name, None) != value:
+        if str(getattr(data.table, name, None)).casefold() != str(value).casefold():
             option = "no-header" if name == "header" else name.replace("_", "-")
             raise ValueError(f"--{option} applies when a table is read, and {arguments.data} is already a dataset")
     if arguments.first_index is not None and data.first_index not in (None, arguments.first_index):
@@ -97,7 +97,7 @@ def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
 
 def _convert(arguments: Namespace, paths: list[str], destination: Path, model: Any, needs_labels: bool) -> None:
     from streamsvm.storage.tables.listing import is_table
-    from streamsvm.storage.tables.options import LabelError
+    from streamsvm.storage.tables.options import Followed
 
     if arguments.labels_file or arguments.one_hot or arguments.transpose:
         raise ValueError("--labels-file, --one-hot and --transpose are for arrays, in HDF5, .npy or zarr")
@@ -106,15 +106,11 @@ def _convert(arguments: Namespace, paths: list[str], destination: Path, model: A
         from streamsvm.estimators.command_line import table_for
 
         if table := table_for(model, arguments.data, bool(options) or any(map(is_table, paths))):
-            options = {"like": table} | options
+            if "output" in arguments.after_data:  # only predictions are written, for which weights do not count
+                table, options["weight"] = replace(table, weight=None), None
+            options = {"like": Followed(table, needs_labels=needs_labels)} | options
     options |= {"memory": arguments.memory, "first_index": arguments.first_index}
-    try:
-        streamsvm.convert(paths, destination, **options)
-    except LabelError as error:
-        if needs_labels or "label" in options or "-" in paths:
-            raise
-        warnings.warn(f"the predictions are not scored, because of {str(error).partition(';')[0]}", stacklevel=1)
-        options["drop"] = [*options.get("drop", ()), error.column]
+    with reading_notes(arguments):
         streamsvm.convert(paths, destination, **options)
 
 

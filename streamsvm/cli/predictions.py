@@ -9,7 +9,10 @@ import numpy as np
 from streamsvm import Dataset
 from streamsvm.cli.labels import label_words, quoted_words
 from streamsvm.estimators.command_line import has_probabilities, ordered_classes, probability_blocks
+from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.verdicts import Verdicts
+from streamsvm.model.table import MISSING, UNKNOWN, TableEncoding
+from streamsvm.rows.source import MemoryRows
 
 
 class LibsvmOutput:
@@ -61,8 +64,9 @@ class TableOutput:
         self.estimator, self.verdicts = estimator, Verdicts(estimator, arguments.positive, arguments.threshold)
         self.has_probabilities = arguments.probability is not False and self.verdicts.has_probabilities
         self.has_scores = arguments.decision_values or not self.has_probabilities
+        self.has_every_row = arguments.holdout is None
 
-    def blocks(self, data: Dataset) -> Iterator[tuple]:
+    def blocks(self, data: Dataset | Input) -> Iterator[tuple]:
         if self.verdicts.model.scheme == "regression":
             return ((predicted,) for predicted in self.estimator.predict_blocks(data))
         return self.verdicts.blocks(data)
@@ -70,15 +74,37 @@ class TableOutput:
     def write(self, stream: IO[str], path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
         from streamsvm.storage.tables.writing import write_delimited
 
-        write_delimited(stream, path, (self._columns(data, *block) for block in blocks))
+        write_delimited(stream, path, self._tables(data, blocks))
 
     def write_parquet(self, path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
         from streamsvm.storage.tables.writing import write_parquet
 
-        write_parquet(path, (self._columns(data, *block) for block in blocks))
+        write_parquet(path, self._tables(data, blocks))
 
-    def _columns(self, data: Dataset, start: int, predicted: np.ndarray, *others: Any) -> list[tuple[str, Any]]:
-        span, names = (start, start + len(predicted)), label_words(classes := self.verdicts.classes)
+    def _tables(self, data: Dataset, blocks: Iterator[tuple]) -> Iterator[list[tuple[str, Any]]]:
+        """A dataset with labels lacks the table's empty rows. They all have one prediction, which is put in here."""
+        left_out, model = _lines_left_out(data), self.verdicts.model
+        rows_before = left_out[:, 0] - np.arange(len(left_out))
+        empty = left_out[left_out[:, 1] > 0, 0] if self.has_every_row and model.table is not None else np.zeros(0, int)
+        blank = next(self.blocks(_empty_row(model.table))) if len(empty) and model.table is not None else ()
+        for start, *parts in blocks:
+            stop = start + len(parts[0])
+            lines, ids = data.positions(start, stop), data.ids(start, stop)
+            lines = lines + np.searchsorted(rows_before, lines, "right")
+            added, empty = np.split(empty, [len(empty) if stop == data.n_rows else np.searchsorted(empty, lines[-1])])
+            if len(added):
+                places = np.searchsorted(lines, added)
+                parts = [
+                    None if one is None else np.insert(one, places, own, 0)
+                    for one, own in zip(parts, blank, strict=True)
+                ]
+                lines, ids = np.insert(lines, places, added), None if ids is None else np.insert(ids, places, "")
+            columns, name = self._columns(*parts), data.table and data.table.id
+            name = f"id_{name}" if name in dict(columns) else name
+            yield [("row", lines + 1) if ids is None else (str(name), ids), *columns]
+
+    def _columns(self, predicted: np.ndarray, *others: Any) -> list[tuple[str, Any]]:
+        names = label_words(classes := self.verdicts.classes)
         names = [str(one).lower() for one in classes] if classes.dtype == bool else names
         columns = [("prediction", predicted if predicted.ndim == 1 else label_words(predicted, self.verdicts.classes))]
         if others and self.has_probabilities:
@@ -90,6 +116,19 @@ class TableOutput:
                 else [1 if self.verdicts.positive is None else self.verdicts.positive]
             )
             columns += [(f"score_{names[at]}", others[0][:, at]) for at in shown]
-        name, ids = data.table and data.table.id, data.ids(*span)
-        name = f"id_{name}" if name in dict(columns) else name
-        return [("row", data.positions(*span) + 1) if ids is None else (str(name), ids), *columns]
+        return columns
+
+
+def _lines_left_out(data: Dataset) -> np.ndarray:
+    """As `DatasetPart.left_out`, with the lines counted through all the parts."""
+    starts = np.cumsum([0, *(part.rows.n_rows + len(part.left_out) for part in data.parts)])
+    return np.concatenate(
+        [part.left_out + np.array([start, 0]) for part, start in zip(data.parts, starts, strict=False)]
+    )
+
+
+def _empty_row(table: TableEncoding) -> Input:
+    values = [
+        np.array([one.codes.get(MISSING, UNKNOWN) if one.kind == "category" else np.nan]) for one in table.columns
+    ]
+    return Input(MemoryRows(table.encoded(values)), feature_names=table.feature_names, table=table)

@@ -1,14 +1,17 @@
 """The options for tables, and the defaults that training on one gets."""
 
 import csv
+import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import complain
 
 _OPTIONS = ("label", "id", "weight", "drop", "categorical", "like")
-_OPTIONS += ("delimiter", "decimal", "date_format", "encoding", "skip_rows", "header")  # type: ignore[assignment]
+_OPTIONS += ("delimiter", "decimal", "date_format", "encoding", "skip_rows", "header", "missing")  # type: ignore[assignment]
 _MOST_CLASSES = 50  # more whole numbers than this are taken for amounts
 _LONGEST_EXACT_SECONDS, _LEAST_LONG_ROWS = 1800, 100_000
 _BASIS_VECTORS, _REDUCED_TOL = 1000, 0.1  # on many rows, the duality gap far overstates the distance from the optimum
@@ -22,11 +25,12 @@ def add_table_options(parser: ArgumentParser) -> None:
     add("--drop", type=_names, action="extend", metavar="A,B", help="columns to leave out")
     add("--categorical", type=_names, action="extend", metavar="A,B", help="columns whose numbers are categories")
     add("--like", metavar="FILE", help="encode the columns as this dataset or model does")
-    add("--delimiter", type=_delimiter, metavar="CHARACTER", help='or "tab" (that of the first line)')
-    add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark (.)")
-    add("--date-format", metavar="FORM", help="such as %%d/%%m/%%Y, for dates unlike 2024-01-31")
+    add("--delimiter", type=_delimiter, metavar="CHARACTER", help='or "tab" (found in the file)')
+    add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark, where 1,234 could be either")
+    add("--date-format", action="append", metavar="FORM", help="such as %%d/%%m/%%Y, for 01/02/2024; may be repeated")
+    add("--missing", action="append", metavar="MARK", help="a missing value's mark, or COLUMN=MARK; may be repeated")
     add("--encoding", metavar="NAME", help="of the text, such as cp1252 or utf-16 (utf-8)")
-    add("--skip-rows", type=int, metavar="N", help="the lines above the header (0)")
+    add("--skip-rows", type=int, metavar="N", help="the lines above the header (found in the file)")
     add("--no-header", dest="header", action="store_false", default=None, help="name the columns 1, 2 and so on")
 
 
@@ -42,6 +46,21 @@ def table_options(arguments: Namespace) -> dict[str, Any]:
     """Those that were given, as `convert` takes them."""
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
     return options | {name: options[name].strip() for name in _OPTIONS[:3] if name in options}
+
+
+@contextmanager
+def reading_notes(arguments: Namespace) -> Iterator[None]:
+    """Show what the reader finds out about the files, such as a title above the header."""
+    logger, handler = logging.getLogger("streamsvm.storage.tables"), logging.Handler(logging.INFO)
+    handler.emit = lambda record: _note(arguments, record.getMessage())  # type: ignore[method-assign]
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:

@@ -109,9 +109,19 @@ class TableEncoding:
     label_kind: LabelKind = "number"
     id: str | None = None
     weight: str | None = None
-    amounts: tuple[TableColumn, ...] = field(default=(), compare=False)  # how a numeric label and weight were written
+    amounts: tuple[TableColumn, ...] = field(default=(), compare=False)  # how the label and the weight were written
     file_form: tuple[tuple[str, Any], ...] = field(default=(), compare=False)  # what the user said about the files
     width: int | None = field(default=None, compare=False)  # the number of columns, if the table had no header
+
+    @property
+    def names(self) -> list[str]:
+        """Those of all the columns that are read."""
+        return [*(column.name for column in self.columns), *filter(None, (self.label, self.id, self.weight))]
+
+    def column_of_role(self, name: str) -> TableColumn:
+        """How the text of the label or the weight is read."""
+        unknown = TableColumn(name, "number", is_normalised=all(column.is_normalised for column in self.columns))
+        return next((column for column in self.amounts if column.name == name), unknown)
 
     @property
     def feature_names(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import itertools
 import os
 import shutil
 import tempfile
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -34,14 +35,16 @@ from streamsvm.storage.files.atomic import locked, naming_when_full, require_wri
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.remote import is_url, require_local
 from streamsvm.storage.files.scratch import Scratch
-from streamsvm.storage.hdf5.arrays import ArrayWriter, encoded, write_array
+from streamsvm.storage.hdf5.arrays import ArrayWriter, decoded, encoded, write_array
 from streamsvm.storage.hdf5.file import NewFile, create_file
 from streamsvm.storage.hdf5.matrix import MatrixForm, MatrixWriter
-from streamsvm.storage.hdf5.texts import TextsWriter
+from streamsvm.storage.hdf5.texts import Texts, TextsWriter
+from streamsvm.storage.outputs import Kind, require_replaceable
 
 LEAST_MEMORY = 16_000_000
 _MAX_HELD = 32 << 20
-_MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "table", "id", "crc32"}
+_MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "table", "id", "classes", "left_out", "crc32"}
+_SHORT_LABEL = 32  # bytes; if a table has a longer one, each is stored once, and the rows have their positions
 
 
 class BatchTotals:
@@ -92,6 +95,8 @@ class DatasetBuilder:
             self._folder = file.parent
             if file.exists() and not file.is_file():
                 raise ValueError(f"{path} is not a regular file, and HDF5 can be written to nothing else")
+        if not append:
+            require_replaceable(path, Kind.DATASET)
         self.scratch = Scratch(self._folder)
         self._queue: BatchQueue[RowBatch] = self.new_queue()
         self._later: Iterator[RowBatch] = iter(())
@@ -100,6 +105,8 @@ class DatasetBuilder:
         self.earlier = _appendable(self.path) if append and os.path.exists(self.path) else None
         self.feature_names = self.earlier.feature_names if self.earlier is not None else None
         self.table = self.earlier.table if self.earlier is not None else None
+        self.classes: dict[str, int] = {}  # a table's labels of text, whose positions its batches have
+        self.left_out = array("q", () if self.earlier is None else self.earlier.parts[0].left_out.ravel().tolist())
         self.is_first_index_stated = self.earlier is None or not self.earlier.is_first_index_guessed
         self._append, self._process = append, os.getpid()
         for batch in self._earlier_batches():
@@ -117,6 +124,10 @@ class DatasetBuilder:
         """The builder keeps the batch's arrays."""
         self._require_own_process()
         batch = replace(batch, rows=_in_float32_if_exact(batch.rows))
+        if self.classes and batch.labels.dtype.kind == "S":
+            batch = replace(batch, labels=self._stored_labels(decoded(batch.labels)))
+        elif self.classes and batch.labels.dtype != np.int32 and (batch.labels == batch.labels).any():
+            raise ValueError(f"labels change between text and numbers at row {self.totals.n_rows:,}; use one kind")
         self.totals.add(batch)
         with naming_when_full(self.path):
             self._queue.add(batch)
@@ -161,6 +172,9 @@ class DatasetBuilder:
                 write_array(output, "table", np.frombuffer(self.table.to_json().encode(), np.uint8))
             elif self.feature_names is not None:
                 write_array(output, "feature_names", self.feature_names)
+            if self.left_out:
+                lines = np.frombuffer(self.left_out, np.int64).reshape(-1, 2)
+                write_array(output, "left_out", lines[lines[:, 0].argsort()])
             output.file.attrs["nnz"] = self._write(output, form, first_index, self._label_names())
 
     @contextmanager
@@ -196,7 +210,10 @@ class DatasetBuilder:
     def _write(self, output: NewFile, form: MatrixForm, first_index: int | None, names: np.ndarray | None) -> int:
         """Returns the number of nonzeros."""
         nnz, rows, labels, weights = 0, MatrixWriter(output, "X", form), None, None
-        if names is not None:
+        classes = self._write_classes(output)
+        if classes is not None:
+            labels = ArrayWriter(output, "y", (form.n_rows,), classes.dtype)
+        elif names is not None:
             write_array(output, "label_names", names)
             labels = ArrayWriter(output, "y", (form.n_rows, len(names)), np.int8)
         elif self.totals.label_type is not None:
@@ -210,13 +227,31 @@ class DatasetBuilder:
             nnz += int(np.count_nonzero((batch.rows.data if is_sparse(batch.rows) else batch.rows) != 0))
             offset = shift(batch.first_index, first_index)
             rows.append(placed(batch.rows, offset, form.n_features, form.nnz is not None))
-            if labels:
+            if labels and classes is not None:
+                labels.append(classes[batch.labels])
+            elif labels:
                 labels.append(batch.labels if names is None else indicator(batch.labels, batch.label_names, names))
             if weights:
                 weights.append(np.ones(batch.rows.shape[0]) if batch.weights is None else batch.weights)
             if ids and batch.ids is not None:
                 ids.append(batch.ids)
         return nnz
+
+    def _write_classes(self, output: NewFile) -> np.ndarray | None:
+        """Returns what the file has for each of the `classes`: short text itself, or else its position."""
+        if not self.classes or self.totals.label_type is None:
+            return None
+        words = [word.encode() for word in self.classes]
+        if max(map(len, words)) <= _SHORT_LABEL:
+            return np.array(words)
+        texts = Texts(np.array(list(map(len, words))), np.frombuffer(b"".join(words), np.uint8))
+        TextsWriter(output, "classes", len(words), len(texts.characters)).append(texts)
+        return np.arange(len(words), dtype=np.int32)
+
+    def _stored_labels(self, labels: np.ndarray) -> np.ndarray:
+        if self.table is None or labels.dtype.kind not in "UO":
+            return encoded(labels)
+        return np.array([self.classes.setdefault(word, len(self.classes)) for word in labels.tolist()], np.int32)
 
     def _earlier_batches(self) -> Iterator[RowBatch]:
         if (data := self.earlier) is None:
@@ -225,7 +260,7 @@ class DatasetBuilder:
         step = rows_within(data, PIECE_BYTES)
         for start, stop in spans(data.n_rows, step if column is None else min(step, column.piece_rows)):
             labels = data.labels(start, stop)
-            labels = np.full(stop - start, np.nan) if labels is None else encoded(labels)
+            labels = np.full(stop - start, np.nan) if labels is None else self._stored_labels(labels)
             ids = None if data.parts[0].ids is None else data.parts[0].ids.read(start, stop)
             others = data.label_names, data.weights(start, stop), data.first_index, ids
             yield RowBatch(data.read(start, stop), labels, *others)

@@ -1,30 +1,31 @@
 """LIBSVM text or tables to an HDF5 dataset."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamsvm.budget import budget_bytes
-from streamsvm.model.table import TableEncoding
+from streamsvm.model.recoding import without_limits
 from streamsvm.rows.block import csr
 from streamsvm.rows.validation import column_names
 from streamsvm.storage import model_file
 from streamsvm.storage.datasets.alignment import require_first_index
 from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import DatasetBuilder
-from streamsvm.storage.datasets.dataset import open_dataset
+from streamsvm.storage.datasets.dataset import Dataset, open_dataset
 from streamsvm.storage.files.atomic import naming_when_full
 from streamsvm.storage.files.paths import expand
-from streamsvm.storage.files.remote import exists, is_url, stamp_of
 from streamsvm.storage.files.text import open_text
-from streamsvm.storage.hdf5.file import format_of, has_hdf5_name, is_hdf5
+from streamsvm.storage.hdf5.file import format_of, is_hdf5
 from streamsvm.storage.libsvm.line import EXPECTED
 from streamsvm.storage.libsvm.text import TextBlock, read_text
-from streamsvm.storage.tables.listing import is_table, table_files
-from streamsvm.storage.tables.options import Roles, TextForm, names_of
+from streamsvm.storage.outputs import require_apart
+from streamsvm.storage.tables.listing import is_table
+from streamsvm.storage.tables.options import Followed, Roles, TextForm, names_of
 
 
 def convert(
@@ -42,11 +43,12 @@ def convert(
     categorical: str | Iterable[str] = (),
     like: Any = None,
     delimiter: str | None = None,
-    decimal: str = ".",
-    date_format: str | None = None,
+    decimal: str | None = None,
+    date_format: str | Iterable[str] | None = None,
     encoding: str = "utf-8",
     skip_rows: int = 0,
-    header: bool = True,
+    header: bool | None = None,
+    missing: Any = (),
 ) -> None:
     """Convert LIBSVM text, or CSV, TSV or Parquet tables, to a dataset file, in constant memory.
 
@@ -63,50 +65,74 @@ def convert(
     features, unless it is in `drop`; those in `categorical` hold categories, whatever they look like. `like` is a
     dataset or a fitted estimator, or the file of one, whose encoding of the columns is to be used.
 
-    `delimiter` is by default that of the first line. `decimal` is "." or ",". `date_format` is as for `strptime`,
-    for dates that are not in ISO's form. `encoding` is that of the text. `skip_rows` is the number of lines above the
-    header. Without a `header`, the columns are named "1", "2" and so on.
+    The rest are needed only where a table does not show how it was written, and the encoding keeps them. `delimiter`
+    separates the fields. `decimal` is "." or ",". `date_format` is a form for `strptime`, or a list of them. `encoding`
+    is that of the text. `skip_rows` is the number of lines above the header. Without a `header`, the columns are
+    named "1", "2" and so on. `missing` has further marks of a missing value, each as "MARK" or "COLUMN=MARK".
     """
     require_first_index(first_index)
     roles = Roles(label, id, weight, names_of(drop), names_of(categorical))
-    form = TextForm(delimiter, decimal, date_format, encoding, skip_rows, header)
+    marks = tuple(str(mark).strip() for mark in names_of(missing))
+    form = TextForm(delimiter, decimal, names_of(date_format), encoding, skip_rows, header is None or header, marks)
     is_frame = column_names(source) is not None
     sources, budget = [] if is_frame else expand(source), budget_bytes(memory)
-    _refuse_to_overwrite_text(sources, destination)
     with closing(DatasetBuilder(destination, append, layout, budget)) as builder:
-        known = builder.table or (None if like is None else encoding_of(like))
-        if is_frame or known or (roles, form) != (Roles(), TextForm()) or any(map(is_table, sources)):
-            _add_tables(builder, source if is_frame else table_files(sources), roles, form, known, budget)
+        followed = (
+            like.paths if isinstance(like, Dataset) else expand(like) if isinstance(like, str | os.PathLike) else []
+        )
+        require_apart(destination, sources if append else [*sources, *followed])
+        like = builder.earlier if builder.table else like
+        is_described = like is not None or (roles, form) != (Roles(), TextForm())
+        if is_frame or is_described or any(map(is_table, sources)):
+            _add_tables(builder, source if is_frame else sources, roles, form, like, header, budget)
         else:
             _add_text(builder, sources, budget, first_index)
         builder.commit()
 
 
-def encoding_of(owner: Any) -> TableEncoding:
-    """That of a dataset or an estimator, or of the file of one."""
-    if isinstance(found := owner, TableEncoding):
-        return owner
-    if isinstance(owner, str | os.PathLike):
-        is_model = format_of(owner) == model_file.FORMAT
-        found = model_file.read_model(owner, 0, list).model if is_model else open_dataset(owner)
-    if (table := getattr(getattr(found, "_model", found), "table", None)) is None:
-        raise ValueError(f"like must be a dataset or a model that was made from a table; {owner!r} is not")
-    return table
+def _followed(like: Any) -> Followed:
+    """The encoding of a dataset or an estimator, or of the file of one."""
+    if isinstance(found := like, Followed):
+        table = like.table
+    else:
+        if isinstance(like, str | os.PathLike):
+            is_model = format_of(like) == model_file.FORMAT
+            found = model_file.read_model(like, 0, list).model if is_model else open_dataset(like)
+        table = getattr(getattr(found, "_model", found), "table", None)
+        if table is None:
+            raise ValueError(f"like must be a dataset or a model that was made from a table; {like!r} is not")
+        like = Followed(table, is_a_models=not isinstance(found, Dataset))
+    return like._replace(table=without_limits(table))  # a model applies its own
 
 
 def _add_tables(
-    builder: DatasetBuilder, source: Any, roles: Roles, form: TextForm, known: TableEncoding | None, budget: int
+    builder: DatasetBuilder, source: Any, roles: Roles, form: TextForm, like: Any, header: bool | None, budget: int
 ) -> None:
-    from streamsvm.storage.tables.convert import add_tables
-    from streamsvm.storage.tables.reading import file_batches, frame_batches
+    from streamsvm.storage.tables.convert import add_tables, needed_columns
+    from streamsvm.storage.tables.reading import file_batches
 
     if builder.earlier is not None and builder.table is None:
         raise ValueError(f"{builder.path} was not made from a table, so none can be appended to it")
-    if isinstance(source, list) and (stored := next(filter(is_hdf5, source), None)):
-        raise ValueError(f"{stored} is already an HDF5 file, not a table; use it as it is")
-    batches = file_batches(source, form, budget, builder.scratch) if isinstance(source, list) else frame_batches(source)
+    if (known := None if like is None else _followed(like)) is not None:
+        earlier = TextForm(**dict(known.table.file_form))
+        form = replace(form, earlier=earlier, header=earlier.header if header is None else header)
+    is_needed = needed_columns(roles, known)
+    if isinstance(source, list):
+        batches = file_batches(source, form, budget, builder.scratch, is_needed)
+    else:
+        batches = _frame_batches(source, is_needed)
     with naming_when_full(builder.path):
         add_tables(builder, batches, roles, form, known)
+
+
+def _frame_batches(frame: Any, is_needed: Callable[[str], bool]) -> Iterator[Any]:
+    """A Dask frame is computed a partition at a time."""
+    from streamsvm.storage.tables.reading import frame_batches
+
+    is_lazy, done = hasattr(type(frame), "to_delayed"), 0
+    for part in (one.compute() for one in frame.to_delayed()) if is_lazy else [frame]:
+        yield from (batch._replace(rows=batch.rows + done) for batch in frame_batches(part, is_needed))
+        done += len(part)
 
 
 def _add_text(builder: DatasetBuilder, sources: list[str], budget: int, first_index: int | None) -> None:
@@ -117,19 +143,6 @@ def _add_text(builder: DatasetBuilder, sources: list[str], budget: int, first_in
             if builder.totals.n_labelled == builder.totals.n_rows and not block.label_counts.all():
                 builder.first_unlabelled = f"{name}, line {block.lines[block.label_counts.argmin()]}"
             builder.add(_batch(block))
-
-
-def _refuse_to_overwrite_text(sources: list[str], destination: str | os.PathLike) -> None:
-    """`convert a.txt b.txt`, with the output forgotten, must not destroy b.txt."""
-    is_file = exists(destination) if is_url(destination) else os.path.isfile(destination)
-    if not is_file or stamp_of(destination).size == 0 or is_hdf5(destination):
-        return
-    if is_url(destination):
-        is_source = os.fspath(destination) in sources
-    else:
-        is_source = any(path != "-" and not is_url(path) and os.path.samefile(destination, path) for path in sources)
-    if is_source or not has_hdf5_name(destination):
-        raise ValueError(f"{destination} exists and is not an HDF5 file; name another output, or remove it")
 
 
 def _blocks(path: str, name: str, budget: int, first_index: int | None) -> Iterator[TextBlock]:

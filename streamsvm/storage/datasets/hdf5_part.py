@@ -50,7 +50,7 @@ class Hdf5Part(DatasetPart):
         self.is_ours = (text_attribute(file, "format") or "").startswith("streamsvm")
         if self.is_ours:
             require_format(file, FORMAT, FORMAT_VERSION)
-        self.members, self._x = set(file), names.x
+        self.members = set(file)
         node, checked = self._find(file, names.x, "x")
         matrix = StoredMatrix(node, checked)
         self.rows, self.form = matrix, matrix.form
@@ -75,6 +75,11 @@ class Hdf5Part(DatasetPart):
             self.table = TableEncoding.from_json(text.read(0, len(text)).tobytes().decode())
             self.ids = StoredTexts(file["id"]) if "id" in file else None
             self.feature_names = self.table.feature_names
+            if "left_out" in file:
+                self.left_out = (lines := StoredArray(file["left_out"], checked=True)).read(0, len(lines))
+            if "classes" in file and names.y == Names.y and self.labels is not None:
+                classes = StoredTexts(file["classes"]).read(0, len(file["classes/offsets"]) - 1).strings()
+                self.labels = _CodedColumn(self.labels, classes)
         elif described:
             self.feature_names = self._list(file, "feature_names")
 
@@ -87,20 +92,29 @@ class Hdf5Part(DatasetPart):
     def _column(self, file: h5py.File, name: str | None, parameter: str) -> Any:
         if name is None or (name == getattr(Names, parameter) and member(file, name) is None):
             return None
-        column = column_of(*self._find(file, name, parameter), self.rows.n_rows)
-        if len(column) != self.rows.n_rows:
-            advice = "if the columns are the rows, give transpose=True; " * (len(column) == self.rows.n_features)
-            raise ValueError(
-                f"{self.path}: {self._x} has {self.rows.n_rows:,} rows but {name} has {len(column):,}; {advice}"
-                f"the file holds: {_inventory(file)}"
-            )
-        return column
+        return column_of(*self._find(file, name, parameter), self.rows.n_rows)
 
     def _list(self, file: h5py.File, name: str) -> np.ndarray | None:
         if not self.is_ours or name not in file:
             return None
         column = StoredColumn(*self._find(file, name, name))
         return column.read(0, len(column))
+
+
+class _CodedColumn:
+    """Labels of text, from their positions among the classes."""
+
+    dtype = np.dtype(str)
+
+    def __init__(self, codes: StoredColumn, classes: np.ndarray) -> None:
+        self._codes, self._classes = codes, classes
+        self.name, self.shape, self.piece_rows = codes.name, codes.shape, codes.piece_rows
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._classes[self._codes.read(start, stop)].astype(str)
 
 
 def _is_matlabs(rows: h5py.HLObject, labels: h5py.HLObject | None) -> bool:

@@ -42,6 +42,7 @@ class DatasetPart(ABC):
     label_names: np.ndarray | None = None  # for multi-label data, the label of each column of `labels`
     ids: StoredTexts | None = None
     table: TableEncoding | None = None  # if the rows came from a table
+    left_out = np.zeros((0, 2), np.int64)  # its lines that are no rows: the position of each, and whether it is empty
     nnz: int | None = None  # the number of nonzeros, if it is known without a pass over the rows
     first_index: int | None = None  # the LIBSVM index of column 0, if the rows came from LIBSVM text
     is_first_index_guessed = False  # whether it is 1 only because the text had no index 0

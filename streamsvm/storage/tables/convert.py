@@ -3,7 +3,7 @@
 import itertools
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -12,41 +12,55 @@ import numpy as np
 import pyarrow as pa
 
 from streamsvm.budget import release_freed
-from streamsvm.model.table import TableEncoding
-from streamsvm.storage.datasets.batch_queue import BatchQueue, RowBatch
+from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import BatchTotals, DatasetBuilder
-from streamsvm.storage.tables import roles as role_columns
-from streamsvm.storage.tables.features import KnownColumns, NewColumn, warn_of_counts
-from streamsvm.storage.tables.options import Roles, TextForm
+from streamsvm.storage.hdf5.texts import Texts
+from streamsvm.storage.tables.amounts import Amounts, Unsettled, end_file
+from streamsvm.storage.tables.features import FeatureColumn, NewColumn, described, warn_of_fills
+from streamsvm.storage.tables.lines import RowFinder
+from streamsvm.storage.tables.options import Followed, Roles, TextForm
 from streamsvm.storage.tables.reading import TableBatch
+from streamsvm.storage.tables.roles import LabelColumn, folded, ids, spelt_as, weights, with_names
 
 _Batch = TypeVar("_Batch")
 _FULL_SHARE = 0.6
-_UNNAMED = re.compile(r"Unnamed: \d+")
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class _Waiting:
-    values: dict[str, np.ndarray | None]
-    others: RowBatch  # with rows of no features
+    n_rows: int
+    values: dict[str, np.ndarray | Unsettled]  # of the features, the label and the weight
+    ids: Texts | None
+
+    @property
+    def is_settled(self) -> bool:
+        return not any(isinstance(one, Unsettled) for one in self.values.values())
 
     @property
     def nbytes(self) -> int:
-        return self.others.nbytes + sum(200 + one.nbytes for one in self.values.values() if one is not None)
+        arrays = (one.readings.values() if isinstance(one, Unsettled) else [one] for one in self.values.values())
+        return 2000 + sum(200 + one.nbytes for one in itertools.chain(*arrays)) + (self.ids.nbytes if self.ids else 0)
+
+
+def needed_columns(roles: Roles, known: Followed | None) -> Callable[[str], bool]:
+    if known is None:
+        return lambda name: name not in roles.drop
+    names = set(map(folded, (*known.table.names, *filter(None, (roles.label, roles.id, roles.weight)))))
+    return lambda name: folded(name) in names
 
 
 def add_tables(
-    builder: DatasetBuilder, batches: Iterable[TableBatch], roles: Roles, form: TextForm, known: TableEncoding | None
+    builder: DatasetBuilder, batches: Iterable[TableBatch], roles: Roles, form: TextForm, known: Followed | None
 ) -> None:
-    """With a `known` encoding, its label, id and weight are read if the table has them."""
     batches = _read_ahead(iter(batches))
     if (first := next(batches, None)) is None:
         raise ValueError("the data frame has no rows")
-    if known is None:
-        _add_with_new_encoding(builder, first, batches, roles, form)
-    else:
-        _add_with_known_encoding(builder, first, batches, roles, form, known)
+    conversion = _Conversion(builder, first, roles, form, known)
+    for batch in itertools.chain([first], batches):
+        conversion.add(batch)
+    conversion.finish()
     pa.default_memory_pool().release_unused()
     release_freed()
 
@@ -60,14 +74,189 @@ def _read_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
             yield batch
 
 
-def _add_with_known_encoding(
-    builder: DatasetBuilder,
-    first: TableBatch,
-    later: Iterator[TableBatch],
-    roles: Roles,
-    form: TextForm,
-    known: TableEncoding,
-) -> None:
+class _Conversion:
+    def __init__(
+        self, builder: DatasetBuilder, first: TableBatch, roles: Roles, form: TextForm, known: Followed | None
+    ) -> None:
+        self.builder, self.form, self.known, self.first_place = builder, form, known, first.place
+        first = first if known is None else with_names(first, known.table.names)
+        self.roles = roles = _as_in_header(roles, first)
+        self.columns: list[FeatureColumn]
+        if known is None:
+            self.table = TableEncoding((), roles.label, id=roles.id, weight=roles.weight)
+            blank = (TableColumn(name, "category", is_normalised=True) for name in _feature_names(first, roles, form))
+            self.columns = [NewColumn(described(one, form), form, one.name in roles.categorical) for one in blank]
+            self.table = replace(self.table, width=None if form.header else _width(first))
+        else:
+            self.table = _with_roles(known.table, first, roles, builder.earlier is not None)
+            self.columns = [FeatureColumn(described(one, form), form) for one in known.table.columns]
+        self.names = {*self.table.names, *(first.columns if known is None else ()), *roles.drop}
+        self.label = self.weight = None
+        if (label := self.table.label) is not None:
+            kind = known.table.label_kind if known is not None and known.table.label is not None else None
+            is_kept = known is not None and (builder.earlier is not None or label == known.table.label)
+            kind = kind if is_kept else None
+            self.label = LabelColumn(described(self.table.column_of_role(label), form), form, kind, builder.classes)
+            if kind is None and label in roles.categorical:
+                self.label.kind, self.label.amounts = "text", None
+        if self.table.weight is not None:
+            self.weight = Amounts(described(self.table.column_of_role(self.table.weight), form), form, bool(known))
+        self.label_fault: ValueError | None = None
+        self.has_labels = label is not None and (known is None or _has_values(first, label))
+        keeps_empty = known is not None and builder.earlier is None and not self.has_labels
+        self.finder = RowFinder(builder.left_out, builder.totals.n_rows, form.header, keeps_empty)
+        self.queue, self.totals, self.has_unsettled = builder.new_queue(), BatchTotals(), False
+
+    @property
+    def amounts(self) -> dict[str, Amounts]:
+        readers = [self.weight, *(one.amounts for one in (*self.columns, self.label) if one is not None)]
+        return {one.column.name: one for one in readers if one is not None}
+
+    def add(self, batch: TableBatch) -> None:
+        batch = with_names(batch, self.names)
+        if batch.rows[0] == 1:
+            self._end_file()
+            self._check_columns(batch)
+        if not len((batch := self.finder.without_empty_lines_and_headers(batch)).rows):
+            return
+        readers: list[Any] = [self.weight, *self.columns, None if self.label_fault else self.label]
+        readings = {one.column.name: found for one in readers if one and (found := one.read(batch)) is not None}
+        numbers = [name for name, one in self.amounts.items() if one.column.kind == "number" and name in readings]
+        batch, readings = self.finder.without_summaries(batch, readings, numbers)
+        if not len(batch.rows):
+            return
+        values = {column.name: column.add(batch, readings.get(column.name)) for column in self.columns}
+        if self.weight is not None:
+            values[self.weight.column.name] = weights(batch, self.weight, readings[self.weight.column.name])
+        if self.label is not None:
+            values |= self._labels(self.label, batch, readings)
+        waiting = _Waiting(len(batch.rows), values, None if self.table.id is None else ids(batch, self.table.id))
+        self.queue.add(waiting)
+        if waiting.is_settled:
+            self._count(waiting)
+        self.has_unsettled |= not waiting.is_settled
+
+    def _labels(self, label: LabelColumn, batch: TableBatch, readings: dict) -> dict[str, np.ndarray | Unsettled]:
+        """A table of rows to predict may leave the label's column empty, or have anything in it."""
+        self.has_labels = self.has_labels or _has_values(batch, label.name)
+        try:
+            if self.label_fault is None:
+                return {label.name: label.add(batch, readings.get(label.name))}
+        except ValueError as error:
+            self.label_fault = error
+        if self.known is None or self.roles.label is not None or (self.has_labels and self.known.needs_labels):
+            raise self.label_fault
+        return {}
+
+    def _end_file(self) -> None:
+        self.finder.end_file()
+        end_file(list(self.amounts.values()))
+
+    def _check_columns(self, batch: TableBatch) -> None:
+        table = self.table
+        if self.known is None and (extra := batch.columns.keys() - self.names - batch.spare):
+            raise ValueError(
+                f"{batch.place} has the column {min(extra)!r}, which {self.first_place} lacks; "
+                "leave it out with drop= (--drop)"
+            )
+        if self.known is not None and table.width is not None and batch.is_text and not self.form.header:
+            lacks_label = self.known.table.label == str(table.width) and _width(batch) == table.width - 1
+            if _width(batch) != table.width and not lacks_label:
+                raise ValueError(
+                    f"{batch.place} has {_width(batch)} columns, but training had {table.width}. Without a header, "
+                    "only their positions name them; give it the same columns in the same order"
+                )
+
+    def _count(self, waiting: _Waiting) -> None:
+        self.totals.add(self._other_columns(waiting))
+        for column in self.columns:
+            if column.amounts is not None:
+                column.count(column.final(waiting.values[column.name]))
+
+    def finish(self) -> None:
+        self._end_file()
+        self.finder.finish(self.first_place)
+        if self.label is not None and self.label_fault is not None:
+            if self.has_labels:
+                cause = re.split(r"; |\. [A-Z]", str(self.label_fault))[0]
+                warnings.warn(f"the predictions are not scored, because of {cause}", stacklevel=5)
+            self.label, self.table = None, replace(self.table, label=None)
+        settled = {name: one.finished() for name, one in self.amounts.items()}
+        for waiting in self.queue if self.has_unsettled else ():
+            if not waiting.is_settled:
+                self._count(waiting)
+        self._describe(settled)
+        self._write()
+        warn_of_fills(self.columns, self.known is not None)
+
+    def _describe(self, settled: dict[str, TableColumn]) -> None:
+        finished = {column: found for column in self.columns if (found := column.finished()) is not None}
+        if empty := [column.name for column in self.columns if column not in finished]:
+            warnings.warn(f"left out for having no values: {', '.join(map(repr, empty))}", stacklevel=6)
+        if not finished:
+            raise ValueError(
+                f"{self.first_place} has no column that is left for features; it has {sorted(self.names)[:30]}"
+            )
+        if self.known is not None and self.known.is_a_models:
+            with_gaps = [one for one in finished if one.amounts is not None and one.n_missing]
+            finished |= {one: replace(finished[one], marks_missing=True) for one in with_gaps}
+        self.columns, form = list(finished), self.form
+        said = {name: getattr(form, name) for name in ("delimiter", "encoding", "skip_rows", "header")}
+        said = dict(self.table.file_form) | {name: one for name, one in said.items() if one != getattr(TextForm, name)}
+        self.table = replace(
+            self.table,
+            columns=tuple(finished.values()),
+            label_kind=(self.label and self.label.kind) or self.table.label_kind,
+            amounts=tuple(settled.get(one.column.name, one.column) for one in (self.label, self.weight) if one),
+            file_form=tuple(said.items()),
+        )
+        self.builder.describe(self.table)
+
+    def _other_columns(self, waiting: _Waiting) -> RowBatch:
+        label, weight, values = self.label, self.weight, waiting.values
+        return RowBatch(
+            np.empty((waiting.n_rows, 0), np.float32),
+            np.full(waiting.n_rows, np.nan) if label is None or self.label_fault else label.final(values[label.name]),
+            weights=None if weight is None else weight.settled(values[weight.column.name]),
+            ids=waiting.ids,
+        )
+
+    def _encoded(self, waiting: _Waiting, keeps_zeros: bool) -> RowBatch:
+        values = [column.final(waiting.values[column.name]) for column in self.columns]
+        return replace(self._other_columns(waiting), rows=self.table.encoded(values, keeps_zeros))
+
+    def _write(self) -> None:
+        """If few entries are 0, all are stored. The file's size is then known, and the features need not wait again."""
+        builder, table = self.builder, self.table
+        sample = self._encoded(next(iter(self.queue)), False).rows
+        is_full = (sample != 0).sum() > _FULL_SHARE * table.entries * sample.shape[0]
+        if builder.layout == "auto" and builder.earlier is None and is_full and not self.label_fault:
+            builder.totals, builder.layout = self.totals, "sparse" if table.is_sparse else "dense"
+            batches = _read_ahead(self._encoded(waiting, True) for waiting in self.queue.drain())
+            dtype = np.float32 if all(column.fits_float32 for column in self.columns) else np.float64
+            builder.add_later(batches, table.starts[-1], table.entries * self.totals.n_rows, dtype)
+        else:
+            for waiting in self.queue.drain():
+                builder.add(self._encoded(waiting, False))
+
+
+def _width(batch: TableBatch) -> int:
+    return len(batch.columns.keys() - batch.untyped)
+
+
+def _has_values(batch: TableBatch, name: str) -> bool:
+    return batch.column(name).null_count < len(batch.rows)
+
+
+def _as_in_header(roles: Roles, first: TableBatch) -> Roles:
+    def spelt(name: str | None) -> Any:
+        return name if name is None or name in first.columns else spelt_as(name, first.columns)
+
+    lists = (tuple(map(spelt, names)) for names in (roles.drop, roles.categorical))
+    return Roles(spelt(roles.label), spelt(roles.id), spelt(roles.weight), *lists)
+
+
+def _with_roles(known: TableEncoding, first: TableBatch, roles: Roles, is_appended: bool) -> TableEncoding:
     if changed := [one.name for one in known.columns if one.name in roles.drop] + [
         one.name for one in known.columns if one.name in roles.categorical and one.kind != "category"
     ]:
@@ -76,83 +265,23 @@ def _add_with_known_encoding(
         )
     names: dict[str, Any] = {}
     for role in ("label", "id", "weight"):
-        stored = getattr(known, role)
-        is_there = stored in first.columns and stored not in roles.drop
-        if role == "label" and is_there and first.columns[stored].null_count == len(first.rows):
-            is_there = False  # a table of rows to predict may have the column, and leave it empty
-        names[role] = getattr(roles, role) or (stored if is_there else None)
-    if known.label is None and names["label"] is not None:
-        names["label_kind"] = role_columns.label_kind(first, names["label"], form)
-    reader = KnownColumns(table := replace(known, **names), form)
-    for batch in itertools.chain([first], later):
-        builder.add(replace(_other_columns(batch, table, form), rows=table.encoded(reader.values(batch))))
-    builder.describe(table)
-    reader.warn()
-
-
-def _add_with_new_encoding(
-    builder: DatasetBuilder, first: TableBatch, later: Iterator[TableBatch], roles: Roles, form: TextForm
-) -> None:
-    table = TableEncoding((), roles.label, id=roles.id, weight=roles.weight)
-    if roles.label is not None and roles.label in roles.categorical:
-        table = replace(table, label_kind="text")
-    elif roles.label is not None:
-        table = replace(table, label_kind=role_columns.label_kind(first, roles.label, form))
-    columns = [NewColumn(name, name in roles.categorical, form) for name in _feature_columns(first, roles, form)]
-    queue, totals = builder.new_queue(), BatchTotals()
-    spellings = role_columns.Spellings()
-    for batch in itertools.chain([first], later):
-        if table.label is not None and table.label_kind == "text":
-            spellings.add(batch, table.label)
-        elif table.label is not None:
-            role_columns.refuse_padded_numbers(batch, table.label)
-        if extra := [name for name in batch.columns.keys() - first.columns if not _is_spare(name, roles)]:
+        stated, stored = getattr(roles, role), getattr(known, role)
+        if any(column.name == stated for column in known.columns):
             raise ValueError(
-                f"{batch.place} has the column {min(extra)!r}, which {first.place} lacks; "
-                "leave it out with drop= (--drop)"
+                f"the column {stated!r} is a feature in the encoding that is followed, so it cannot be the {role} too; "
+                "convert the table without like= (--like)"
             )
-        totals.add(others := _other_columns(batch, table, form))
-        queue.add(_Waiting({column.name: column.add(batch) for column in columns}, others))
-    if empty := [column.name for column in columns if not column.n_present]:
-        warnings.warn(f"left out for having no values: {', '.join(map(repr, empty))}", stacklevel=4)
-    if not (columns := [column for column in columns if column.n_present]):
-        raise ValueError(f"{first.place} has no column that is left for features; it has {list(first.columns)[:30]}")
-    builder.describe(table := replace(table, columns=tuple(column.finished() for column in columns)))
-    _add_encoded(builder, table, columns, queue, totals)
-    missing = {column.name: column.n_rows - column.n_present for column in columns}
-    warn_of_counts("missing value(s) were marked as such, and numbers and dates got the column's mean", missing)
+        is_free = stored not in (*roles.drop, roles.label, roles.id, roles.weight)
+        names[role] = stated or (stored if stored in first.columns and is_free else None)
+    if is_appended and known.weight is not None and names["weight"] is None:
+        raise ValueError(
+            f"{first.place} has no column {known.weight!r}, which has the weights of the rows already there; "
+            "add it, or name another in weight= (--weight)"
+        )
+    return replace(known, **names)
 
 
-def _add_encoded(
-    builder: DatasetBuilder,
-    table: TableEncoding,
-    columns: list[NewColumn],
-    queue: BatchQueue[_Waiting],
-    totals: BatchTotals,
-) -> None:
-    """If few entries are 0, all are stored. The file's size is then known, and the features need not wait again."""
-
-    def encoded(waiting: _Waiting, keeps_zeros: bool) -> RowBatch:
-        pairs, n_rows = zip(columns, table.columns, strict=True), len(waiting.others.labels)
-        values = [new.final(column, waiting.values[new.name], n_rows) for new, column in pairs]
-        return replace(waiting.others, rows=table.encoded(values, keeps_zeros))
-
-    sample = encoded(next(iter(queue)), False).rows
-    if builder.layout == "auto" and (sample != 0).sum() > _FULL_SHARE * table.entries * sample.shape[0]:
-        builder.totals, builder.layout = totals, "sparse" if table.is_sparse else "dense"
-        batches = _read_ahead(encoded(waiting, True) for waiting in queue.drain())
-        dtype = np.float32 if all(column.fits_float32 for column in columns) else np.float64
-        builder.add_later(batches, table.starts[-1], table.entries * totals.n_rows, dtype)
-    else:
-        for waiting in queue.drain():
-            builder.add(encoded(waiting, False))
-
-
-def _is_spare(name: str, roles: Roles) -> bool:
-    return name in roles.drop or bool(_UNNAMED.fullmatch(name) and name not in roles.categorical)
-
-
-def _feature_columns(first: TableBatch, roles: Roles, form: TextForm) -> list[str]:
+def _feature_names(first: TableBatch, roles: Roles, form: TextForm) -> list[str]:
     for name in roles.categorical:
         first.column(name)
     named = {roles.label, roles.id, roles.weight}
@@ -164,21 +293,13 @@ def _feature_columns(first: TableBatch, roles: Roles, form: TextForm) -> list[st
             "header=False (--no-header), which names the columns 1, 2 and so on"
         )
     if lacking := [name for name in roles.drop if name not in first.columns]:
-        warnings.warn(f"{first.place} has no column {lacking[0]!r} to drop", stacklevel=5)
-    for name, column in first.columns.items():
-        if _is_spare(name, roles) and name not in {*named, *roles.drop} and column.null_count < len(column):
+        warnings.warn(f"{first.place} has no column {lacking[0]!r} to drop", stacklevel=6)
+    spare = first.spare - {*roles.categorical}
+    for name in sorted(spare - {*named, *roles.drop}):
+        if _has_values(first, name):
             message = (
-                f"{first.place}: the column {name!r} is left out, since one without a name usually numbers the rows"
+                f"{first.place}: the column {name!r} is left out, since it is an index or without a name, "
+                "and such a one usually numbers the rows"
             )
-            warnings.warn(message, stacklevel=5)
-    return [name for name in first.columns if name not in named and not _is_spare(name, roles)]
-
-
-def _other_columns(batch: TableBatch, table: TableEncoding, form: TextForm) -> RowBatch:
-    n_rows, label = len(batch.rows), table.label
-    return RowBatch(
-        np.empty((n_rows, 0), np.float32),
-        np.full(n_rows, np.nan) if label is None else role_columns.labels(batch, label, table.label_kind, form),
-        weights=None if table.weight is None else role_columns.weights(batch, table.weight, form),
-        ids=None if table.id is None else role_columns.ids(batch, table.id),
-    )
+            warnings.warn(message, stacklevel=6)
+    return [name for name in first.columns if name not in named and name not in roles.drop and name not in spare]

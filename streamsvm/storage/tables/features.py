@@ -4,145 +4,201 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from streamsvm.model.table import CYCLE_DAYS, MISSING, UNKNOWN, Kind, TableColumn, TableEncoding
+from streamsvm.model.table import CYCLE_DAYS, MISSING, MISSING_AMOUNTS, MISSING_WORDS, UNKNOWN, Kind, TableColumn
+from streamsvm.storage.tables.amounts import Amounts, Unsettled
+from streamsvm.storage.tables.kinds import kind_of, kind_of_text
+from streamsvm.storage.tables.numerals import Readings
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.reading import TableBatch
-from streamsvm.storage.tables.values import categories, kind_of, kind_of_text, numbers
+from streamsvm.storage.tables.spelling import as_categories, distinct_values, is_text
 
 MAX_CATEGORIES = 10_000
 _AMOUNT = re.compile(r"^\W{0,2}\d[\d.,]* ?\D{0,6}$|\b(19|20)\d\d\b|\d:\d\d")  # with a unit, a year or a time
 _FEW_CATEGORIES = 10  # so few are never taken for ids
 
 
-class KnownColumns:
-    """Reads the columns of an encoding, and counts what it has to fill in."""
+class FeatureColumn:
+    """Reads a column of a known encoding. For each batch, `read` comes first, then `add`, then `count`."""
 
-    def __init__(self, table: TableEncoding, form: TextForm) -> None:
-        self.table, self.form = table, form
-        self.missing: Counter[str] = Counter()
-        self.unknown: Counter[str] = Counter()
+    def __init__(self, column: TableColumn, form: TextForm) -> None:
+        self.column, self.name = column, column.name
+        self.amounts = None if column.kind == "category" else Amounts(column, form, True)
+        self.n_missing = self.n_unknown = 0
+        self.fits_float32 = column.kind in ("number", "category") and _fits_float32(np.array([column.fill]))
 
-    def values(self, batch: TableBatch) -> list[np.ndarray]:
-        return [self._values(batch, column) for column in self.table.columns]
+    def read(self, batch: TableBatch) -> Readings | None:
+        """None for categories."""
+        return None if self.amounts is None else self.amounts.read(batch)
 
-    def _values(self, batch: TableBatch, column: TableColumn) -> np.ndarray:
-        if column.kind != "category":
-            values = numbers(batch, column.name, column.kind, self.form)
-            self.missing[column.name] += int((is_missing := np.isnan(values)).sum())
-            if math.isnan(column.fill) and is_missing.any():  # the model was not trained on a table
-                raise ValueError(f"{batch.where(int(is_missing.argmax()), column.name)}: the value is missing")
-            return values
-        distinct, places = categories(batch, column.name)
-        codes = np.array([column.codes.get(value, UNKNOWN) for value in distinct], np.int32)
-        counts, is_missing = np.bincount(places, minlength=len(codes)), np.array([one == MISSING for one in distinct])
-        self.missing[column.name] += int(counts[is_missing].sum())
-        self.unknown[column.name] += int(counts[(codes == UNKNOWN) & ~is_missing].sum())
-        return codes[places]
-
-    def warn(self) -> None:
-        warn_of_counts("missing value(s) were filled in as in training", self.missing)
-        warn_of_counts("value(s) are of categories that training never saw, and count as none of them", self.unknown)
-
-
-def warn_of_counts(what: str, counts: Mapping[str, int]) -> None:
-    if most := (+Counter(counts)).most_common():
-        each = ", ".join(f"{count:,} in {name!r}" for name, count in most[:5]) + ", ..." * (len(most) > 5)
-        warnings.warn(f"{sum(counts.values()):,} {what} ({each})", stacklevel=4)
-
-
-class NewColumn:
-    """Learns one column's encoding from its batches. Its kind is settled by the first batch in which it has values."""
-
-    def __init__(self, name: str, is_categorical: bool, form: TextForm) -> None:
-        self.name, self.is_stated, self.form = name, is_categorical, form
-        self.kind: Kind | None = "category" if is_categorical else None
-        self.n_rows = self.n_present = 0
-        self.total, self.low, self.high, self.has_times = 0.0, math.inf, -math.inf, False
-        self.fits_float32 = True
-        self.codes: dict[str, int] = {}  # in order of appearance
-        self.place, self.is_text = "", False
-
-    def add(self, batch: TableBatch) -> np.ndarray | None:
-        """The batch's values, with categories in provisional codes. None as long as all have been missing."""
-        self.n_rows, self.place, self.is_text = self.n_rows + len(batch.rows), batch.place, batch.is_text
-        self.kind = self.kind or kind_of(batch, self.name, self.form)
-        if self.kind is None:
-            return None
-        if self.kind == "category":
-            return self._add_categories(batch)
-        values = numbers(batch, self.name, self.kind, self.form)
-        present = values[~np.isnan(values)] if np.isnan(values.min()) else values
-        if len(present):
-            self.n_present, self.total = self.n_present + len(present), self.total + present.sum()
-        with np.errstate(over="ignore"):
-            self.fits_float32 = (
-                self.fits_float32 and self.kind == "number" and (present.astype(np.float32) == present).all()
-            )
-        if len(present) and self.kind != "number":
-            self.low, self.high = min(self.low, present.min()), max(self.high, present.max())
-            self.has_times = self.has_times or bool((present % 1).any())
+    def add(self, batch: TableBatch, readings: Readings | None) -> np.ndarray | Unsettled:
+        """The values of the rows that are kept. Those of categories are whole numbers."""
+        if self.amounts is None or readings is None:
+            distinct, places = distinct_values(batch.column(self.name))
+            return self._codes(batch, as_categories(distinct, self.column.is_normalised), places)
+        values = self.amounts.accept(batch, readings)
+        if math.isnan(self.column.fill) and (is_missing := np.isnan(next(iter(readings.values())))).any():
+            raise ValueError(f"{batch.where(int(is_missing.argmax()), self.name)}: the value is missing")
         return values
 
-    def _add_categories(self, batch: TableBatch) -> np.ndarray:
-        distinct, places = categories(batch, self.name)
-        codes = np.array([self.codes.setdefault(value, len(self.codes)) for value in distinct], np.int32)[places]
-        self.n_present += int(np.count_nonzero(codes != self.codes.get(MISSING, UNKNOWN)))
-        if len(self.codes) > MAX_CATEGORIES:
+    def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
+        codes = np.array([self.column.codes.get(word, UNKNOWN) for word in words], np.int32)
+        counts, is_missing = np.bincount(places), np.array([word in self.column.missing_marks for word in words])
+        self.n_missing += int(counts[is_missing].sum())
+        self.n_unknown += int(counts[(codes == UNKNOWN) & ~is_missing].sum())
+        return codes[places]
+
+    def count(self, values: np.ndarray) -> np.ndarray:
+        """Take note of a batch's numbers, dates or times, once they are settled. Returns those that are present."""
+        present = values[~np.isnan(values)] if np.isnan(values.min()) else values
+        self.n_missing += len(values) - len(present)
+        self.fits_float32 = self.fits_float32 and _fits_float32(present)
+        return present
+
+    def finished(self) -> TableColumn | None:
+        """None if the column is of no use."""
+        return self.column if self.amounts is None else self.amounts.finished()
+
+    def final(self, values: np.ndarray | Unsettled) -> np.ndarray:
+        """What `add` returned, as the values of the `finished` column."""
+        return np.asarray(values) if self.amounts is None else self.amounts.settled(values)
+
+
+class NewColumn(FeatureColumn):
+    """Learns a column's encoding. Its kind is settled by the first batch in which it has values.
+
+    Until then it is read as categories, since a word such as None is missing among numbers but not among those.
+    """
+
+    def __init__(self, column: TableColumn, form: TextForm, is_categorical: bool) -> None:
+        super().__init__(column, form)
+        self._form, self._is_stated = form, is_categorical
+        self._kind: Kind | None = "category" if is_categorical else None
+        self._n_rows, self._total, self._low, self._high, self._has_times = 0, 0.0, math.inf, -math.inf, False
+        self._positions: dict[str, int] = {}  # of the words, in order of appearance
+        self._marks: Counter[str] = Counter()  # the rows of each word that may stand for a missing value
+        self._final_codes = np.zeros(0, np.int32)
+        self._place, self._is_untyped, self._is_coded = "", False, False
+
+    def read(self, batch: TableBatch) -> Readings | None:
+        if self._kind is None and (kind := kind_of(batch, self.column)) is not None:
+            self._kind, cells = kind, batch.column(self.name)
+            self._is_stated = not is_text(cells)
+            self._is_coded = pa.types.is_dictionary(cells.type) and batch.place == "the data frame"
+            if kind != "category":
+                self.amounts = Amounts(replace(self.column, kind=kind), self._form, False)
+                self.n_missing, self.fits_float32 = self._n_rows, kind == "number"
+        return super().read(batch)
+
+    def add(self, batch: TableBatch, readings: Readings | None) -> np.ndarray | Unsettled:
+        self._n_rows, self._place = self._n_rows + len(batch.rows), batch.place
+        self._is_untyped = batch.is_untyped(self.name)
+        return super().add(batch, readings)
+
+    def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
+        codes = np.array([self._positions.setdefault(word, len(self._positions)) for word in words], np.int32)
+        if len(self._positions) > MAX_CATEGORIES:
             raise self._too_many(f"more than {MAX_CATEGORIES:,} different values, the limit for categories")
-        return codes
+        for word, count in zip(words, np.bincount(places).tolist(), strict=True):
+            if word in MISSING_WORDS or word in self.column.missing:
+                self._marks[word] += count
+        return codes[places]
 
     def _too_many(self, count: str) -> ValueError:
         return ValueError(
-            f"{self.place}: the column {self.name!r} has {count}. If it names the rows, give it as id= (--id); "
+            f"{self._place}: the column {self.name!r} has {count}. If it names the rows, give it as id= (--id); "
             "otherwise leave it out with drop= (--drop)"
         )
 
-    def finished(self) -> TableColumn:
-        assert self.kind is not None
-        has_missing = self.n_present < self.n_rows
-        if self.kind == "category":
-            self._check_categories()
-            return TableColumn(self.name, "category", categories=tuple(sorted({*self.codes, *[MISSING] * has_missing})))
-        mean = float(self.total / max(self.n_present, 1))
-        if self.kind == "number":  # a fill that float32 holds lets whole numbers be stored in it
-            rounded = float(np.float32(mean)) if self.fits_float32 else mean
-            return TableColumn(self.name, "number", rounded, has_missing)
-        spanned = [name for name, days in CYCLE_DAYS.items() if name != "day" and self.high - self.low >= days]
-        cycles = (*["day"] * self.has_times, *spanned)
-        return TableColumn(self.name, self.kind, mean, has_missing, float(math.floor(self.low)), cycles)
+    def count(self, values: np.ndarray) -> np.ndarray:
+        self._total += (present := super().count(values)).sum()
+        if len(present) and self._kind != "number":
+            self._low, self._high = min(self._low, present.min()), max(self._high, present.max())
+            self._has_times = self._has_times or bool((present % 1).any())
+        return present
 
-    def _check_categories(self) -> None:
-        if self.is_stated:
-            return
-        distinct = [value for value in self.codes if value != MISSING]
-        if self.is_text and (kind := kind_of_text(pa.array(distinct, pa.string()), self.form)) != "category":
+    def finished(self) -> TableColumn | None:
+        if self.amounts is None:
+            return self._with_categories()
+        if self.n_missing == self._n_rows:
+            return None
+        column = replace(self.amounts.finished(), marks_missing=self.n_missing > 0)
+        mean = float(self._total / (self._n_rows - self.n_missing))
+        if self._kind == "number":  # a fill that float32 holds lets whole numbers be stored in it
+            return replace(column, fill=float(np.float32(mean)) if self.fits_float32 else mean)
+        spanned = [name for name, days in CYCLE_DAYS.items() if name != "day" and self._high - self._low >= days]
+        origin = float(max(math.floor(self._low), 0))  # one far in the past would cost the other dates their digits
+        return replace(column, fill=mean, origin=origin, cycles=(*["day"] * self._has_times, *spanned))
+
+    def _with_categories(self) -> TableColumn | None:
+        words = [word for word in self._positions if word not in self._marks]
+        real = ["None"] * bool(words or len(self._marks) > 1)
+        if len(self._marks) > 1 and words and all(re.fullmatch("[A-Z]{2}", word) for word in words):
+            real.append("NA")  # Namibia or North America, since a missing value is written in another way
+        words += [word for word in real if word in self._marks and word not in self.column.missing]
+        self.n_missing = sum(count for word, count in self._marks.items() if word not in words)
+        if not words or (self._kind is None and "None" not in words):
+            return None
+        if not self._is_stated:
+            self._check_categories([word for word in words if word not in MISSING_AMOUNTS] or words)
+        categories = tuple(sorted([*words, *[MISSING] * (self.n_missing > 0)]))
+        column = replace(self.column, categories=categories, date_formats=())
+        self._final_codes = np.array([column.codes[word] for word in self._positions], np.int32)
+        return column
+
+    def _check_categories(self, distinct: list[str]) -> None:
+        kind = kind_of_text(pa.array(distinct), self.column.date_formats) if self._is_untyped else "category"
+        if kind != "category":
             raise ValueError(
-                f"{self.place}: most values of the column {self.name!r} are like a {kind}, but its first rows have "
-                f"{distinct[0][:60]!r}. Correct those, or name the column in categorical= (--categorical)"
+                f"{self._place}: most values of the column {self.name!r} are like a {kind}, but its first rows have "
+                f"{distinct[0][:60]!r}. Correct those, give that in missing= (--missing), or name the column in "
+                "categorical= (--categorical)"
             )
-        if len(distinct) >= _FEW_CATEGORIES and 2 * len(distinct) > self.n_present:
-            error = self._too_many(f"{len(distinct):,} different values in {self.n_present:,} rows")
+        n_present = self._n_rows - self.n_missing
+        if len(distinct) >= _FEW_CATEGORIES and 2 * len(distinct) > n_present:
+            error = self._too_many(f"{len(distinct):,} different values in {n_present:,} rows")
             raise ValueError(f"{error}, or insist with categorical= (--categorical)")
-        if len(distinct) >= 2 * _FEW_CATEGORIES and 2 * len(amounts := list(filter(_AMOUNT.search, distinct))) > len(
-            distinct
-        ):
+        amounts = list(filter(_AMOUNT.search, distinct))
+        if not self._is_coded and len(distinct) >= 2 * _FEW_CATEGORIES and 2 * len(amounts) > len(distinct):
             warnings.warn(
-                f"{self.place}: the column {self.name!r} is taken for {len(distinct):,} "
-                f"categories, such as {amounts[0]!r}. If "
-                "they are amounts or dates, save them as plain ones; if "
-                "not, name the column in categorical= (--categorical)",
+                f"{self._place}: the column {self.name!r} is taken for {len(distinct):,} categories, such as "
+                f"{amounts[0]!r}. If they are amounts or dates, save them as plain ones; if not, name the column in "
+                "categorical= (--categorical)",
                 stacklevel=6,
             )
 
-    def final(self, column: TableColumn, values: np.ndarray | None, n_rows: int) -> np.ndarray:
-        """What `add` returned, as the values of the `finished` column."""
-        if column.kind != "category":
-            return np.full(n_rows, np.nan) if values is None else values
-        if values is None:
-            return np.full(n_rows, column.codes[MISSING])
-        return np.array([column.codes[value] for value in self.codes], np.int32)[values]
+    def final(self, values: np.ndarray | Unsettled) -> np.ndarray:
+        if self.amounts is None:
+            return self._final_codes[np.asarray(values)]
+        values = self.amounts.settled(values)
+        return values if values.dtype.kind == "f" else np.full(len(values), np.nan)
+
+
+def _fits_float32(values: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return bool((values.astype(np.float32) == values).all())
+
+
+def described(column: TableColumn, form: TextForm) -> TableColumn:
+    """The column with the marks and the formats that the user gives now, ahead of its own."""
+    marks = (mark.removeprefix(f"{column.name}=") for mark in form.missing)
+    missing = tuple(dict.fromkeys([*(mark for mark in marks if "=" not in mark[1:]), *column.missing]))
+    return replace(column, missing=missing, date_formats=tuple(dict.fromkeys(form.date_formats + column.date_formats)))
+
+
+def warn_of_fills(columns: Sequence[FeatureColumn], is_known: bool) -> None:
+    filled = "filled in as in training" if is_known else "marked as such, and numbers and dates got the column's mean"
+    _warn_of_counts(f"missing value(s) were {filled}", {one.name: one.n_missing for one in columns})
+    unknown = {one.name: one.n_unknown for one in columns}
+    _warn_of_counts("value(s) are of categories that training never saw, and count as none of them", unknown)
+
+
+def _warn_of_counts(what: str, counts: Mapping[str, int]) -> None:
+    if most := (+Counter(counts)).most_common():
+        each = ", ".join(f"{count:,} in {name!r}" for name, count in most[:5]) + ", ..." * (len(most) > 5)
+        warnings.warn(f"{sum(counts.values()):,} {what} ({each})", stacklevel=4)

@@ -1,6 +1,6 @@
 """A data frame's rows, for a model that was trained on a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,22 +8,47 @@ import numpy as np
 
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block
-from streamsvm.storage.hdf5.arrays import decoded
-from streamsvm.storage.tables.features import KnownColumns
-from streamsvm.storage.tables.options import TextForm
-from streamsvm.storage.tables.reading import frame_batch
-from streamsvm.storage.tables.roles import labels
+from streamsvm.storage.tables.amounts import end_file
+from streamsvm.storage.tables.features import FeatureColumn, warn_of_fills
+from streamsvm.storage.tables.options import CellError, TextForm
+from streamsvm.storage.tables.reading import TableBatch, frame_batch
+from streamsvm.storage.tables.roles import LabelColumn, folded, with_names
 
 
 def encoded_frame(frame: Any, table: TableEncoding) -> tuple[Block, Callable[[int, int], np.ndarray] | None]:
     """The features, and a reader of the labels if the frame has them. Those are checked only if they are read."""
     if not len(frame):
         raise ValueError("X has no rows")
-    reader, label = KnownColumns(table, TextForm()), table.label
-    batch = frame_batch(frame, [column.name for column in table.columns])
-    block = table.encoded(reader.values(batch))
-    reader.warn()
-    if label is None or label not in batch.columns:
-        return block, None
-    whole = cache(lambda: decoded(labels(frame_batch(frame, [label]), label, table.label_kind, TextForm())))
-    return block, lambda start, stop: whole()[start:stop]
+    columns = [FeatureColumn(column, TextForm()) for column in table.columns]
+    values = _values(batch := _batch(frame, [column.name for column in columns], table), columns)
+    for column, own in zip(columns, values, strict=True):
+        if column.amounts is not None:
+            column.count(own)
+    warn_of_fills(columns, True)
+    if table.label is None or table.label not in batch.columns:
+        return table.encoded(values), None
+    reader = LabelColumn(table.column_of_role(table.label), TextForm(), table.label_kind, {})
+
+    @cache
+    def labels() -> np.ndarray:
+        (found,) = _values(_batch(frame, [reader.name], table), [reader])
+        return np.array(list(reader.classes))[found] if reader.kind == "text" else found
+
+    return table.encoded(values), lambda start, stop: labels()[start:stop]
+
+
+def _batch(frame: Any, names: list[str], table: TableEncoding) -> TableBatch:
+    needed = set(map(folded, names))
+    return with_names(frame_batch(frame, lambda name: folded(name) in needed), table.names)
+
+
+def _values(batch: TableBatch, columns: Sequence[FeatureColumn | LabelColumn]) -> list[np.ndarray]:
+    amounts = [column.amounts for column in columns if column.amounts is not None]
+    try:
+        values = [column.add(batch, column.read(batch)) for column in columns]
+        end_file(amounts)
+        for one in amounts:
+            one.finished()
+    except CellError as error:  # its advice names options, which only `convert` has
+        raise ValueError(f"{error.fault}. Give the column a type of numbers or of dates, with NaN for a gap") from None
+    return [column.final(own) for column, own in zip(columns, values, strict=True)]

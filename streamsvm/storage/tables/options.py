@@ -3,12 +3,25 @@
 import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from streamsvm.model.table import TableEncoding
 
 
-class LabelError(ValueError):
-    """A fault in the label's column, which prediction can do without."""
+class CellError(ValueError):
+    """A value that cannot be read, or that can be read in two ways."""
 
-    column: str
+    def __init__(self, fault: str, advice: str = "") -> None:
+        super().__init__(f"{fault}. {advice}" if advice else fault)
+        self.fault = fault
+
+
+class Followed(NamedTuple):
+    """An encoding that rows are to get. Its label, id and weight are read if their table has them."""
+
+    table: TableEncoding
+    is_a_models: bool = True  # if so, the dataset need not join another, and marks gaps where the model does not
+    needs_labels: bool = True  # if not, labels that cannot be read are left out
 
 
 @dataclass(frozen=True)
@@ -34,18 +47,21 @@ class TextForm:
     """How a file was saved."""
 
     delimiter: str | None = None
-    decimal: str = "."
-    date_format: str | None = None
+    decimal: str | None = None
+    date_formats: tuple[str, ...] = ()
     encoding: str = "utf-8"
     skip_rows: int = 0
     header: bool = True
+    missing: tuple[str, ...] = ()
     earlier: "TextForm | None" = None  # what was said in training, for whatever a file does not show by itself
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and not (len(self.delimiter) == 1 and self.delimiter.isascii()):
             raise ValueError(f"delimiter must be one ASCII character; got {self.delimiter!r}")
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ","; got {self.decimal!r}')
+        if wrong := [form for form in self.date_formats if not isinstance(form, str) or "%" not in form]:
+            raise ValueError(f'date_format must be a form such as "%d/%m/%Y", or a list of them; got {wrong[0]!r}')
         if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
             raise ValueError(f"skip_rows must be a whole number >= 0; got {self.skip_rows!r}")
         try:
@@ -54,5 +70,6 @@ class TextForm:
             raise ValueError(f'encoding must be a name such as "cp1252" or "utf-16"; got {self.encoding!r}') from None
 
 
-def names_of(names: str | Iterable[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
+def names_of(names: Any) -> tuple[Any, ...]:
+    """One name, several or none."""
+    return () if names is None else (names,) if isinstance(names, str) or not isinstance(names, Iterable) else (*names,)

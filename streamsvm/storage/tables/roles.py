@@ -1,101 +1,156 @@
-"""A table's labels, weights and ids."""
+"""A table's labels, weights and ids, and the names of its columns."""
 
 import re
 import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from streamsvm.model.table import MISSING, MISSING_WORDS, LabelKind
+from streamsvm.model.table import MISSING, MISSING_WORDS, LabelKind, TableColumn
 from streamsvm.rows.source import MAX_CLASSES
-from streamsvm.storage.hdf5.arrays import encoded
 from streamsvm.storage.hdf5.texts import Texts
-from streamsvm.storage.tables.options import LabelError, TextForm
+from streamsvm.storage.tables.amounts import Amounts, Unsettled
+from streamsvm.storage.tables.kinds import kind_of
+from streamsvm.storage.tables.numerals import Readings
+from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.reading import TableBatch
-from streamsvm.storage.tables.values import categories, kind_of, numbers, texts
+from streamsvm.storage.tables.spelling import as_categories, as_written, characters, distinct_values, is_text, texts
 
-_LONGEST_LABEL = 1000
+_LONGEST_LABEL, _MOST_LABELS = 1000, 100_000
 _PADDED = r"^\s*0\d+\s*$"  # as a number, it would not come back as it was written
+_MISSING_LABEL = "the label is missing; fill it in, or remove the row"
+_AS_TEXT = "unlike the first ones; to keep labels as text, give categorical= (--categorical)"
 
 
-def label_kind(batch: TableBatch, name: str, form: TextForm) -> LabelKind:
-    distinct = categories(batch, name)[0]
-    if set(distinct) <= {"true", "false", MISSING}:
-        return "boolean"
-    is_typed = pa.types.is_primitive(batch.column(name).type) or pa.types.is_decimal(batch.column(name).type)
-    kind = kind_of(batch if is_typed else batch._replace(is_text=True), name, form)
-    return "number" if kind == "number" and not any(re.match(_PADDED, one) for one in distinct) else "text"
+def folded(name: str) -> str:
+    return normalize("NFC", name).casefold()
 
 
-def refuse_padded_numbers(batch: TableBatch, name: str) -> None:
-    """For labels that began as plain numbers."""
-    if pa.types.is_string(column_type := batch.column(name).type) or pa.types.is_large_string(column_type):
-        is_padded = compute.match_substring_regex(batch.column(name), _PADDED).fill_null(False)
-        fault = (
-            "the label has a leading 0, unlike the first ones; to keep "
-            "labels as text, give categorical= (--categorical)"
+def spelt_as(name: str, names: Iterable[str]) -> str:
+    """The one of the `names` that differs from this one only in its case, or else this one."""
+    alike = [one for one in names if folded(one) == folded(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
+def with_names(batch: TableBatch, wanted: Iterable[str]) -> TableBatch:
+    """The batch with the `wanted` names for columns that have them in another case."""
+    wanted = set(wanted)
+    if not (lacking := wanted - batch.columns.keys()):
+        return batch
+    others: dict[str, list[str]] = {}
+    for name in batch.columns.keys() - wanted:
+        others.setdefault(folded(name), []).append(name)
+    new = {alike[0]: name for name in lacking if len(alike := others.get(folded(name), [])) == 1}
+    return batch._replace(
+        columns={new.get(name, name): column for name, column in batch.columns.items()},
+        spare=frozenset(new.get(name, name) for name in batch.spare),
+        untyped=frozenset(new.get(name, name) for name in batch.untyped),
+    )
+
+
+class LabelColumn:
+    """Reads labels as a `FeatureColumn` reads features. Text is kept as positions among the `classes`."""
+
+    def __init__(self, column: TableColumn, form: TextForm, kind: LabelKind | None, classes: dict[str, int]) -> None:
+        """A `kind` of None is settled by the first batch."""
+        self.column, self.name, self.kind, self.classes = column, column.name, kind, classes
+        self.amounts = None if kind == "text" else Amounts(column, form, kind is not None)
+        self._is_new, self._keys, self._is_warned = kind is None, dict[str, str](), False
+
+    def read(self, batch: TableBatch) -> Readings | None:
+        if self.kind is None and self.amounts is not None and not self._has_numbers(batch):
+            self.kind, self.amounts = "text", None
+        return None if self.amounts is None else self.amounts.read(batch)
+
+    def _has_numbers(self, batch: TableBatch) -> bool:
+        cells = batch.column(self.name)
+        if pa.types.is_dictionary(cells.type):
+            batch = batch._replace(columns={self.name: texts(cells)})
+        kind = kind_of(batch._replace(is_text=True), replace(self.column, date_formats=()))
+        return kind == "number" or (
+            kind == "date" and is_text(cells) and compute.ascii_is_decimal(texts(cells)).true_count > 0
         )
-        _require_all(batch, name, ~is_padded.to_numpy(zero_copy_only=False), fault)
+
+    def add(self, batch: TableBatch, readings: Readings | None) -> np.ndarray | Unsettled:
+        cells = batch.column(self.name)
+        if self.kind is None:
+            words = [word for word in as_categories(distinct_values(cells)[0], False) if word != MISSING]
+            is_text_only = any(
+                re.match(_PADDED, word) or (_is_whole(word) and abs(int(word)) >= 2**63) for word in words
+            )
+            self.kind = "boolean" if set(words) <= {"true", "false"} else "text" if is_text_only else "number"
+            self.amounts = None if is_text_only else self.amounts
+        if self.amounts is None or readings is None:
+            return self._codes(batch)
+        values, some = self.amounts.accept(batch, readings), next(iter(readings.values()))
+        _require_all(batch, self.name, ~np.isnan(some), _MISSING_LABEL)
+        if self._is_new and is_text(cells):
+            is_padded = compute.match_substring_regex(texts(cells), _PADDED).to_numpy(zero_copy_only=False)
+            _require_all(batch, self.name, ~is_padded, f"the label has a leading 0, {_AS_TEXT}")
+        if np.abs(some).max() >= 2**53 and not pa.types.is_floating(cells.type):  # a float would round them
+            distinct, places = distinct_values(cells)
+            if all(map(_is_whole, words := as_categories(distinct, True))):
+                fits = np.array([abs(int(word)) < 2**63 for word in words])[places]
+                _require_all(batch, self.name, fits, f"the label has too many digits for a number, {_AS_TEXT}")
+                return np.array(list(map(int, words)), np.int64)[places]
+        return values
+
+    def _codes(self, batch: TableBatch) -> np.ndarray:
+        distinct, places = distinct_values(batch.column(self.name))
+        words = as_written(distinct, self.column.is_normalised)
+        lengths = np.array([0 if word.strip() in (MISSING, *self.column.missing) else len(word) for word in words])
+        _require_all(batch, self.name, (lengths > 0)[places], _MISSING_LABEL)
+        _require_all(
+            batch,
+            self.name,
+            (lengths <= _LONGEST_LABEL)[places],
+            f"a label is limited to {_LONGEST_LABEL:,} characters",
+        )
+        for word in words:
+            if word not in self.classes:
+                self._point_out(word, batch.place)
+                self.classes[word] = len(self.classes)
+        if len(self.classes) > _MOST_LABELS:
+            raise ValueError(f"{batch.place}: the column {self.name!r} has more than {_MOST_LABELS:,} different labels")
+        return np.array([self.classes[word] for word in words], np.int32)[places]
+
+    def _point_out(self, label: str, place: str) -> None:
+        """Warn of a label such as NA, and once of two that differ only in their case, spaces or full stops."""
+        if not self._is_new or self._is_warned or len(self.classes) > MAX_CLASSES:
+            return
+        if label.strip() in MISSING_WORDS:
+            message = f"{place}: the label {label!r} counts as a class; if it means that there is none, remove its rows"
+            warnings.warn(message, stacklevel=5)
+        key = label.strip(" .\t").casefold() if len(label) > 1 else label  # "a" and "A" are classes of letters
+        if (other := self._keys.setdefault(key, label)) != label:
+            warnings.warn(f"{place}: the labels {other!r} and {label!r} count as two classes", stacklevel=5)
+            self._is_warned = True
+
+    def final(self, values: np.ndarray | Unsettled) -> np.ndarray:
+        if self.amounts is None:
+            return np.asarray(values)
+        values = self.amounts.settled(values)
+        is_whole = values.dtype.kind == "i" or (np.abs(values).max() < 2**53 and (values == np.rint(values)).all())
+        return values.astype(bool if self.kind == "boolean" else np.int64 if is_whole else np.float64)
 
 
-def labels(batch: TableBatch, name: str, kind: LabelKind, form: TextForm) -> np.ndarray:
-    """Text is in UTF-8, and exactly as it was written."""
-    try:
-        return _labels(batch, name, kind, form)
-    except ValueError as error:
-        (fault := LabelError(str(error))).column = name
-        raise fault from None
+def _is_whole(word: str) -> bool:
+    return re.fullmatch(r"[-+]?[0-9]{1,100}", word) is not None
 
 
-def _labels(batch: TableBatch, name: str, kind: LabelKind, form: TextForm) -> np.ndarray:
-    if kind != "text":
-        values = numbers(batch, name, "number", form)
-        _require_all(batch, name, ~np.isnan(values), "the label is missing; fill it in, or remove the row")
-        is_whole = np.abs(values).max() < 2**53 and (values == np.rint(values)).all()
-        return values.astype(bool if kind == "boolean" else np.int64 if is_whole else np.float64)
-    distinct, places = categories(batch, name, as_written=True)
-    lengths = np.array([len(label) if label.strip() else 0 for label in distinct])[places]
-    _require_all(batch, name, lengths > 0, "the label is missing; fill it in, or remove the row")
-    _require_all(batch, name, lengths <= _LONGEST_LABEL, f"a label is limited to {_LONGEST_LABEL:,} characters")
-    return encoded(np.array(distinct, object))[places]
-
-
-class Spellings:
-    """Warns once of two labels that differ only in their case, or in the spaces and full stops around them.
-
-    It also warns of a label such as NA, which is a class like any other.
-    """
-
-    def __init__(self) -> None:
-        self._seen: dict[str, str] = {}
-        self._is_over = False
-
-    def add(self, batch: TableBatch, name: str) -> None:
-        for label in () if self._is_over else categories(batch, name, as_written=True)[0]:
-            if label.strip() in MISSING_WORDS and label.strip() and label not in self._seen.values():
-                message = (
-                    f"{batch.place}: the label {label!r} counts as a class; "
-                    "if it means that there is none, remove its rows"
-                )
-                warnings.warn(message, stacklevel=5)
-            key = label.strip(" .\t").casefold() if len(label) > 1 else label  # "a" and "A" are classes of letters
-            if (other := self._seen.setdefault(key, label)) != label and not self._is_over:
-                warnings.warn(f"{batch.place}: the labels {other!r} and {label!r} count as two classes", stacklevel=5)
-            self._is_over |= other != label or len(self._seen) > MAX_CLASSES
-
-
-def weights(batch: TableBatch, name: str, form: TextForm) -> np.ndarray:
-    values = numbers(batch, name, "number", form)
-    _require_all(batch, name, values >= 0, "a weight must be a number >= 0")
+def weights(batch: TableBatch, amounts: Amounts, readings: Readings) -> np.ndarray | Unsettled:
+    values = amounts.accept(batch, readings)
+    _require_all(batch, amounts.column.name, next(iter(readings.values())) >= 0, "a weight must be a number >= 0")
     return values
 
 
 def ids(batch: TableBatch, name: str) -> Texts:
     column = texts(batch.column(name)).fill_null("")
-    _, offsets, characters = column.buffers()
-    ends = np.frombuffer(offsets, np.int32)[column.offset : column.offset + len(column) + 1]
-    return Texts(np.diff(ends), np.frombuffer(characters or b"", np.uint8)[ends[0] : ends[-1]].copy())
+    return Texts(compute.binary_length(column).to_numpy(), np.frombuffer(characters(column), np.uint8))
 
 
 def _require_all(batch: TableBatch, name: str, is_right: np.ndarray, fault: str) -> None:
