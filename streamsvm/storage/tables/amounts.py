@@ -64,7 +64,7 @@ class Amounts:
         self._file = 0
         own = self._readings(pa.array(column.missing, pa.string()), OTHER_MARK, [""])[0] if column.missing else {}
         marks = np.array([*own.get(form.decimal or ".", own.get(ONLY, ()))], np.float64)
-        self._missing_values = marks[np.abs(marks) < 1e38]  # so that the mark -999 finds -999.0, in any type
+        self.missing_values = marks[np.abs(marks) < 1e38]  # so that the mark -999 finds -999.0, in any type
         self._begin_file()
 
     def _begin_file(self) -> None:
@@ -81,7 +81,7 @@ class Amounts:
         cells = batch.column(self.column.name)
         readings, formats = self._readings(cells, self._candidates, self.column.missing_marks)
         self._formats.update(formats)
-        if len(marks := self._missing_values):
+        if len(marks := self.missing_values):
             marks = np.append(marks, marks.astype(np.float32)) if cells.type == pa.float32() else marks
             readings = {key: np.where(np.isin(one, marks), np.nan, one) for key, one in readings.items()}
         return readings
