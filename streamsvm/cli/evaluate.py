@@ -8,12 +8,11 @@ from streamsvm.cli.holdout import add_holdout_option, held_out_part
 from streamsvm.cli.inputs import (
     add_data_options,
     add_worker_options,
-    data_paths,
     loaded_model,
     opened_data,
     require_labels,
 )
-from streamsvm.cli.outputs import check_outputs, require_picture_name, save_picture
+from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
 from streamsvm.cli.parameters import add_threshold_options
 
 
@@ -33,7 +32,7 @@ def run(arguments: Namespace) -> None:
 
     if arguments.plot:
         require_picture_name(arguments.plot, "--plot")
-    check_outputs([*data_paths(arguments), arguments.model], [arguments.plot])
+    require_outputs(arguments, [arguments.model], picture=arguments.plot)
     estimator = loaded_model(arguments)
     options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance")}
     with opened_data(arguments, estimator) as data, progress_bar(arguments):

@@ -7,8 +7,8 @@ from typing import Any
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
 from streamsvm.cli.holdout import add_holdout_option, held_out_part
-from streamsvm.cli.inputs import add_data_options, add_worker_options, data_paths, loaded_model, opened_data
-from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, text_output
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.outputs import require_outputs, text_output
 from streamsvm.cli.parameters import add_threshold_options, flag
 
 
@@ -30,8 +30,7 @@ def run(arguments: Namespace) -> None:
     from streamsvm.cli.scores import prediction_lines, score_report
     from streamsvm.estimators.scoring import empty_score
 
-    check_outputs([*data_paths(arguments), arguments.model], [arguments.output])
-    refuse_to_replace_hdf5(arguments.output)
+    require_outputs(arguments, [arguments.model], text=arguments.output)
     estimator = loaded_model(arguments)
     notes, score = _notes(arguments, estimator), empty_score(estimator)
     with opened_data(arguments, estimator, needs_labels=False) as whole:

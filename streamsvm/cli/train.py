@@ -8,10 +8,10 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import LONG_SECONDS, add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, shortcuts
+from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, require_scorable, shortcuts
 from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
-from streamsvm.cli.inputs import add_data_options, add_worker_options, data_paths, opened_data
-from streamsvm.cli.outputs import check_outputs
+from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.outputs import require_outputs
 from streamsvm.cli.parameters import add_estimator_options, check_options, estimator_of, options_set, set_from_data
 from streamsvm.cli.tables import table_defaults
 
@@ -39,17 +39,18 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     path = _model_path(arguments)
-    check_outputs(data_paths(arguments), [path, arguments.checkpoint])
-    check_outputs([arguments.init, arguments.update], [arguments.checkpoint])
+    require_outputs(arguments, model=path, run=arguments.checkpoint)
     check_options(arguments)
     updated = None if arguments.update is None else _to_update(arguments)
     with opened_data(arguments, updated) as whole:
         data, test = parts_of(arguments, whole)
         estimator = estimator_of(arguments, {} if updated else table_defaults(arguments, whole), updated)
         if path is not None and arguments.model is None and data.table is not None:
-            check_outputs(data_paths(arguments), [path := f"{path}.h5", arguments.checkpoint])
+            require_outputs(arguments, model=(path := f"{path}.h5"), run=arguments.checkpoint)
         classes = classes_for(estimator, data, arguments.data)
         set_from_data(estimator, arguments, data, classes)
+        if arguments.holdout is not None or arguments.folds is not None:
+            require_scorable(estimator, whole, classes)
         if arguments.forecast:
             _forecast(arguments, estimator, data)
         elif path is None:
@@ -73,7 +74,7 @@ def _model_path(arguments: Namespace) -> str | None:
             raise ValueError("-v needs 2 or more folds, and cannot be combined with --init or --checkpoint")
         return None
     if arguments.model == "-" or (arguments.model is None and not os.path.isfile(arguments.data)):
-        check_outputs([arguments.data], [])  # a missing file is the likelier mistake
+        require_outputs(arguments)  # a missing file is the likelier mistake
         raise ValueError("name a file for the model, after DATA")
     return arguments.model or f"{os.path.basename(arguments.data)}.model"
 

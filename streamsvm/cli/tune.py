@@ -8,10 +8,10 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file
+from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, require_scorable
 from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
-from streamsvm.cli.inputs import add_data_options, add_worker_options, data_paths, opened_data
-from streamsvm.cli.outputs import check_outputs, refuse_to_replace_hdf5, require_picture_name, save_picture
+from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
 from streamsvm.cli.parameters import (
     SCALES,
     add_estimator_options,
@@ -67,7 +67,8 @@ def run(arguments: Namespace) -> None:
             options |= {name: size for name, size in sizes if options[name] is None}
         classes = classes_for(estimator, data, arguments.data)
         set_from_data(estimator, arguments, data, classes)
-        require_model_file(estimator, data, classes, arguments.model)
+        require_model_file(estimator, data, classes, arguments.model, options["grid"])
+        require_scorable(estimator, whole, classes, arguments.positive)
         with progress_bar(arguments, "jobs", _ADVICE):
             result = streamsvm.grid_search(estimator, data, refit=False, **options)
         result.write_csv(table)
@@ -106,13 +107,13 @@ def _outputs(arguments: Namespace) -> tuple[str, str]:
 
     if "-" in (arguments.model, arguments.table, arguments.scores):
         raise ValueError('tune writes files; name one in place of "-"')
-    check_outputs([arguments.data], [arguments.model])
+    require_outputs(arguments, model=arguments.model)
     model = arguments.model
     stem = model.removesuffix(Path(model).suffix) if is_url(model) else str(Path(model).with_suffix(""))
     table, picture = arguments.table or f"{stem}.grid.csv", arguments.picture or f"{stem}.grid.png"
     require_picture_name(picture)
-    check_outputs(data_paths(arguments), [arguments.model, table, picture, arguments.scores])
-    refuse_to_replace_hdf5(table)
+    pictures: list[str | None] = [picture, _features_picture(picture)]
+    require_outputs(arguments, model=arguments.model, scores=table, picture=pictures, run=arguments.scores)
     return table, picture
 
 
@@ -133,10 +134,12 @@ def _save_pictures(result: "streamsvm.SearchResult", estimator: Any, path: str) 
 
     files = {"picture": save_picture(plot_search(result), path) if plotted_parameters(result) else None}
     if hasattr(estimator, "kernel_") and estimator.kernel_.feature_gammas:
-        files["features"] = save_picture(
-            plot_features(estimator), f"{path[:-4].removesuffix('.grid')}.features{path[-4:]}"
-        )
+        files["features"] = save_picture(plot_features(estimator), _features_picture(path))
     return files
+
+
+def _features_picture(path: str) -> str:
+    return f"{path[:-4].removesuffix('.grid')}.features{path[-4:]}"
 
 
 def _best_line(result: "streamsvm.SearchResult") -> str:

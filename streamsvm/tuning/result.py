@@ -9,6 +9,7 @@ from typing import Any
 from streamsvm.estimators.parameters import described
 from streamsvm.storage.files.atomic import replacing
 from streamsvm.storage.files.text import as_text
+from streamsvm.storage.outputs import Kind, require_replaceable
 from streamsvm.storage.pickling import pickle_as
 from streamsvm.storage.records import Record
 
@@ -36,6 +37,7 @@ class SearchResult:
 
     def write_csv(self, path: str | os.PathLike) -> None:
         """Write to `path` a line for each cell: its parameters, score, rows, and score on each fold."""
+        require_replaceable(path, Kind.SCORES)
         first = self.table[0]
         folds = [f"fold_{number + 1}" for number in range(len(first.fold_scores))]
         with replacing(path) as temporary, open(temporary, "w", newline="", encoding="utf-8") as file:
