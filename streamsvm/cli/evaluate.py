@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.holdout import add_holdout_option, held_out_part
+from streamsvm.cli.holdout import add_holdout_option
 from streamsvm.cli.inputs import (
     add_data_options,
     add_worker_options,
@@ -34,9 +34,9 @@ def run(arguments: Namespace) -> None:
         require_picture_name(arguments.plot, "--plot")
     require_outputs(arguments, [arguments.model], picture=arguments.plot)
     estimator = loaded_model(arguments)
-    options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance")}
+    options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance", "holdout")}
     with opened_data(arguments, estimator) as data, progress_bar(arguments):
         require_labels(data, arguments.data)
-        found = streamsvm.evaluate(estimator, held_out_part(arguments, data, estimator), **options)
+        found = streamsvm.evaluate(estimator, data, **options)
     saved = {"plot": save_picture(found.plot(), arguments.plot)} if arguments.plot else {}
     show(arguments, found.to_dict() | saved, evaluation_lines(found) + [f"saved {path}" for path in saved.values()])

@@ -1,34 +1,28 @@
 """Labels and predictions, as commands count and print them."""
 
 import json
-from collections import Counter
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from streamsvm import Dataset
 from streamsvm.problems.labels import label_step
-from streamsvm.rows.source import MAX_CLASSES, spans
+from streamsvm.rows import classes
+from streamsvm.rows.source import spans
 from streamsvm.storage.files.text import as_text
 
 
 def class_counts(data: Dataset) -> dict[Any, int] | None:
     """Rows per label, in order of first appearance. None without labels, or with too many to be classes."""
-    counts: Counter = Counter()
     if (first := data.labels(0, 1)) is None:
         return None
-    names = data.label_names
-    for span in spans(data.n_rows, label_step(np.dtype((first.dtype, first.shape[1:])))):
-        labels = np.asarray(data.labels(*span))
-        if names is not None:
-            counts.update(dict(zip(names.tolist(), np.count_nonzero(labels, axis=0).tolist(), strict=True)))
-            continue
-        values, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-        order = np.argsort(firsts)
-        counts.update(dict(zip(values[order].tolist(), sizes[order].tolist(), strict=True)))
-        if len(counts) > MAX_CLASSES:
-            return None
-    return dict(counts)
+    step = label_step(np.dtype((first.dtype, first.shape[1:])))
+    blocks = (np.asarray(data.labels(*span)) for span in spans(data.n_rows, step))
+    if data.label_names is None:
+        return classes.class_counts(blocks)
+    counts = reduce(np.add, (np.count_nonzero(block, axis=0) for block in blocks))
+    return dict(zip(data.label_names.tolist(), counts.tolist(), strict=True))
 
 
 def label_words(labels: np.ndarray, names: np.ndarray | None = None) -> list[str]:

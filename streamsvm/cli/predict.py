@@ -6,7 +6,7 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import add_console_options, progress_bar, show
-from streamsvm.cli.holdout import add_holdout_option, held_out_part
+from streamsvm.cli.holdout import add_holdout_option, parts_of
 from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
 from streamsvm.cli.outputs import require_outputs, text_output
 from streamsvm.cli.parameters import add_threshold_options, flag
@@ -27,36 +27,50 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from streamsvm.cli.predictions import LibsvmOutput, TableOutput
-    from streamsvm.cli.scores import prediction_lines, score_report
-    from streamsvm.estimators.scoring import empty_score
+    from streamsvm.estimators.command_line import laplace_scale
+    from streamsvm.evaluation.summary import Summary
 
     require_outputs(arguments, [arguments.model], text=arguments.output)
     estimator = loaded_model(arguments)
-    notes, score = _notes(arguments, estimator), empty_score(estimator)
+    notes = _notes(arguments, estimator)
     with opened_data(arguments, estimator, needs_labels=False) as whole:
-        data, is_table = held_out_part(arguments, whole, estimator), whole.table is not None
+        data, is_table = parts_of(arguments, whole, estimator)[1], whole.table is not None
         output = arguments.output or (None if data.has_labels else "-")
         if output == "-" and arguments.json:
             raise ValueError("--json needs standard output to itself; name a file for the predictions")
         form = (TableOutput if is_table else LibsvmOutput)(arguments, estimator)
         with progress_bar(arguments):
-            _write(form, output, data, _scored(estimator, data, form.blocks(data), score))
+            # Plain text gets svm-predict's summary and no more, since programs read it.
+            summary = Summary(estimator, data, is_table or arguments.json or arguments.holdout is not None)
+            _write(form, output, data, _scored(form.blocks(data), summary))
     if output != "-":
-        report, lines = (score_report(score), prediction_lines(score)) if score.rows else ({"rows": data.n_rows}, [])
+        report, lines = _scores(summary, data.n_rows)
+        if is_table and arguments.probability is not False and (sigma := laplace_scale(estimator)) is not None:
+            report["error_scale"] = sigma
+            lines.append(f"A prediction's error has about a Laplace distribution, with the scale sigma={sigma:g}")
         saved = [f"saved {data.n_rows:,} predictions in {output}"] if is_table and output else []
         show(arguments, report, ([] if is_table else notes) + lines + saved)
 
 
-def _scored(estimator: Any, data: "streamsvm.Dataset", blocks: Iterator[tuple], score: Any) -> Iterator[tuple]:
+def _scored(blocks: Iterator[tuple], summary: Any) -> Iterator[tuple]:
     """Each block, whose first part is the predictions, after the position of its first row."""
-    from streamsvm.estimators.scoring import comparable
-
     start = 0
     for block in blocks:
-        if (truth := data.labels(start, start + len(block[0]))) is not None:
-            score.add(*comparable(estimator, block[0], truth, data.label_names))
+        summary.add(start, block[0])
         yield start, *block
         start += len(block[0])
+
+
+def _scores(summary: Any, n_rows: int) -> tuple[dict[str, Any], list[str]]:
+    from streamsvm.cli.scores import prediction_lines, score_report, twins_line
+
+    if summary.score is None:
+        return {"rows": n_rows}, []
+    report, lines, others = score_report(summary.score), prediction_lines(summary.score), summary.without_twins
+    if twins := summary.twins:
+        report["twins"] = twins | {"scores_without": score_report(others) if others.rows else None}
+        lines.append(twins_line(twins, ", ".join(prediction_lines(others)) if others.rows else "", n_rows))
+    return report, lines
 
 
 def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Iterator[tuple]) -> None:

@@ -35,7 +35,7 @@ def _regression_lines(errors: Errors) -> list[str]:
     ]
 
 
-def scores_line(found: Evaluation) -> str:
+def scores_line(scores: dict[str, float]) -> str:
     shown = (
         "accuracy",
         "balanced_accuracy",
@@ -48,14 +48,25 @@ def scores_line(found: Evaluation) -> str:
         "r2",
     )
     return ", ".join(
-        f"{_TITLES.get(name, name.replace('_', ' '))} {_figure(found.scores[name])}"
-        for name in shown
-        if name in found.scores
+        f"{_TITLES.get(name, name.replace('_', ' '))} {_figure(scores[name])}" for name in shown if name in scores
     )
 
 
+def twin_lines(found: Evaluation) -> list[str]:
+    if found.twins is None:
+        return []
+    return [twins_line(found.twins, scores_line(found.twins["scores_without"] or {}), found.rows)]
+
+
+def twins_line(twins: dict[str, Any], scores: str, n_rows: int) -> str:
+    """`scores` are those of the other rows."""
+    among = "them" if twins["checked_rows"] == n_rows else f"a sample of {twins['checked_rows']:,}"
+    line = f"{twins['rows']:,} of {among} ({100 * twins['share']:.3g}%) are exact copies of training rows"
+    return f"{line}. Without those: {scores}" if scores else line
+
+
 def evaluation_lines(found: Evaluation) -> list[str]:
-    lines = [f"On {found.rows:,} rows: {scores_line(found)}"]
+    lines = [f"On {found.rows:,} rows: {scores_line(found.scores)}", *twin_lines(found)]
     if found.classes is not None and found.confusion is not None and len(found.classes) <= _MOST_COLUMNS:
         counts = ([name, *line] for name, line in zip(found.classes, found.confusion.tolist(), strict=True))
         lines += _table(["true \\ predicted", *found.classes], list(counts))
@@ -69,7 +80,7 @@ def evaluation_lines(found: Evaluation) -> list[str]:
         lines.append(f"Importance is the fall in {score} when the column is shuffled")
     if best := found.threshold:
         figures = ", ".join(f"{_TITLES.get(name, name)} {best[name]:.4f}" for name in ("precision", "recall", "f1"))
-        options = f"--positive={shlex.quote(str(found.positive))} --threshold={best['value']:.6g}"
+        options = f"--positive={shlex.quote(str(found.positive))} --threshold={best['value']!r}"
         lines += ["", f"The {best['on']} with the best F1 on these rows gives {figures}: {options}"]
     return lines
 

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from streamsvm.budget import budget_bytes
 from streamsvm.estimators.docstrings import documented
 from streamsvm.estimators.inputs import Input, in_encoding, read_input
+from streamsvm.estimators.known_rows import with_known_rows
 from streamsvm.estimators.narration import narrated, say
 from streamsvm.estimators.parameters import INCIDENTAL, RULES, Rule, described, strategy_rule
 from streamsvm.estimators.pickling import reduce_estimator
@@ -70,9 +71,8 @@ class Estimator(BaseEstimator, ABC):
             inputs = prepared(self, session, inputs)
             with last_fit_recoded(self, inputs.table):
                 model = self._train(session, inputs)
-        self._adopt(
-            replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names, table=inputs.table)
-        )
+        model = replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names, table=inputs.table)
+        self._adopt(with_known_rows(model, X, inputs, session.resources))
         self._announce()
         return self
 

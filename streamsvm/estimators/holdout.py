@@ -1,6 +1,7 @@
 """Which of some rows were held out from a model's training, and which have twins in it."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,18 @@ from streamsvm.storage.files.column import Column
 from streamsvm.storage.keys import blocks_of, joined, total
 
 _WAY_OUT = "Train it again with --holdout, to a name that ends in .h5, or score it without --holdout on other rows"
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Rows whose values are those of a training row. A model of very many rows can tell only for a sample."""
+
+    n_rows: int
+    is_new: Column  # marks the rows that are known to have no twin
+
+    def figures(self) -> dict[str, Any]:
+        checked = self.n_rows + total(self.is_new)
+        return {"rows": self.n_rows, "checked_rows": checked, "share": self.n_rows / checked}
 
 
 class Recogniser:
@@ -129,26 +142,23 @@ def require_unseen(estimator: Estimator, X: Any, inputs: Input) -> None:
             rows.require_unseen(rows.contents(inputs.source), side)
 
 
-def twins_in(estimator: Estimator, X: Any, inputs: Input) -> tuple[Column, Column] | None:
-    """Marks the rows that are known to have an exact twin in training, and those that are known to have none.
-
-    None if no twin is known. It refuses what `require_unseen` does.
-    """
+def twins_in(estimator: Estimator, X: Any, inputs: Input | None = None) -> Twins | None:
+    """None if no row is known to have one. `inputs` is `X` if aligned already. It refuses as `require_unseen` does."""
     side = _held_out_side(X)
     if side is None and estimator._fitted().known_rows is None:
         return None
     rows = Recogniser(estimator)
     with rows.session:
-        work, contents = rows.work, rows.contents(inputs.source)
+        work, contents = rows.work, rows.contents((inputs or estimator._aligned_input(X)).source)
         if (known := rows.known if side is None else rows.require_unseen(contents, side)) is None:
             return None
     is_twin, limit = work.has(contents, known.trained), np.uint64(known.limit)
     if limit < EVERY_KEY and known.contents is not None and total(work.has(contents, known.contents)) == len(contents):
         limit = np.uint64(EVERY_KEY)  # the twins of held-out rows are all kept
     is_twin = work.mapped(lambda keys, twin: twin & (keys <= limit), contents, is_twin)
-    if not total(is_twin):
+    if not (n_twins := total(is_twin)):
         return None
-    return is_twin, work.mapped(lambda keys, twin: ~twin & (keys <= limit), contents, is_twin)
+    return Twins(n_twins, work.mapped(lambda keys, twin: ~twin & (keys <= limit), contents, is_twin))
 
 
 def _proved_split(rows: Recogniser, data: Dataset, share: float) -> tuple[Dataset, Dataset]:

@@ -33,7 +33,7 @@ from streamsvm.model.report import Report
 from streamsvm.passes.statistics import KernelSpec, sample_of
 from streamsvm.problems.labels import Labels
 from streamsvm.storage.files.remote import exists
-from streamsvm.training.calibration import Calibration
+from streamsvm.training.calibration import Calibration, for_all_rows
 from streamsvm.training.constants import no_worse_than_constant
 from streamsvm.training.forecast import Allowance, Forecast, Pace
 from streamsvm.training.held_out import held_out, state_copies
@@ -222,7 +222,9 @@ class KernelMachine(KernelParameters, KernelAttributes):
         name = f"a subsample of {len(rows):,} rows ({self.selection})"
         trained = trained.as_approximation(name, formulation.data.source.n_rows)
         result = self._calibrated(session, sample, trained, replace(self._method(), finish="exact"))
-        return replace(result, model=replace(result.model, support=rows[trained.support]))
+        # Neighbours choose rows by their features, which leaves the chances of the classes as they are.
+        model = result.model if self.selection == "neighbors" else for_all_rows(result.model, formulation.data, rows)
+        return replace(result, model=replace(model, support=rows[trained.support]))
 
     def _train_sample(
         self, session: Session, formulation: Formulation, checkpoint: Checkpoint | None

@@ -18,7 +18,7 @@ from streamsvm.passes.groups import content_keys
 from streamsvm.passes.statistics import row_keys
 from streamsvm.problems.folds import workspace
 from streamsvm.problems.labels import label_step
-from streamsvm.rows.block import Block
+from streamsvm.rows.block import Block, csr, is_sparse
 from streamsvm.rows.mask import RowMask
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import View
@@ -27,6 +27,7 @@ from streamsvm.storage.files.column import Column, MemoryColumn
 from streamsvm.storage.hdf5.texts import Texts
 from streamsvm.storage.keys import STEP, Workspace, joined, text_keys, total
 
+_DAY_MILLISECONDS = 86_400_000
 _MOST_KEYS = 1 << 21  # of training rows; beyond so many the smallest are kept, which are a sample of the rows
 
 
@@ -57,13 +58,13 @@ def with_known_rows(model: Model, X: Any, inputs: Input, resources: Resources) -
 
 def contents_of(session: Session, source: RowSource, table: TableEncoding | None) -> Column:
     """A key for each row's values as a model reads them, so `source` has that model's features."""
-    if table is None or not any(column.cycles for column in table.columns):
+    if table is None or not any(column.kind in ("date", "time") for column in table.columns):
         return content_keys(session, source)
-    # The last digit of a sine depends on the processor, and the date is there anyway.
-    is_kept = np.ones(table.starts[-1], bool)
+    factors = np.ones(table.starts[-1])
     for column, start in zip(table.columns, table.starts, strict=False):
-        is_kept[start + 1 : start + 1 + 2 * len(column.cycles)] = False
-    return content_keys(session, View(source, transform=partial(_features_at, np.flatnonzero(is_kept))))
+        if column.kind in ("date", "time"):
+            factors[start], factors[start + 1 : start + 1 + 2 * len(column.cycles)] = _DAY_MILLISECONDS, 0
+    return content_keys(session, View(source, transform=partial(_with_plain_dates, factors)))
 
 
 def id_keys(work: Workspace, data: Dataset) -> Column | None:
@@ -82,8 +83,11 @@ def among(work: Workspace, keys: Column, rows: RowMask) -> Column:
     return work.collected((keys.take(rows[slice(*span)]) for span in spans(len(rows), STEP)), len(rows))
 
 
-def _features_at(features: np.ndarray, block: Block, _: object) -> Block:
-    return block[:, features]
+def _with_plain_dates(factors: np.ndarray, block: Block, _: object) -> Block:
+    """Whole milliseconds and no waves, since the last digits of both depend on how they were computed."""
+    values, own = (block.data, factors[block.indices]) if is_sparse(block) else (block, factors)
+    values = np.where(own == 1, values, np.rint(values * own))
+    return csr(values, block.indices, block.indptr, block.shape[1]) if is_sparse(block) else values
 
 
 def _label_keys(data: Any) -> Iterator[np.ndarray]:

@@ -16,7 +16,7 @@ from streamsvm.estimators.inputs import Input, Reader
 from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.execution.session import Session
 from streamsvm.passes.groups import group_keys
-from streamsvm.problems.labels import Data, label_step
+from streamsvm.problems.labels import Data, Labels, label_step
 from streamsvm.rows.classes import class_counts
 from streamsvm.rows.source import MAX_CLASSES, spans
 from streamsvm.storage.files.column import Column
@@ -118,9 +118,13 @@ def regression_data(session: Session, inputs: Input, scaling: Any = False) -> tu
 
 def target_scaling(data: Data) -> tuple[float, float]:
     """The targets' weighted mean and standard deviation. That of equal targets counts as 1."""
-    origin = data.labels(slice(0, 1)).y[0]  # near the mean, so that little cancels
+
+    def counted() -> Iterator[Labels]:
+        return (block.subset(block.weight > 0) for block in data.label_blocks())
+
+    origin = next(block.y[0] for block in counted() if len(block.y))  # near the mean, so that little cancels
     weight, first, second = np.sum(
-        [[block.weight @ (block.y - origin) ** power for power in range(3)] for block in data.label_blocks()], axis=0
+        [[block.weight @ (block.y - origin) ** power for power in range(3)] for block in counted()], axis=0
     )
     if not np.isfinite(second):
         raise ValueError("the targets' variance overflows float64; divide them by a constant first")

@@ -44,21 +44,17 @@ class Verdicts:
                 f"threshold must be a finite number, from 0 to 1 for a model with probabilities; got {threshold!r}"
             )
 
-    def blocks(self, X: Input | Any) -> Iterator[Verdict]:
-        for outputs in self.estimator._outputs(self.estimator._aligned_input(X)):
+    def blocks(self, X: Any) -> Iterator[Verdict]:
+        return self.aligned_blocks(self.estimator._aligned_input(X))
+
+    def aligned_blocks(self, inputs: Input) -> Iterator[Verdict]:
+        for outputs in self.estimator._outputs(inputs):
             scores, chances = self._scores(outputs), self._probabilities(outputs)
             if self.threshold is None or self.positive is None:
                 yield self._answers["predict"](outputs), scores, chances
             else:
                 reaches = (scores if chances is None else chances)[:, self.positive] >= self.threshold
                 yield self.classes[np.where(reaches, self.positive, 1 - self.positive)], scores, chances
-
-    def threshold_for(self, positive: Any, decision_value: float) -> dict[str, Any]:
-        """The `threshold` that stands for this decision value of a class."""
-        position = position_of(positive, self.classes.tolist())
-        chances = self._probabilities(np.array([[decision_value if position else -decision_value]]))
-        value, name = (decision_value, "decision value") if chances is None else (chances[0, position], "probability")
-        return {"value": float(value), "on": name, "decision_value": decision_value}
 
     def _scores(self, outputs: np.ndarray) -> np.ndarray:
         if self.model.scheme in ("binary", "novelty"):

@@ -1,6 +1,6 @@
 """ROC and precision-recall curves of any number of rows."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,13 +29,6 @@ class Curve(NamedTuple):
     def areas(self) -> dict[str, float]:
         roc = np.trapezoid(np.append(0, self.recall), np.append(0, self.false_positive_rate))
         return {"roc_auc": float(roc), "average_precision": float(np.diff(self.recall, prepend=0) @ self.precision)}
-
-    def best_threshold(self) -> dict[str, Any]:
-        """The one with the best F1 score, halfway down to the next score."""
-        f1 = 2 * self.positives / (self.positives + self.negatives + self.positives[-1])
-        at = int(f1.argmax())
-        figures = self.thresholds[at : at + 2].mean(), self.precision[at], self.recall[at], f1[at]
-        return dict(zip(("value", "precision", "recall", "f1"), map(float, figures), strict=True))
 
 
 class Ranking:

@@ -1,6 +1,7 @@
 """Evaluate a fitted estimator on labelled rows."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
 from streamsvm.estimators.advice import FLAT
+from streamsvm.estimators.holdout import Twins, recovered_split, twins_in
 from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.estimators.parameters import seed_of
@@ -18,10 +20,13 @@ from streamsvm.estimators.verdicts import Verdicts
 from streamsvm.evaluation.importance import columns_of, importance_of
 from streamsvm.evaluation.result import Evaluation
 from streamsvm.evaluation.tallies import ClassTally, RegressionTally
+from streamsvm.evaluation.thresholds import Thresholds
 from streamsvm.execution.memory_plan import CURVE_POINT_BYTES, PILOT_SHARE
 from streamsvm.rows.block import Block
 from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import MemoryRows, rows_within
+from streamsvm.storage.datasets.dataset import Dataset
+from streamsvm.storage.keys import Workspace
 
 _IMPORTANCE_ROWS, _MOST_POINTS = 5000, 1 << 20
 
@@ -34,6 +39,7 @@ def evaluate(
     positive: Any = None,
     threshold: float | None = None,
     importance: bool = False,
+    holdout: float | None = None,
 ) -> Evaluation:
     """Score a fitted `estimator` on the rows `X`, in one pass within its memory budget. Every row counts alike.
 
@@ -48,13 +54,21 @@ def evaluate(
         Predict `positive` where its probability reaches this, or in a model without probabilities its decision value.
     importance
         Whether to measure each column's permutation importance too, on a sample of 5,000 rows.
+    holdout
+        Score only those rows of the dataset `X` that were held out, as this share, from the estimator's training.
     """
     require_predictor(estimator)
+    if holdout is not None:
+        if not isinstance(X, Dataset) or y is not None:
+            raise ValueError("holdout needs a dataset with its own labels, as from open_dataset")
+        X = recovered_split(estimator, X, holdout)[1]
     inputs, verdicts = estimator._aligned_input(X, y), Verdicts(estimator, positive, threshold)
     if inputs.labels is None:
         raise ValueError("evaluating needs y, or a dataset with labels")
     columns = columns_of(estimator._fitted()) if importance else []
-    found = _evaluated(verdicts, inputs)
+    found = _evaluated(verdicts, inputs, twins_in(estimator, X, inputs), seeks_threshold=True)
+    if unseen := (found.classes or [])[len(verdicts.classes) :]:
+        warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
     used = [one["class"] for one in found.by_class or [] if one["predicted"]]
     if len(used) == 1 and found.confusion is not None and found.scores["accuracy"] < 1:
         advice = 'a larger C, class_weight="balanced" (--class-weight balanced), another threshold, or `streamsvm tune`'
@@ -64,33 +78,57 @@ def evaluate(
         warnings.warn(
             f"the model predicts nearly the same value for every row; try {advice}", AdviceWarning, stacklevel=2
         )
-    if found.threshold is not None:
-        found = replace(
-            found, threshold=found.threshold | verdicts.threshold_for(found.positive, found.threshold["value"])
-        )
     return _with_importance(found, verdicts, inputs, columns) if importance else found
 
 
-def _evaluated(verdicts: Verdicts, inputs: Input) -> Evaluation:
+def _evaluated(
+    verdicts: Verdicts, inputs: Input, twins: Twins | None = None, seeks_threshold: bool = False
+) -> Evaluation:
+    estimator, model, n_rows, done = verdicts.estimator, verdicts.model, inputs.source.n_rows, 0
+    budget, n_tallies = budget_bytes(estimator.memory), 1 if twins is None else 2
+    most_points = min(budget // CURVE_POINT_BYTES, _MOST_POINTS)
+    tallies: list[Any] = [
+        RegressionTally(n_rows)
+        if model.scheme == "regression"
+        else ClassTally(verdicts.classes, model.scheme == "multilabel", most_points)
+        for _ in range(n_tallies)
+    ]
+    thresholds = None
+    if seeks_threshold and model.scheme not in ("regression", "multilabel") and len(verdicts.classes) == 2:
+        thresholds = Thresholds(Workspace(budget, estimator.scratch), n_rows, verdicts.has_probabilities)
+    for block in _blocks(verdicts, inputs):
+        start, done = done, done + len(truth := block[0])
+        tallies[0].add(*block)
+        if twins is not None and (is_new := twins.is_new.read(start, done)).any():
+            tallies[1].add(*(None if part is None else part[is_new] for part in block))
+        if thresholds is not None:
+            thresholds.write(start, block[2] if block[3] is None else block[3], truth[:, None] == verdicts.classes)
+    found = tallies[0].result(verdicts.positive)
+    position = None if found.positive is None else found.classes.index(found.positive)
+    if thresholds is not None and position is not None and found.positive in found._curves:
+        found = replace(found, threshold=thresholds.best(position, found._curves[found.positive], most_points))
+    if twins is not None:
+        figures = twins.figures()
+        scores = tallies[1].result(position).scores if figures["share"] < 1 else None
+        found = replace(found, twins=figures | {"scores_without": scores})
+    return found
+
+
+def _blocks(verdicts: Verdicts, inputs: Input) -> Iterator[tuple]:
+    """The arguments of a tally's `add`, for each block of rows."""
     estimator, model, done = verdicts.estimator, verdicts.model, 0
     assert inputs.labels is not None
     if model.scheme == "regression":
-        errors = RegressionTally(inputs.source.n_rows)
         for predicted in estimator._predictions(inputs):
-            errors.add(
-                *comparable(estimator, predicted, inputs.labels(done, done := done + len(predicted)), None)[::-1]
-            )
-        return errors.result()
-    most_points = min(budget_bytes(estimator.memory) // CURVE_POINT_BYTES, _MOST_POINTS)
-    tally = ClassTally(verdicts.classes, model.scheme == "multilabel", most_points)
-    for predicted, scores, chances in verdicts.blocks(inputs):
+            yield comparable(estimator, predicted, inputs.labels(done, done := done + len(predicted)), None)[::-1]
+        return
+    for predicted, scores, chances in verdicts.aligned_blocks(inputs):
         assert_all_finite(truth := inputs.labels(done, done := done + len(predicted)), input_name="y")
         truth = comparable(estimator, predicted, truth, inputs.label_names)[1]
         if inputs.label_names is not None and model.scheme == "multilabel":  # only the model's labels are scored
             truth = truth[:, np.isin(np.union1d(verdicts.classes, inputs.label_names), verdicts.classes)]
         is_voted = chances is not None and model.scheme == "ovo"  # votes are too coarse to rank rows by
-        tally.add(truth, predicted, chances if is_voted else scores, chances)  # type: ignore[arg-type]
-    return tally.result(verdicts.positive)
+        yield truth, predicted, chances if is_voted else scores, chances
 
 
 def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, columns: list) -> Evaluation:
@@ -105,7 +143,6 @@ def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, colum
 
     def score(block: Block) -> float:
         sample = replace(inputs, source=MemoryRows(block), labels=lambda start, stop: truth[start:stop])
-        with warnings.catch_warnings(action="ignore"):
-            return _evaluated(verdicts, sample).scores[name]
+        return _evaluated(verdicts, sample).scores[name]
 
     return replace(found, importance=importance_of(columns, source.take(rows), score, seed), importance_score=name)

@@ -86,12 +86,12 @@ def _by_class(axes: Any, found: Any) -> None:
 def _draw_curves(axes: Any, found: Any, x: str, y: str, area: str, place: str) -> None:
     names = [found.classes[at] for at in _largest(found, _MOST_CURVES)] if found.positive is None else [found.positive]
     lines = []
-    for name in (name for name in names if name in found._curves):
-        curve = found._curves[name]
+    for entry in (one for one in found.by_class if one["class"] in names and one["class"] in found._curves):
+        curve = found._curves[name := entry["class"]]
         xs, ys = (getattr(curve, one)[_thinned(curve)] for one in (x, y))
         start, style = (0, "default") if area == "roc_auc" else (ys[0], "steps-pre")
         (line,) = axes.plot([0, *xs], [start, *ys], drawstyle=style, linewidth=1.4)
-        lines.append((line, f"{literal(name, 18)}: area {curve.areas()[area]:.3f}"))
+        lines.append((line, f"{literal(name, 18)}: area {entry[area]:.3f}"))
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     if lines:
         title = (

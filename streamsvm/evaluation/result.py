@@ -24,6 +24,7 @@ class Evaluation:
     calibration: list[dict[str, float]] | None = None
     importance: list[dict[str, Any]] | None = None
     importance_score: str | None = None  # the name of the score whose loss the importance is
+    twins: dict[str, Any] | None = None  # if some rows are copies of training rows: their share, and the others' scores
     _curves: dict[Any, Curve] = field(default_factory=dict, repr=False)
     _sample: np.ndarray | None = field(default=None, repr=False)  # regression: [(target, prediction), row]
 

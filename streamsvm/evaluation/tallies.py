@@ -1,7 +1,6 @@
 """The sums from which an evaluation follows, which grow neither with the rows nor by much with the classes."""
 
 import math
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -28,7 +27,7 @@ class RegressionTally:
         self.errors.add(predicted, truth)
         self.absolute += float(np.abs(truth - predicted).sum())
 
-    def result(self) -> Evaluation:
+    def result(self, positive: None) -> Evaluation:
         errors = self.errors
         scores = {"rmse": math.sqrt(errors.mean_squared_error), "mae": self.absolute / errors.rows, "r2": errors.value}
         return Evaluation(errors.rows, scores, _sample=np.hstack(self.sample))
@@ -79,8 +78,6 @@ class ClassTally:
     def result(self, positive: Any) -> Evaluation:
         """`positive` is a position among two classes, or None."""
         names, n_rows, (counts, confusion) = list(self.codes), self.accuracy.rows, self._counts()
-        if unseen := names[len(self.classes) :]:
-            warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=3)
         curves = {name: curve for name, one in zip(names, self.rankings, strict=False) if (curve := one.curve())}
         by_class = [
             {"class": name, "rows": true, "predicted": chosen, "precision": right / max(chosen, 1)}
@@ -97,8 +94,7 @@ class ClassTally:
             scores |= {
                 name: value for name, value in by_class[positive].items() if name not in ("class", "rows", "predicted")
             }
-            curve = curves.get(names[positive])
-            found |= {"positive": names[positive], "threshold": curve and curve.best_threshold()}
+            found["positive"] = names[positive]
         elif curves:
             scores |= {
                 name: _mean(by_class, name, [one in curves for one in names])

@@ -16,7 +16,7 @@ from streamsvm.execution.session import Session
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem
-from streamsvm.problems.labels import LABEL_STEP, Data
+from streamsvm.problems.labels import LABEL_STEP, Data, Labels
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.source import spans
 from streamsvm.training.held_out import N_FOLDS, LabelledValues, fold_column, labelled_values, select_outputs
@@ -52,6 +52,7 @@ class Calibration:
         rows = strata.draw(_ROWS_AFTER_TIME_LIMIT, strata.proportional_quotas(_ROWS_AFTER_TIME_LIMIT), 0)
         with Session(replace(resources, max_time=None, client=None)) as session:
             model = replace(self, session=session)._fitted_on_rows(model, rows)
+        model = for_all_rows(model, self.data, rows)
         reason = f"stopped at max_time={resources.max_time:g} s after training" if report.converged else report.message
         message = (
             f"{reason}; for lack of time, probabilities come from {len(rows)} training rows, not from held-out ones"
@@ -130,6 +131,28 @@ class Calibration:
         for numbered in enumerate(self.problems):
             self.session.executor.threads.check()
             yield numbered
+
+
+def for_all_rows(model: Model, data: Data, rows: np.ndarray) -> Model:
+    """The model, whose sigmoids were fitted to these rows, with each class as likely as it is among all of them.
+
+    Drawing rows by their class adds a constant to the log odds (King and Zeng, 2001).
+    """
+    if model.sigmoids is None or model.classes is None:
+        return model
+    n_classes, sigmoids = len(model.classes), model.sigmoids.copy()
+
+    def sides(labels: Labels) -> np.ndarray:
+        """[(with, without), class] sums of weights."""
+        own = labels.weight @ labels.y if labels.y.ndim == 2 else np.bincount(labels.y, labels.weight, n_classes)
+        return np.array([own, labels.weight.sum() - own])
+
+    with np.errstate(all="ignore"):
+        own, rest = np.log(sides(data.labels(rows)) / sum(map(sides, data.label_blocks())))
+        first, second = np.triu_indices(n_classes if model.scheme == "ovo" else 0, 1)
+        shifts = own[first] - own[second] if model.scheme == "ovo" else (own - rest)[-len(sigmoids) :]
+    sigmoids[:, 1] += np.where(np.isfinite(shifts), shifts, 0)
+    return replace(model, sigmoids=sigmoids)
 
 
 def _classes(model: Model, is_chosen: np.ndarray) -> np.ndarray:

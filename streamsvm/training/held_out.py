@@ -13,10 +13,9 @@ from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint, Method
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.passes.prediction import outputs
-from streamsvm.problems.folds import assign_folds, sorted_by_random_keys
+from streamsvm.problems.folds import calibration_folds, for_these_groups
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem
 from streamsvm.problems.labels import LABEL_STEP, Data, Labels
-from streamsvm.problems.strata import Strata
 from streamsvm.rows.source import spans
 from streamsvm.rows.view import View
 from streamsvm.storage.files.column import Column
@@ -58,7 +57,8 @@ def held_out(
         coefficients=sparse.hstack([full.expansion.coefficients] * folds_per_run, "csr"),
         intercepts=np.tile(full.expansion.intercepts, folds_per_run),
     )
-    continuity = Continuity(checkpoint, PreviousModel(repeated, full.support, np.tile(1 / full.scales, folds_per_run)))
+    previous = PreviousModel(repeated, full.support, np.tile(1 / full.scales, folds_per_run))
+    continuity = Continuity(for_these_groups(checkpoint, data), previous)
     for first in range(0, N_FOLDS, folds_per_run):
         outsides = [_Outside(folds, fold) for fold in range(first, first + folds_per_run)]
         fold_problems = [replace(one.lenient(), only=outside) for outside in outsides for one in problems]
@@ -104,15 +104,7 @@ def labelled_values(session: Session, data: Data, expansion: Expansion, rows: np
 
 
 def fold_column(session: Session, data: Data, seed: int) -> Column:
-    """Each row's fold. Rows of weight 0 take no part in training, and are put in fold 0."""
-    strata, folds = Strata(data), session.column("folds", data.source.n_rows, np.int8)
-    counts = dict(enumerate(strata.counts.tolist()))
-    assigned = assign_folds((own for _, own in strata.blocks()), N_FOLDS, counts, sorted_by_random_keys, seed)
-    for labels, numbers in zip(data.label_blocks(), assigned, strict=True):
-        block = np.zeros(len(labels.rows), np.int8)
-        block[labels.weight > 0] = numbers
-        folds.write(int(labels.rows[0]), block)
-    return folds
+    return calibration_folds(session, data, N_FOLDS, seed)
 
 
 def select_outputs(expansion: Expansion, chosen: slice | np.ndarray) -> Expansion:

@@ -101,7 +101,7 @@ def grid_search(
     with narrated(estimator.verbose, "jobs"), Session(estimator._resources()) as session:
         if learns_once(estimator, axes):
             space = with_learned_kernel(session, space, checkpoint)
-        is_local, inputs, size = space.inputs is not inputs, space.inputs, space.inputs.source.n_rows
+        is_local, inputs, size = space.folds is not folds, space.inputs, space.inputs.source.n_rows
         if max_rows is not None and not is_local and size > max_rows:
             inputs, size = drawn_sample(session, estimator, inputs, max_rows), max_rows
         inputs, strides = with_groups(session, inputs), _strides(inputs.source.n_rows, start_rows)

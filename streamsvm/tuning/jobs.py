@@ -25,6 +25,7 @@ from streamsvm.tuning.subsets import subset
 from streamsvm.tuning.validation import trial_copy
 
 _LABEL_BYTES = 32  # for a row's label, weight and group, and the predictions that the label is compared with
+_SHARED = "first_index", "feature_names", "label_names", "table", "are_groups_final"
 _BATCH_ROWS, _BATCHES_A_SLOT = 4000, 4
 
 
@@ -51,8 +52,11 @@ class JobRunner:
         self.shared = None
         if self.budget >= plan.budget_for(2 * source.n_rows):
             columns = [read and read(0, source.n_rows) for read in (inputs.labels, inputs.weights, inputs.groups)]
-            rows, names = executor.rows(source, slice(0, source.n_rows)), (inputs.first_index, inputs.label_names)
-            self.shared = executor.share("search-rows", _in_memory, rows, *columns, *names)
+            rows, rest = (
+                executor.rows(source, slice(0, source.n_rows)),
+                {name: getattr(inputs, name) for name in _SHARED},
+            )
+            self.shared = executor.share("search-rows", _in_memory, rows, *columns, rest)
 
     def scores(self, jobs: Iterable[SearchJob], n_jobs: int, stride: int) -> Iterator[list[float]]:
         """For each job in order, a score for each C. On a cluster, jobs on few rows go in batches."""
@@ -67,9 +71,9 @@ class JobRunner:
         return chain.from_iterable(executor.map("search", _batch_scores, calls, executor.n_threads))
 
 
-def _in_memory(block: Block, labels: Any, weights: Any, groups: Any, first_index: int | None, names: Any) -> Input:
+def _in_memory(block: Block, labels: Any, weights: Any, groups: Any, rest: dict[str, Any]) -> Input:
     labels, weights, groups = (None if one is None else MemoryColumn(one).read for one in (labels, weights, groups))
-    return Input(MemoryRows(block), labels, weights, first_index, label_names=names, groups=groups)
+    return Input(MemoryRows(block), labels, weights, groups=groups, **rest)
 
 
 def _batch_scores(threads: ThreadGroup, inputs: Input, jobs: list[SearchJob]) -> list[list[float]]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -46,7 +46,7 @@ class Metric:
         options = {"sample_weight": weights} if weights is not None and self.takes_weights else {}
         if weights is not None and not self.takes_weights:
             block, rows = test.source.read(0, len(truth)), _repeated(weights)
-            test, truth = Input(MemoryRows(block[rows]), first_index=test.first_index), truth[rows]
+            test, truth = replace(test, source=MemoryRows(block[rows]), labels=None), truth[rows]
         try:
             return float(self.function(estimator, test, truth, **options))
         except ValueError:
@@ -77,8 +77,6 @@ def _average_precision(positive: Any, sign: int, truth: np.ndarray, decisions: n
 
 
 def _roc_auc(truth: np.ndarray, decisions: np.ndarray, **weights: Any) -> float:
-    if truth.ndim == 1 and decisions.size > len(truth):
-        raise ValueError('metric="roc_auc" needs two classes, or multi-label data')
     return metrics.roc_auc_score(truth, decisions.reshape(truth.shape), **weights)
 
 
@@ -119,6 +117,8 @@ def metric_of(estimator: Any, metric: Any, positive: Any, inputs: Input) -> Metr
         raise ValueError(
             f'positive applies to the metrics "f1", "precision", "recall" and "average_precision"; got {metric!r}'
         )
+    if metric == "roc_auc" and len(stratum_sizes(estimator, inputs)) > 2:
+        raise ValueError('metric="roc_auc" needs two classes, or multi-label data')
     if hasattr(metric, "set_score_request"):
         return _of_scorer(estimator, repr(metric), metric)
     if callable(metric):

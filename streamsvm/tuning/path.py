@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamsvm.estimators.classifiers import SVC
-from streamsvm.estimators.inputs import Input
+from streamsvm.estimators.inputs import Input, in_encoding
 from streamsvm.estimators.inspection import inspect_sample
 from streamsvm.estimators.kernel_machine import KernelMachine
 from streamsvm.estimators.parameters import INCIDENTAL, described
+from streamsvm.estimators.preparing import prepared
 from streamsvm.estimators.regressors import SVR, NuSVR
 from streamsvm.exact.path import solve_path
 from streamsvm.exact.train import open_run
@@ -47,6 +48,8 @@ def path_outputs(
     if not can_use_path(estimator):
         return None
     with Session(estimator._resources()) as session:
+        train = prepared(estimator, session, train)
+        test = test if train.table is None else in_encoding(train.table, test)
         formulation, source, kernel = estimator._formulate(session, train), train.source, estimator._kernel_spec()
         sample, classes = sample_of(session, source), None if formulation.classes is None else formulation.classes.names
         inspect_sample(train, sample, kernel, method := replace(estimator._method(), strategy="batch"))

@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from streamsvm.estimators.inputs import Input, read_input
 from streamsvm.estimators.predicting import Predictor, require_predictor
+from streamsvm.estimators.preparing import in_order_of_gammas
 from streamsvm.execution.session import Session
 from streamsvm.tuning.folds import make_folds, with_groups
 from streamsvm.tuning.subsets import subset
@@ -46,7 +47,7 @@ def checked_input(estimator: Predictor, X: Any, y: Any, sample_weight: Any = Non
     require_predictor(estimator)
     estimator._check_parameters()
     kernel = estimator._kernel()
-    inputs = read_input(estimator, kernel, X, y, sample_weight)
+    inputs = in_order_of_gammas(estimator, read_input(estimator, kernel, X, y, sample_weight))
     # A Gram matrix's rows carry their numbers, as in LIBSVM's files, so a fold of them need not be square.
     return replace(inputs, first_index=0) if kernel.is_precomputed else inputs
 
