@@ -67,7 +67,7 @@ def evaluate(
         raise ValueError("evaluating needs y, or a dataset with labels")
     columns = columns_of(estimator._fitted()) if importance else []
     found = _evaluated(verdicts, inputs, twins_in(estimator, X, inputs), seeks_threshold=True)
-    if unseen := (found.classes or [])[len(verdicts.classes) :]:
+    if unseen := (found.classes or [])[len(set(verdicts.classes)) :]:
         warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
     used = [one["class"] for one in found.by_class or [] if one["predicted"]]
     if len(used) == 1 and found.confusion is not None and found.scores["accuracy"] < 1:
@@ -86,15 +86,16 @@ def _evaluated(
 ) -> Evaluation:
     estimator, model, n_rows, done = verdicts.estimator, verdicts.model, inputs.source.n_rows, 0
     budget, n_tallies = budget_bytes(estimator.memory), 1 if twins is None else 2
+    classes = np.unique(verdicts.classes)  # a model of one class has it twice
     most_points = min(budget // CURVE_POINT_BYTES, _MOST_POINTS)
     tallies: list[Any] = [
         RegressionTally(n_rows)
         if model.scheme == "regression"
-        else ClassTally(verdicts.classes, model.scheme == "multilabel", most_points)
+        else ClassTally(classes, model.scheme == "multilabel", most_points)
         for _ in range(n_tallies)
     ]
     thresholds = None
-    if seeks_threshold and model.scheme not in ("regression", "multilabel") and len(verdicts.classes) == 2:
+    if seeks_threshold and model.scheme not in ("regression", "multilabel") and len(classes) == 2:
         thresholds = Thresholds(Workspace(budget, estimator.scratch), n_rows, verdicts.has_probabilities)
     for block in _blocks(verdicts, inputs):
         start, done = done, done + len(truth := block[0])
@@ -102,7 +103,7 @@ def _evaluated(
         if twins is not None and (is_new := twins.is_new.read(start, done)).any():
             tallies[1].add(*(None if part is None else part[is_new] for part in block))
         if thresholds is not None:
-            thresholds.write(start, block[2] if block[3] is None else block[3], truth[:, None] == verdicts.classes)
+            thresholds.write(start, block[2] if block[3] is None else block[3], truth[:, None] == classes)
     found = tallies[0].result(verdicts.positive)
     position = None if found.positive is None else found.classes.index(found.positive)
     if thresholds is not None and position is not None and found.positive in found._curves:

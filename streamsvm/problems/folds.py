@@ -19,10 +19,13 @@ from streamsvm.execution.settings import Checkpoint
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.classes import class_counts
+from streamsvm.storage.checkpoint_file import read_fingerprint
 from streamsvm.storage.datasets.groups import Groups, rarity_ranks
 from streamsvm.storage.files.column import Column
+from streamsvm.storage.files.remote import exists
 from streamsvm.storage.keys import Workspace, blocks_of
 
+_GROUPS = "the digest of the groups of rows"
 Blocks = Iterator[tuple[np.ndarray, np.ndarray]]  # of increasing rows, and their strata
 Shuffle = Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]  # gives each stratum's rows in random order
 
@@ -78,14 +81,15 @@ def calibration_folds(session: Session, data: Data, n_folds: int, seed: int) -> 
     return folds
 
 
-def for_these_groups(checkpoint: Checkpoint | None, data: Data) -> Checkpoint | None:
-    """The checkpoint of the calibration's folds, tied to the groups that decide them."""
-    if checkpoint is None or (keys := data.groups()) is None:
-        return checkpoint
-    # An entry that a saved run lacks is not compared, so one that every run has must tell.
-    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks_of(keys), 0)
-    name = f"{checkpoint.parameters['the estimator']} with folds by groups of rows ({digest:08x})"
-    return replace(checkpoint, parameters=checkpoint.parameters | {"the estimator": name})
+def with_its_groups(checkpoint: Checkpoint | None, data: Data) -> tuple[Checkpoint | None, Data]:
+    """The checkpoint of the calibration's folds, tied to their groups. One saved without groups goes on without."""
+    if checkpoint is None:
+        return None, data
+    if exists(checkpoint.path) and _GROUPS not in read_fingerprint(checkpoint.path):
+        return checkpoint, Data(data.source, data.y, data.weight)
+    blocks = () if (keys := data.groups()) is None else blocks_of(keys)
+    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks, 0)
+    return replace(checkpoint, parameters=checkpoint.parameters | {_GROUPS: f"{digest:x}"}), data
 
 
 def workspace(session: Session) -> Workspace:

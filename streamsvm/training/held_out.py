@@ -13,7 +13,7 @@ from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint, Method
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.passes.prediction import outputs
-from streamsvm.problems.folds import calibration_folds, for_these_groups
+from streamsvm.problems.folds import calibration_folds, with_its_groups
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem
 from streamsvm.problems.labels import LABEL_STEP, Data, Labels
 from streamsvm.rows.source import spans
@@ -49,6 +49,7 @@ def held_out(
     checkpoint, each fold has its own run instead, which takes a fifth of the memory.
     """
     session.executor.threads.check()
+    checkpoint, data = with_its_groups(checkpoint, data)
     folds = fold_column(session, data, method.seed)
     folds_per_run = N_FOLDS if checkpoint or len(problems) <= FEW_PROBLEMS else 1
     method = replace(method, copies=method.copies / folds_per_run)
@@ -58,7 +59,7 @@ def held_out(
         intercepts=np.tile(full.expansion.intercepts, folds_per_run),
     )
     previous = PreviousModel(repeated, full.support, np.tile(1 / full.scales, folds_per_run))
-    continuity = Continuity(for_these_groups(checkpoint, data), previous)
+    continuity = Continuity(checkpoint, previous)
     for first in range(0, N_FOLDS, folds_per_run):
         outsides = [_Outside(folds, fold) for fold in range(first, first + folds_per_run)]
         fold_problems = [replace(one.lenient(), only=outside) for outside in outsides for one in problems]

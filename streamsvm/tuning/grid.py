@@ -11,7 +11,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral, Real
 from typing import Any
@@ -34,13 +34,17 @@ from streamsvm.tuning.jobs import JobRunner, SearchJob
 from streamsvm.tuning.learned import SearchSpace, learns_once, with_learned_kernel
 from streamsvm.tuning.metrics import Metric, metric_of
 from streamsvm.tuning.result import Cell, SearchResult, in_brief
-from streamsvm.tuning.resume import folds_fingerprint, metric_fingerprint, resumed
+from streamsvm.tuning.resume import folds_fingerprint, is_plain, metric_fingerprint, resumed
 from streamsvm.tuning.validation import checked_input, trial_copy
 
 _GROWTH = 3  # each round has this many times the rows of the one before, and this many times fewer cells
 _TIMED_SECONDS = 3.0  # a round's pace means little before that
 _LEAST_GAIN = 0.002  # of the score, from which a cell is better than another
 _FINALISTS = 3  # cells that are kept, at the least
+_PLAIN = (
+    "goes on as it began, with no regard for repeated rows or for a rare class's share of its samples, so its scores "
+    "may be too good. Delete it to start afresh"
+)
 
 
 def grid_search(
@@ -105,9 +109,12 @@ def grid_search(
         if max_rows is not None and not is_local and size > max_rows:
             inputs, size = drawn_sample(session, estimator, inputs, max_rows), max_rows
         inputs, strides = with_groups(session, inputs), _strides(inputs.source.n_rows, start_rows)
+        enrichment = Enrichment.of(estimator, space.inputs, size // strides[0])
+        if (inputs.groups or enrichment) and is_plain(checkpoint):
+            warnings.warn(f"checkpoint {checkpoint} {_PLAIN}", AdviceWarning, stacklevel=2)
+            inputs, enrichment = replace(inputs, groups=None), None
         splits = make_folds(estimator, inputs, space.folds)
         splits = without_shared_groups(inputs, splits) if is_local else splits
-        enrichment = Enrichment.of(estimator, space.inputs, size // strides[0])
         search = _Search(space.estimator, space.axes, metric_used, splits, strides, enrichment)
         saving: Any = nullcontext(lambda: None)
         if checkpoint is not None:
@@ -172,7 +179,7 @@ class _Search:
             | {
                 "the estimator": type(self.estimator).__name__,
                 "the grid": ", ".join(f"{name}={described(values)}" for name, values in self.axes.items()),
-                "the metric": self.metric.name + " with the classes in their true shares" * bool(self.enrichment),
+                "the metric": self.metric.name,
                 "the number of rounds": str(len(self.strides)),
             }
         )

@@ -26,12 +26,14 @@ from streamsvm.tuning.folds import Fold
 from streamsvm.tuning.metrics import Metric
 
 _SAVE_SECONDS = 1.0
+_METHOD = {"the folds and samples": "keep groups together, and are weighed back"}
 
 
 @contextmanager
 def resumed(path: str | os.PathLike, fingerprint: dict[str, str], scores: np.ndarray) -> Iterator[Callable[[], None]]:
     """Fill `scores` from the file, if it exists. Yields a function to call whenever they change, which saves them."""
     require_writable(path)
+    fingerprint = fingerprint if is_plain(path) else fingerprint | _METHOD
     if exists(path):
         saved_fingerprint, saved = read_search(path)
         require_same(path, saved_fingerprint, fingerprint)
@@ -49,6 +51,11 @@ def resumed(path: str | os.PathLike, fingerprint: dict[str, str], scores: np.nda
     finally:
         if not np.isnan(scores).all():  # a file without scores would only make the corrected call fail
             write_search(path, fingerprint, scores)
+
+
+def is_plain(path: str | os.PathLike | None) -> bool:
+    """Whether the file is of a search whose folds ignored groups, and whose samples were not weighed back."""
+    return path is not None and exists(path) and not _METHOD.keys() <= read_search(path)[0].keys()
 
 
 def folds_fingerprint(session: Session, inputs: Input, folds: list[Fold]) -> dict[str, str]:

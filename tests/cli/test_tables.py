@@ -33,7 +33,7 @@ def test_three_commands_give_a_model_a_report_and_predictions(cli):
     assert list(found) == ["customer", "prediction", "probability_left", "probability_stayed"]
     assert list(found.customer) == list(new.customer) and list(found.prediction) == list(model.predict(new))
     assert found.iloc[:, 2:].to_numpy() == pytest.approx(model.predict_proba(new))
-    assert "scores are too good" in cli("evaluate days model.h5 --holdout 0.3").err
+    assert "trained with --holdout 0.2" in cli("evaluate days model.h5 --holdout 0.3", 1).err
     assert cli("verify days model.h5 --holdout 0.2").out.startswith("optimal")
 
 

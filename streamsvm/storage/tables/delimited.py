@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import io
 import itertools
 import logging
 import re
