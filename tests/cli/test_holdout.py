@@ -11,7 +11,7 @@ from streamsvm.estimators.holdout import recovered_split
 from streamsvm.storage.model_file import read_model, write_model
 from tests.people import customers
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore::streamsvm.AdviceWarning")
 MEMORISE = "--label y --holdout 0.25 -c 100 -g 2"
 
 
@@ -189,16 +189,12 @@ def test_a_table_gets_the_scale_of_a_regressions_errors(cli):
 @pytest.mark.parametrize("options", ["-c 1e-7", "-c 1e-7 -b 1", "-c 10 -b 1"])
 def test_a_printed_threshold_gives_its_figures_with_any_memory(cli, monkeypatch, options):
     monkeypatch.setattr("streamsvm.evaluation.evaluate._MOST_POINTS", 512)  # so that scores are merged
-    table = coin_flips(3000)
-    table.assign(
-        y=np.where(table.a + 2 * table.b.sample(frac=1, random_state=0).to_numpy() > 3, "rare", "usual")
-    ).to_csv("rows.csv", index=False)
+    is_true = (table := coin_flips(3000)).a + 2 * table.b > 3
+    table.assign(y=np.where(is_true, "rare", "usual")).drop(columns="b").to_csv("rows.csv", index=False)
     cli(f"train rows.csv model.h5 --label y --id id -s LinearSVC {options}")
     best = cli("evaluate rows.csv model.h5 --json").json["threshold"]
     printed = cli("evaluate rows.csv model.h5").out.rpartition(": ")[2]
     cli(f"predict rows.csv model.h5 out.csv --memory 30MB {printed}")
-    is_chosen, is_true = (
-        pd.read_csv(file)[name] == "rare" for file, name in [("out.csv", "prediction"), ("rows.csv", "y")]
-    )
+    is_chosen = pd.read_csv("out.csv").prediction == "rare"
     assert (best["precision"], best["recall"]) == (is_true[is_chosen].mean(), is_chosen[is_true].mean())
     assert len(repr(best["value"]).strip("-0.")) < 13
