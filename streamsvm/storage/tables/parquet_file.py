@@ -84,6 +84,7 @@ class ParquetFile:
             for names in groups:
                 starts.append([spill.tell()])
                 for batch in file.iter_batches(n_rows, [row_group], names, use_threads=False):
+                    batch = batch.replace_schema_metadata()  # pandas' notes describe every column
                     with pa.ipc.new_stream(spill, batch.schema) as writer:
                         writer.write(batch)
                     starts[-1].append(spill.tell())

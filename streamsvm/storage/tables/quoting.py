@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable
 
+import pyarrow as pa
+from pyarrow import compute
+
 _ESCAPE = re.compile(rb'\\(["\\])')
 
 
@@ -12,11 +15,12 @@ class Quoting:
     def __init__(self, delimiter: str, is_spaced: bool = False) -> None:
         """`is_spaced` is for text that was typed as `a, "b", c`."""
         self._delimiter = delimiter.encode()
-        edge = re.escape(self._delimiter) + rb"\r\n"
+        edge = rb"\x%02x\r\n" % ord(delimiter)
         start, end = rb"(?<![^%b])" % edge, rb"(?![^%b])" % edge
         within = rb"(?<=[^%b])" % edge + rb"(?<![%b] )" % edge * is_spaced
-        plain = rb'%b"[^"]*+(?<!\\)"(?:"[^"]*+(?<!\\)")*+%b' % (start, end)
-        self._plain = re.compile(rb'(?:[^"]*+(?:%b|%b"))*+[^"]*+' % (plain.replace(b'[^"]', rb'[^"\r\n]'), within))
+        plain = rb'%b(?:"[^"\r\n]*+(?<!\\)")++%b' % (start, end)  # on one line, and with no backslash before a quote
+        self._plain = re.compile(rb'(?:[^"]*+(?:%b|%b"))*+[^"]*+' % (plain, within))
+        self._all_plain = rb'^((("([^"\r\n]*[^"\r\n\\])?")+|[^"%b]*)[%b])*$' % (edge, edge)
         self._escaped = re.compile(rb'"((?:[^"\\]++|\\[^"])*+\\"(?:[^"\\]++|\\.)*+)"%b' % end, re.DOTALL)
         self._doubled = re.compile(rb'"(?:[^"]++|"")*+"')
 
@@ -25,6 +29,8 @@ class Quoting:
 
         `on_lines` gets the start and the end of each quoted value that has a line break.
         """
+        if b'"' not in text or compute.match_substring_regex(pa.scalar(text), self._all_plain).as_py():
+            return text, len(text)  # Arrow's patterns are several times faster than Python's
         pieces: list[bytes] = []
         copied = at = row_start = n_whole = copied_whole = 0
         while (opening := text.find(b'"', at)) >= 0:
