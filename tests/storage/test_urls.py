@@ -290,3 +290,22 @@ def test_what_takes_no_url_refuses_it_by_name(small, capsys):
         streamsvm.SVC(scratch="s3://bucket/scratch").fit(X, Y)
     assert main(["info", "--scratch", "s3://bucket/scratch", small]) == main(["demo", "--folder", "s3://bucket"]) == 1
     assert re.findall(r"(\S+) must be a local path", capsys.readouterr().err) == ["--scratch", "--folder"]
+
+
+@pytest.mark.parametrize("name", ["s3://bucket/parts", "s3://bucket/parts/", "s3://bucket/parts/*"])
+def test_a_partitioned_folder_gives_its_label_unless_it_is_a_delta_table(server, name):
+    parts = {
+        "_SUCCESS": b"",
+        "y=0/": b"",
+        "y=0/part-0.csv": b"x\n1\n2\n",
+        "y=1/part-0.csv.gz": gzip.compress(b"x\n3\n"),
+    }
+    for key, content in parts.items():
+        server.s3.call_s3("put_object", Bucket="bucket", Key=f"parts/{key}", Body=content)
+    assert main(["convert", name, "t.h5", "--label", "y", "-q"]) == 0
+    with streamsvm.open_dataset("t.h5") as data:
+        assert (np.asarray(data).tolist(), data.labels().tolist()) == ([[1], [2], [3]], [0, 0, 1])
+    server.s3.pipe({"bucket/parts/_delta_log/0.json": b"{}", "bucket/parts/y=1/part-1.parquet": b""})
+    with pytest.raises(ValueError, match="parts is a Delta Lake table"):
+        streamsvm.convert(name, "t.h5", label="y")
+    server.s3.rm(["bucket/parts/_delta_log/0.json", "bucket/parts/y=1/part-1.parquet"])

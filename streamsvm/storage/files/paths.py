@@ -46,7 +46,7 @@ def files_under(folder: str) -> list[str]:
     if not is_url(folder):
         return sorted(_walk(folder, ()), key=lambda path: path.split(os.sep))
     with located(folder := folder.rstrip("/")) as (system, root):
-        if "local" in system.protocol:  # fsspec does not follow links to folders
+        if _is_local(system):
             return files_under(root)
         system.invalidate_cache()
         below = sorted(name.removeprefix(root).lstrip("/").split("/") for name in system.find(root))
@@ -64,9 +64,16 @@ def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
 def _matching(url: str) -> list[str]:
     with located(url) as (system, pattern):
         system.invalidate_cache()
-        if not (names := sorted(system.glob(pattern))):
+        names = glob.glob(pattern, recursive=True) if _is_local(system) else system.glob(pattern)
+        # As in a shell, a wildcard does not match a leading dot.
+        if not (names := sorted({name for name in names if name.count("/.") <= pattern.count("/.")})):
             raise FileNotFoundError
         return [_url_of(name, url, pattern, system) for name in names]
+
+
+def _is_local(system: Any) -> bool:
+    """fsspec does not follow links to folders, so it is not asked about these."""
+    return "local" in system.protocol
 
 
 def _url_of(name: str, url: str, path: str, system: Any) -> str:

@@ -115,7 +115,8 @@ def _header_among(records: list[_Record]) -> int:
         return 0  # the second of two columns has no name
     for at, (record, row) in enumerate(itertools.pairwise(records[first:]), first):
         above = [one.filled for one in records[first:at]]
-        if sum(len(filled) > 2 for filled in above) > 2 or any(len({*one} & {*record.filled}) > 1 for one in above):
+        has_rows = sum(len(one) > 2 for one in above) > 2 or any(one[1:] and is_number(one[0]) for one in above[1:])
+        if has_rows or any(len({*one} & {*record.filled}) > 1 for one in above):
             break
         if is_complete(record):
             is_set_apart = row.start > record.stop and is_complete(row) and not row.has_number

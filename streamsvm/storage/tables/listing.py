@@ -68,15 +68,11 @@ def tables_under(folder: str) -> list[str]:
     return list(filter(_is_part, files_under(folder)))
 
 
-def table_files(paths: list[str]) -> list[str]:
-    return paths
-
-
-def table_parts(paths: list[str]) -> list[TableFile]:
+def table_files(paths: list[str]) -> list[TableFile]:
     """The files that the paths stand for, each once. The paths may be the matches of a pattern such as `folder/*`."""
     found: dict[str, tuple[str, dict[str, str | None]]] = {}
     columns: set[str] = set()
-    for named in paths:
+    for named in (path.removeprefix("file://") for path in paths):
         if len(paths) > 1 and _is_marker(named):
             continue
         for path in _parts_of(named) if is_folder(named) else [named]:

@@ -21,11 +21,12 @@ from streamsvm.storage.files.text import naming_damage, open_text
 from streamsvm.storage.tables.batch_size import MOST_BYTES
 from streamsvm.storage.tables.delimited import DelimitedFile, utf8_pieces
 from streamsvm.storage.tables.indexes import index_columns, named_ranges
-from streamsvm.storage.tables.listing import PARQUET, PARQUET_SIGNATURE, TableFile, is_parquet, suffix_of, table_parts
+from streamsvm.storage.tables.listing import PARQUET, PARQUET_SIGNATURE, TableFile, is_parquet, suffix_of, table_files
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.parquet_file import ParquetFile
 
-_FRAME = "the data frame"
+FRAME = "the data frame"
+_FIRST_COLUMNS = 3  # these are always read from text, since a line of totals is known by a word in one of them
 _EXPORT = "save its table as CSV or Parquet"
 _OTHER_FORMATS = {  # by their first bytes
     b"PK\3\4": f"a zip archive, or a workbook such as Excel's; unpack it, or {_EXPORT}",
@@ -44,7 +45,7 @@ _OTHER_FORMATS = {  # by their first bytes
 class TableBatch(NamedTuple):
     place: str  # the file, for messages
     rows: np.ndarray  # counting from 1 in each file, without the header and blank lines
-    columns: dict[str, pa.Array]  # those that are not needed hold only nulls
+    columns: dict[str, pa.Array]  # those that are not needed may hold only nulls
     is_text: bool  # whether the file has no types of its own
     spare: frozenset[str] = frozenset()  # columns such as a library's index, which are used only if they are named
     untyped: frozenset[str] = frozenset()  # columns from the names of folders, which are text in any file
@@ -90,7 +91,7 @@ def file_batches(
 ) -> Iterator[TableBatch]:
     """`paths` are files and folders. Columns that are not needed are not read."""
     has_header = has_rows = False
-    for part in table_parts(list(paths)):
+    for part in table_files(list(paths)):
         place = "standard input" if part.path == "-" else part.path
         with _opened(part.path, place, form, budget, scratch, is_needed) as file:
             has_header |= bool(file.names)
@@ -106,7 +107,9 @@ def _batches_of(
     file: DelimitedFile | ParquetFile, part: TableFile, place: str, is_needed: Callable[[str], bool]
 ) -> Iterator[TableBatch]:
     names, schema = _checked_names(place, file.names), file.schema if isinstance(file, ParquetFile) else None
-    needed, own = [at for at, name in enumerate(names) if is_needed(name)] or [0], set(map(str.casefold, names))
+    n_first = _FIRST_COLUMNS if schema is None else 0
+    needed = [at for at, name in enumerate(names) if at < n_first or is_needed(name)] or [0]
+    own = set(map(str.casefold, names))
     partition = {name: value for name, value in part.partition.items() if name.casefold() not in own}
     ranges = named_ranges(schema, file.n_rows) if isinstance(file, ParquetFile) else {}
     ranges = {name: numbers for name, numbers in ranges.items() if name.casefold() not in own}
@@ -124,29 +127,28 @@ def _batches_of(
         yield TableBatch(place, np.arange(start + 1, done + 1), columns, schema is None, spare, frozenset(partition))
 
 
-def frame_batch(frame: Any, is_needed: Any = every_column) -> TableBatch:
+def frame_batch(frame: Any, is_needed: Callable[[str], bool] = every_column) -> TableBatch:
     """A frame of pandas, Polars or Arrow. Columns that are not needed may hold anything."""
-    if not callable(is_needed):
-        is_needed = is_needed.__contains__
     keys, n_rows = column_names(frame) or [], len(frame)
     schema = frame.schema if isinstance(frame, pa.Table | pa.RecordBatch) else None
-    names = _checked_names(_FRAME, keys)
+    names = _checked_names(FRAME, keys)
     readers = {name: partial(frame.__getitem__, key) for name, key in zip(names, keys, strict=True)}
     indexes = {name: partial(pa.array, numbers) for name, numbers in named_ranges(schema, n_rows).items()}
     if hasattr(type(frame), "set_index"):
         levels = [name for name in frame.index.names if isinstance(name, str)]
         indexes = {name.strip(): partial(frame.index.get_level_values, name) for name in levels}
-    indexes, columns = {name: read for name, read in indexes.items() if name not in readers}, {}
+    own, columns = set(map(str.casefold, names)), {}
+    indexes = {name: read for name, read in indexes.items() if name.casefold() not in own}
     for name, read in (readers | indexes).items():
         try:
             columns[name] = _as_array(read()) if is_needed(name) else pa.nulls(n_rows)
         except (pa.ArrowException, KeyError) as error:
             if name not in indexes:
                 raise ValueError(
-                    f"{_FRAME}'s column {name!r} has no single type, or no text for a name ({error})"
+                    f"{FRAME}'s column {name!r} has no single type, or no text for a name ({error})"
                 ) from None
     spare = index_columns(columns, schema) | (indexes.keys() & columns.keys())
-    return TableBatch(_FRAME, np.arange(1, n_rows + 1), columns, False, spare)
+    return TableBatch(FRAME, np.arange(1, n_rows + 1), columns, False, spare)
 
 
 def frame_batches(frame: Any, is_needed: Callable[[str], bool] = every_column) -> Iterator[TableBatch]:
