@@ -17,6 +17,7 @@ from streamsvm.storage.search_file import read_search, write_search
 from tools.write_table_fixtures import COMMANDS, ESTIMATORS, FITS, MODELS, MODIFIED_NS, answers, fit, run, saves
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the new rows have gaps and new categories
+AS_RELEASED = "--missing None"  # that release counted the category None as missing
 RESULTS = ("dataset", "split", "view", "search", "evaluation", "regression", "forecast")
 
 
@@ -126,7 +127,7 @@ def test_a_checkpoint_resumes_to_the_same_model_with_less_work(name, released):
 
 
 def test_the_command_that_wrote_a_checkpoint_resumes_it(released):
-    run(f"{COMMANDS['train']} train.h5")
+    run(f"{COMMANDS['train']} train.h5 {AS_RELEASED}")
     assert_answers("train", streamsvm.load("trained.h5"), released)
 
 
@@ -135,7 +136,7 @@ def test_the_command_that_wrote_a_search_file_keeps_its_scores_and_adds_the_rest
     expected, (fingerprint, scores) = read_search("tune.h5")[1], read_search(file)
     assert np.isnan(scores).any() == ("unfinished" in file)
     write_search(file, fingerprint, scores + 1)  # no fit would give these again
-    run(f"{COMMANDS['tune']} {file}")
+    run(f"{COMMANDS['tune']} {file} {AS_RELEASED}")
     found, is_kept = read_search(file)[1], ~np.isnan(scores)
     assert np.array_equal(found[is_kept], expected[is_kept] + 1)
     assert found[~is_kept] == pytest.approx(expected[~is_kept], abs=0.1)  # each fold learns its own encoding

@@ -30,16 +30,15 @@ def require_model_file(
     """Raise, before any training, if the model could not be saved to `path`, whichever cell of a `grid` wins."""
     import numpy as np
 
+    from streamsvm.estimators.command_line import require_valid_parameters
     from streamsvm.estimators.saving import require_savable
-    from streamsvm.storage.outputs import Kind, require_replaceable
 
-    require_replaceable(path, Kind.MODEL)
     names = np.array(classes) if classes else None
     require_savable(estimator, path, names, data)
     for name, values in (grid or {}).items():
         for value in values if name in estimator.get_params(deep=False) else ():
             trial = copy(estimator).set_params(**{name: value})
-            trial._check_parameters()
+            require_valid_parameters(trial)
             require_savable(trial, path, names, data)
 
 
