@@ -31,7 +31,7 @@ def prepared(estimator: Any, session: Session, inputs: Input) -> Input:
         return replace(inputs, source=ToScale(inputs.source, None, None))
     inputs = in_order_of_gammas(estimator, inputs)
     if inputs.table is None and estimator.scale is None:
-        return inputs
+        return inputs  # scikit-learn's gamma="scale" counts every row
     counted: Any = _counted(estimator, inputs)
     if (own := inputs.table) is not None:
         # A far value is far from every support vector, but a linear model can follow a long tail to its end.
@@ -40,11 +40,9 @@ def prepared(estimator: Any, session: Session, inputs: Input) -> Input:
         has_gamma_each = own.starts[-1] in map(len, _feature_gammas(estimator))
         table = refitted(session, rows, own, tail, keeps_features=has_gamma_each)
         inputs = replace(in_encoding(table, inputs), table=table)
-    if estimator.scale is None or (counted is None and inputs.table is None):
-        return inputs
-    return replace(
-        inputs, source=ToScale(inputs.source, counted, 0.0 if inputs.table is None else _noise(inputs.table))
-    )
+    if inputs.table is not None:
+        return replace(inputs, source=ToScale(inputs.source, counted, _noise(inputs.table)))
+    return inputs if counted is None else replace(inputs, source=ToScale(inputs.source, counted, 0.0))
 
 
 def in_order_of_gammas(estimator: Any, inputs: Input) -> Input:

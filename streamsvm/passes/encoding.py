@@ -25,6 +25,7 @@ from streamsvm.rows.view import View
 _SAMPLE_VALUES, _LEAST_SAMPLE, _MOST_SAMPLE = 1 << 16, 32, 2048  # for all columns together, and for each
 _MERGED_VALUES = 1 << 14  # of two samples, at a time
 _VALUE_BYTES = 16  # the room in a block for one value, with the copies that are made of it
+_PHASES = 10**7  # the places in a cycle that are told apart
 _NO_KEY = np.uint64(2**64 - 1)
 _SUM_BITS = 44  # of a value in a sum, which leaves room in 64 for the rows of a block
 
@@ -61,11 +62,11 @@ class _Sample(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """For each column. `low`, `high`, `count`, `steps` and `times` leave out the marks."""
+    """For each column. `low`, `high`, `n_rows`, `steps` and `times` leave out the marks."""
 
     low: np.ndarray
     high: np.ndarray
-    count: np.ndarray  # type: ignore[assignment]
+    n_rows: np.ndarray
     steps: np.ndarray  # the sum, in whole steps from the centre, since whole numbers add up alike in any order
     times: np.ndarray  # the number of values that are not whole
     below: np.ndarray  # the number of marks at the low end
@@ -106,8 +107,8 @@ def refitted(
         totals = reduce(_Totals.merged, each_block(session, source, partial(_totals, read, ranges)))
         for column, own, (low, high, centre, step), *fields in zip(numbers, samples, ranges.T, *totals, strict=True):
             found, is_real = _Totals(*fields), (own[0] >= low) & (own[0] <= high)
-            column = _filled(column, found, centre + step * (found.steps / max(int(found.count), 1)))
-            if tail is not None and found.count:
+            column = _filled(column, found, centre + step * (found.steps / max(int(found.n_rows), 1)))
+            if tail is not None and found.n_rows:
                 column = _limited(column, found, own[0][is_real], own[1][is_real], tail)
             fitted[column.name] = column
     columns = map(_with_features_of, table.columns, fitted.values()) if keeps_features else fitted.values()
@@ -123,19 +124,21 @@ def _with_used_categories(column: TableColumn, is_used: np.ndarray) -> TableColu
 def _filled(column: TableColumn, found: _Totals, mean: float) -> TableColumn:
     fill = float(mean if found.wide or column.kind != "number" else np.float32(mean))  # so that float32 rows stay so
     column = replace(column, fill=fill, marks_missing=bool(found.missing), origin=0.0, cycles=(), low=None, high=None)
-    if column.kind == "number" or not found.count:
+    if column.kind == "number" or not found.n_rows:
         return column
     spanned = [name for name, days in CYCLE_DAYS.items() if name != "day" and found.high - found.low >= days]
     return replace(column, origin=float(max(math.floor(found.low), 0)), cycles=(*["day"] * bool(found.times), *spanned))
 
 
 def _limited(column: TableColumn, found: _Totals, values: np.ndarray, counts: np.ndarray, tail: float) -> TableColumn:
-    if not tail:  # the sample may lack the extremes
-        values, counts = np.array([found.low, found.high]), np.ones(2)
-    low, high = limits(values, counts, tail)
+    ends = np.array([found.low, found.high])  # which the sample may lack
+    low, high = limits(values, counts, tail) if tail else limits(ends, np.ones(2), 0)
     if column.kind != "number":  # later dates are all alike, unless the margin has to set a mark apart
         low = low if found.below else max(low, float(found.low))
         high = high if found.above else min(high, float(found.high))
+        column = replace(
+            column, cycles=tuple(one for one in column.cycles if _share_out_of_phase(values, counts, one) > tail)
+        )
     elif len(values) == 2 and counts.min() < tail * counts.sum() and np.ptp(values) > 1:
         # Scaled, the rarer of two values would be tens of deviations away. As a flag of 0 and 1 it is not scaled.
         low = values[0] if counts[0] > counts[1] else values[1] - 1
@@ -145,6 +148,12 @@ def _limited(column: TableColumn, found: _Totals, values: np.ndarray, counts: np
     elif not found.wide and max(-low, high) < np.finfo(np.float32).max:
         low, high = float(np.float32(low)), float(np.float32(high))
     return replace(column, low=low, high=high) if np.isfinite(high - low) else column
+
+
+def _share_out_of_phase(values: np.ndarray, counts: np.ndarray, cycle: str) -> float:
+    """Of the rows, outside the commonest place in the cycle. If they are few, scaling would put them far from all."""
+    phases = np.rint(values / CYCLE_DAYS[cycle] * _PHASES) % _PHASES
+    return 1 - np.bincount(np.unique(phases, return_inverse=True)[1], counts).max() / counts.sum()
 
 
 def _with_features_of(old: TableColumn, column: TableColumn) -> TableColumn:

@@ -127,6 +127,7 @@ def _odd(positions: np.ndarray) -> np.ndarray:
 @np.errstate(over="ignore", invalid="ignore")  # the caller refuses what overflowed
 def _variance(session: Session, source: RowSource) -> float:
     """Of all entries, as scikit-learn's gamma="scale" has it."""
+    source = source.counted if isinstance(source, ToScale) else source
     counts, means, scatters = np.array(list(each_block(session, source, _moments))).T
     mean = counts @ means / counts.sum()
     return float((scatters.sum() + counts @ (means - mean) ** 2) / counts.sum())

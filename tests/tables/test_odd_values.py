@@ -91,6 +91,12 @@ def test_rows_of_weight_0_change_nothing_in_the_model(estimator):
     assert found[0][1] == pytest.approx(found[1][1], abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::streamsvm.ScalingWarning")
+def test_rows_of_weight_0_do_not_set_the_gamma_of_an_unscaled_table():
+    both = dataset(pd.concat([odd_rows().assign(w=0), table().assign(w=1)]), weight="w")
+    assert SVC().fit(both).gamma_ == pytest.approx(SVC().fit(dataset(table())).gamma_)
+
+
 @pytest.mark.parametrize("scale", ["mixed", "standard", "minmax"])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_rows_and_classes_of_weight_0_set_neither_the_scale_nor_gamma_of_an_array(scale, layout):
@@ -274,8 +280,13 @@ def test_rounding_noise_is_constant_and_a_small_spread_on_a_large_offset_is_not(
 
 def test_the_rounding_noise_in_the_waves_of_weekly_dates_is_not_scaled():
     rows = table().assign(day=days(np.arange(300) * 7 - 3000))
-    model = SVC(scale="mixed").fit(dataset(rows))
+    model = SVC(scale="standard").fit(dataset(rows))
     assert model.score(rows.assign(day=days(np.arange(300) * 7 - 2999))) == pytest.approx(model.score(rows), abs=0.02)
+
+
+def test_a_mark_among_weekly_dates_leaves_the_rest_of_its_row():
+    rows = table().assign(day=[*days(np.arange(299) % 50 * 7), "9999-12-31"])
+    assert SVC(scale="mixed").fit(dataset(rows)).score(table(200, 1).assign(day="9999-12-31")) > 0.8
 
 
 @pytest.mark.parametrize("repeats", ["doubled", "oversampled"])
