@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from string import ascii_letters
 from typing import Any, Literal
@@ -17,8 +17,9 @@ LabelKind = Literal["number", "boolean", "text"]
 CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 MISSING = ""  # the category of a missing value
 MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "?")
-# Among numbers, dates and times, these are missing too: the marks of SAS and Stata, SPSS, Excel and MySQL.
+# Among numbers, dates and times, there are also the marks of SAS and Stata, SPSS, Excel and MySQL.
 MISSING_AMOUNTS = (
+    *MISSING_WORDS,
     *(f".{letter}" for letter in ("", "_", *ascii_letters)),
     *("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "0000-00-00", "0000-00-00 00:00:00"),
 )
@@ -57,8 +58,9 @@ class TableColumn:
     @cached_property
     def missing_marks(self) -> tuple[str, ...]:
         """Every text that stands for a missing value. A word that is one of the categories does not."""
-        usual = MISSING_WORDS if self.kind == "category" else MISSING_WORDS + MISSING_AMOUNTS
-        return tuple(mark for mark in (*usual, *self.missing) if mark == MISSING or mark not in self.categories)
+        if self.kind != "category":
+            return MISSING_AMOUNTS + self.missing
+        return tuple(mark for mark in MISSING_WORDS + self.missing if mark == MISSING or mark not in self.categories)
 
     @cached_property
     def _missing_category(self) -> str:
@@ -162,12 +164,11 @@ class TableEncoding:
         return rows
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(self, default=lambda one: {own.name: getattr(one, own.name) for own in fields(one)})
 
     @classmethod
     def from_json(cls, text: str) -> "TableEncoding":
-        fields = {name: _frozen(value) for name, value in json.loads(text).items()}
-        return cls(**fields)
+        return cls(**{name: _frozen(value) for name, value in json.loads(text).items()})
 
 
 def _frozen(value: Any) -> Any:

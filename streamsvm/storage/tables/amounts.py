@@ -62,7 +62,7 @@ class Amounts:
         self._choices: dict[int, str] = {}
         self._doubts: dict[int, _Doubt] = {}
         self._file = 0
-        own = self._readings(pa.array(column.missing, pa.string()), OTHER_MARK, [""])[0] if column.missing else {}
+        own = self._readings(pa.array(column.missing, pa.string()), OTHER_MARK, ("",))[0] if column.missing else {}
         marks = np.array([*own.get(form.decimal or ".", own.get(ONLY, ()))], np.float64)
         self.missing_values = marks[np.abs(marks) < 1e38]  # so that the mark -999 finds -999.0, in any type
         self._begin_file()
@@ -72,10 +72,12 @@ class Amounts:
         self._fault, self._held = "", set[str]()
         self._ranges: dict[str, tuple[float, float]] = {}
 
-    def _readings(self, cells: pa.Array, decimals: Iterable[str], missing: Iterable[str]) -> tuple[Readings, list[str]]:
+    def _readings(
+        self, cells: pa.Array, decimals: Iterable[str], missing: tuple[str, ...]
+    ) -> tuple[Readings, list[str]]:
         if self._is_number:
-            return number_readings(cells, list(missing), list(decimals)), []
-        return date_readings(cells, self.column.kind, list(missing), self.column.date_formats)
+            return number_readings(cells, missing, list(decimals)), []
+        return date_readings(cells, self.column.kind, missing, self.column.date_formats)
 
     def read(self, batch: TableBatch) -> Readings:
         cells = batch.column(self.column.name)

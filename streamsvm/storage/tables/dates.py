@@ -57,7 +57,7 @@ _MOST_FAILURES = 200  # in a row; a format that fails so often is another column
 
 
 def date_readings(
-    column: pa.Array, kind: Kind, missing: Sequence[str], formats: Sequence[str]
+    column: pa.Array, kind: Kind, missing: tuple[str, ...], formats: Sequence[str]
 ) -> tuple[Readings, list[str]]:
     """Also returns those of the user's `formats` that fit some value."""
     column = plain(column)

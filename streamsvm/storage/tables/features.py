@@ -15,7 +15,7 @@ from streamsvm.storage.tables.amounts import Amounts, Unsettled
 from streamsvm.storage.tables.kinds import kind_of, kind_of_text
 from streamsvm.storage.tables.numerals import Readings
 from streamsvm.storage.tables.options import TextForm
-from streamsvm.storage.tables.reading import TableBatch
+from streamsvm.storage.tables.reading import FRAME, TableBatch
 from streamsvm.storage.tables.spelling import as_categories, distinct_values, is_text
 
 MAX_CATEGORIES = 10_000
@@ -89,7 +89,7 @@ class NewColumn(FeatureColumn):
         if self._kind is None and (kind := kind_of(batch, self.column)) is not None:
             self._kind, cells = kind, batch.column(self.name)
             self._is_stated = not is_text(cells)
-            self._is_coded = pa.types.is_dictionary(cells.type) and batch.place == "the data frame"
+            self._is_coded = pa.types.is_dictionary(cells.type) and batch.place == FRAME
             if kind != "category":
                 self.amounts = Amounts(replace(self.column, kind=kind), self._form, False)
                 self.n_missing, self.fits_float32 = self._n_rows, kind == "number"

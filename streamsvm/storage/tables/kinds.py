@@ -1,14 +1,15 @@
 """Whether a column holds numbers, dates, times or categories."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
-from streamsvm.model.table import MISSING_AMOUNTS, MISSING_WORDS, Kind, TableColumn
+from streamsvm.model.table import MISSING_AMOUNTS, Kind, TableColumn
 from streamsvm.storage.tables.dates import BARE_TEXT, DAY_TEXT, TIME_TEXT, date_readings, is_time_format
+from streamsvm.storage.tables.numerals import floats
 from streamsvm.storage.tables.reading import TableBatch
 from streamsvm.storage.tables.spelling import cleaned, is_interval, is_text
 
@@ -18,7 +19,7 @@ _LOOKS: dict[Kind, str] = {
     "time": TIME_TEXT,
     "number": r"true|false|[-+−('$€£ ]*[.,]?\d[\d.,'’_ \x{a0}\x{202f}]*(e[-+]?\d+)?[-%)$€£ \x{a0}]*",
 }
-_SHORT_NUMBER = re.compile(r"-?\d{1,7}(\.\d+)?")
+_LEAST_BARE_DATE = 19_000_000
 _SAMPLE = 1000
 
 
@@ -28,7 +29,9 @@ def kind_of(batch: TableBatch, given: TableColumn) -> Kind | None:
     if column.null_count == len(column):
         return None
     if is_text(column) or getattr(column.type, "extension_name", "") == "pandas.period":
-        present = cleaned(column, MISSING_WORDS + MISSING_AMOUNTS + given.missing).drop_null()
+        if batch.is_untyped(given.name) and not (given.date_formats or given.missing) and _has_plain_numbers(column):
+            return "number"
+        present = cleaned(column, MISSING_AMOUNTS + given.missing).drop_null()
         return kind_of_text(compute.unique(present)[:_SAMPLE], given.date_formats, batch.is_untyped(given.name))
     if types.is_time(column.type):
         return "time"
@@ -51,10 +54,6 @@ def kind_of_text(distinct: pa.Array, formats: Sequence[str], may_be_numbers: boo
         kind: Kind = "time" if is_time_format(form) else "date"
         if 2 * _count_read(distinct, kind, [form]) >= len(distinct):
             return kind
-    if all(map(_SHORT_NUMBER.fullmatch, distinct[:20].to_pylist())) and 2 * _count_like(distinct, r"[-\d.]+") >= len(
-        distinct
-    ):
-        return "number" if may_be_numbers else "category"  # the patterns below take milliseconds to compile
     with_digits = distinct.filter(compute.match_substring_regex(distinct, r"\d"))
     is_bare = _count_like(with_digits, rf"({BARE_TEXT})(\d{{4}}|\d{{6}}|[T _]\d\d.*)?") == len(with_digits)
     if is_bare and 2 * len(with_digits) >= len(distinct) and _count_read(with_digits, "date", ()) == len(with_digits):
@@ -65,10 +64,17 @@ def kind_of_text(distinct: pa.Array, formats: Sequence[str], may_be_numbers: boo
     return "category"
 
 
+def _has_plain_numbers(column: pa.Array) -> bool:
+    """A shortcut for tables of thousands of columns, since the patterns take milliseconds to compile."""
+    with suppress(pa.ArrowException):
+        return bool((np.abs(floats(column[:_SAMPLE])) < _LEAST_BARE_DATE).any())
+    return False
+
+
 def _count_like(distinct: pa.Array, pattern: str) -> int:
     return compute.match_substring_regex(distinct, f"(?i)^({pattern})$").true_count
 
 
 def _count_read(distinct: pa.Array, kind: Kind, formats: Sequence[str]) -> int:
-    readings, fitting = date_readings(distinct, kind, [""], formats)
+    readings, fitting = date_readings(distinct, kind, ("",), formats)
     return max(int(np.isfinite(one).sum()) for one in readings.values()) if len(fitting) == len(formats) else 0

@@ -1,6 +1,7 @@
 """Numbers, typed or written with either decimal mark."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +17,8 @@ ONLY = ""  # the key of a reading that needs no convention
 OTHER_MARK = {".": ",", ",": "."}
 _SPACES = r"'’ \x{a0}\x{202f}"
 _FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
-_TRIAL_ROWS = 64
+_FRACTION = re.compile(r"(?![-+]?[1-9]\d?\d?[.,]\d{3}$)[-+]?\d+([.,])\d+")  # whose mark cannot separate thousands
+_TRIAL_ROWS = 16
 
 
 def floats(column: pa.Array) -> np.ndarray:
@@ -27,7 +29,7 @@ def unread(column: pa.Array) -> np.ndarray:
     return np.where(column.is_null().to_numpy(zero_copy_only=False), np.nan, np.inf)
 
 
-def number_readings(column: pa.Array, missing: Sequence[str], decimals: Collection[str]) -> Readings:
+def number_readings(column: pa.Array, missing: tuple[str, ...], decimals: Collection[str]) -> Readings:
     """`decimals` are the marks that are still in question."""
     if not is_text(column):
         return {ONLY: _typed(plain(column))}
@@ -36,9 +38,8 @@ def number_readings(column: pa.Array, missing: Sequence[str], decimals: Collecti
     if not held:
         return {ONLY: _read(column, ".", held, missing)}
     if len(decimals) > 1:  # a few rows usually rule one out, which spares a slow reading of all of them
-        trial = column[:_TRIAL_ROWS]
-        faults = {mark: np.isinf(_read(trial, mark, held, missing)).sum() for mark in decimals}
-        decimals = [mark for mark in decimals if faults[mark] == min(faults.values())]
+        shown = {found[1] for one in column[:_TRIAL_ROWS].to_pylist() if (found := _FRACTION.fullmatch(one or ""))}
+        decimals = sorted(shown) or decimals
     return {mark: _read(column, mark, held, missing) for mark in decimals}
 
 
@@ -50,7 +51,7 @@ def _typed(column: pa.Array) -> np.ndarray:
     return unread(column)
 
 
-def _read(column: pa.Array, decimal: str, held: set[str], missing: Sequence[str]) -> np.ndarray:
+def _read(column: pa.Array, decimal: str, held: set[str], missing: tuple[str, ...]) -> np.ndarray:
     """`held` are the marks that occur in the column."""
     if (other := OTHER_MARK[decimal]) not in held:
         pointed = column if decimal == "." else compute.replace_substring(column, ",", ".")
@@ -59,6 +60,8 @@ def _read(column: pa.Array, decimal: str, held: set[str], missing: Sequence[str]
             return floats(pointed)
         with suppress(pa.ArrowInvalid):
             return floats(cleaned(pointed, missing))
+    elif compute.match_substring_regex(column, rf"^-?[1-9]\d?\d?([{other}]\d{{3}})*$").false_count == 0:
+        return floats(compute.replace_substring(column, other, ""))
     column, gap = compute.replace_substring(cleaned(column, missing), "−", "-"), f"[{other}{_SPACES}]"
     grouped = rf"^[-+]?[1-9](\d?\d?({gap}\d{{3}})+|\d?({gap}\d\d)+{gap}\d{{3}})([{decimal}]\d*)?$"  # or as in India
     column = compute.if_else(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from unicodedata import normalize
 from uuid import UUID
 
@@ -23,6 +24,7 @@ _PLAINER = (
     (r"(\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
     (r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1"),
 )
+RESPELT = "|".join([*(f".*{pattern}" for pattern, _ in _PLAINER), _TINY.pattern])  # all the text that a rule may change
 
 
 def is_text(column: pa.Array) -> bool:
@@ -77,10 +79,15 @@ def _intervals(column: pa.Array) -> pa.Array:
     return pa.array([one and form.format(**one) for one in ends.to_pylist()], pa.string())
 
 
-def cleaned(column: pa.Array, marks: Sequence[str]) -> pa.Array:
+def cleaned(column: pa.Array, marks: tuple[str, ...]) -> pa.Array:
     """Text without the spaces around it, and null for the `marks` of a missing value."""
     trimmed = compute.utf8_trim_whitespace(texts(column))
-    return compute.if_else(compute.is_in(trimmed, pa.array(marks)), None, trimmed)
+    return compute.if_else(compute.is_in(trimmed, _as_array(marks)), None, trimmed)
+
+
+@lru_cache(16)
+def _as_array(marks: tuple[str, ...]) -> pa.Array:
+    return pa.array(marks)
 
 
 def rewritten(column: pa.Array, rules: Sequence[tuple[str, str]]) -> pa.Array:
