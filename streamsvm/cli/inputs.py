@@ -46,11 +46,6 @@ def resource_parameters(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def data_paths(arguments: Namespace) -> list[Any]:
-    """All that DATA's options read."""
-    return [arguments.data, *arguments.more_data, arguments.labels_file, arguments.like]
-
-
 @contextmanager
 def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = True) -> Iterator["streamsvm.Dataset"]:
     """Open DATA. Text and tables are first converted to a temporary dataset, a table as the `model` encodes it."""

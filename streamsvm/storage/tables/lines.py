@@ -107,7 +107,7 @@ def _has_units(batch: TableBatch, amounts: dict[str, np.ndarray]) -> bool:
         return False
     if any(re.match(r"[-+($€£ ]*\d[\d.,]{2}|[-+]?inf", word) for word in words):
         return False
-    others = [cleaned(one, ["", "-"]) for name, one in batch.columns.items() if name not in amounts and is_text(one)]
+    others = [cleaned(one, ("", "-")) for name, one in batch.columns.items() if name not in amounts and is_text(one)]
     if any(one[0].is_valid and compute.equal(one, one[0]).true_count > 1 for one in others):
         return False
     return len(set(words)) > 1 or words[0][0] in "[(" or (bool(others) and not any(one[0].is_valid for one in others))
