@@ -174,9 +174,11 @@ def _proved_split(rows: Recogniser, data: Dataset, share: float) -> tuple[Datase
             f"this data. It needs the share that it was trained with, and the same files in the same order. {_WAY_OUT}"
         )
     if (ids := id_keys(rows.work, data)) is not None:
-        is_held_out &= ~np.concatenate(list(blocks_of(rows.work.has(ids, among(rows.work, ids, train)))))
-        if not is_held_out.any():
+        is_shared = is_held_out & np.concatenate(list(blocks_of(rows.work.has(ids, among(rows.work, ids, train)))))
+        if not (is_held_out := is_held_out & ~is_shared).any():
             raise ValueError(f"every held-out row shares its id with a training row. {_WAY_OUT}")
+        if n_shared := np.count_nonzero(is_shared):
+            warnings.warn(f"{n_shared:,} held-out rows share an id with training rows, and are left out", stacklevel=3)
     return sides(data, is_trained, is_held_out, share)
 
 

@@ -60,7 +60,7 @@ def contents_of(session: Session, source: RowSource, table: TableEncoding | None
     """A key for each row's values as a model reads them, so `source` has that model's features."""
     if table is None or not any(column.kind in ("date", "time") for column in table.columns):
         return content_keys(session, source)
-    factors = np.ones(table.starts[-1])
+    factors = np.ones(table.starts[-1] + 1)  # the last is for any further features, which text may have
     for column, start in zip(table.columns, table.starts, strict=False):
         if column.kind in ("date", "time"):
             factors[start], factors[start + 1 : start + 1 + 2 * len(column.cycles)] = _DAY_MILLISECONDS, 0
@@ -85,7 +85,8 @@ def among(work: Workspace, keys: Column, rows: RowMask) -> Column:
 
 def _with_plain_dates(factors: np.ndarray, block: Block, _: object) -> Block:
     """Whole milliseconds and no waves, since the last digits of both depend on how they were computed."""
-    values, own = (block.data, factors[block.indices]) if is_sparse(block) else (block, factors)
+    values, features = (block.data, block.indices) if is_sparse(block) else (block, np.arange(block.shape[1]))
+    own = factors.take(features, mode="clip")
     values = np.where(own == 1, values, np.rint(values * own))
     return csr(values, block.indices, block.indptr, block.shape[1]) if is_sparse(block) else values
 
