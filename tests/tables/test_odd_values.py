@@ -279,9 +279,10 @@ def test_rounding_noise_is_constant_and_a_small_spread_on_a_large_offset_is_not(
 
 
 def test_the_rounding_noise_in_the_waves_of_weekly_dates_is_not_scaled():
-    rows = table().assign(day=days(np.arange(300) * 7 - 3000))
+    """The number of weeks since 1970 passes 2,048 among these, and its rounding changes there."""
+    rows = table().assign(day=days(np.arange(300) * 7 - 5500))
     model = SVC(scale="standard").fit(dataset(rows))
-    assert model.score(rows.assign(day=days(np.arange(300) * 7 - 2999))) == pytest.approx(model.score(rows), abs=0.02)
+    assert model.score(rows.assign(day=days(np.arange(300) * 7 - 5499))) == pytest.approx(model.score(rows), abs=0.02)
 
 
 def test_a_mark_among_weekly_dates_leaves_the_rest_of_its_row():
