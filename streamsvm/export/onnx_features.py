@@ -1,5 +1,7 @@
 """The start of an ONNX model: from its inputs to features in float64."""
 
+import re
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -7,9 +9,15 @@ import numpy as np
 from streamsvm.export.onnx_graph import DOUBLE, STRING, Graph
 from streamsvm.model.model import Model
 from streamsvm.model.table import CYCLE_DAYS, UNKNOWN, TableColumn
+from streamsvm.storage.tables.amounts import Amounts
+from streamsvm.storage.tables.options import TextForm
 
 _SECONDS_A_DAY = 86_400.0
+_DAY_OF_TIMES = -25_567  # 1900-01-01, on which a stored model may have its times as dates
 _PADDED = r"(?s)[\s\pZ\x0b\x1c-\x1f\x85].*|.*[\s\pZ\x0b\x1c-\x1f\x85]"
+# Numbers and moments that the model would spell more plainly, in more ways than can be listed.
+_UNUSUAL = r"-?\d+\.00+|-?\d(\.\d+)?e-\d\d|.*\d\d:\d\d:\d\d\.\d*0|\d{4}-\d\d-\d\d(T.*|.*(Z|\+00:?00))"
+_NOT_LISTED = UNKNOWN - 1
 
 
 def features(graph: Graph, model: Model) -> str:
@@ -30,7 +38,12 @@ def _encoded(graph: Graph, column: TableColumn) -> list[str]:
         return [graph.as_double(graph("Equal", graph("Unsqueeze", codes, [1]), np.arange(len(column.categories))))]
     values = graph.input(column.name, DOUBLE, ["rows"])
     values = graph("Unsqueeze", values if column.kind == "number" else graph("Div", values, _SECONDS_A_DAY), [1])
-    values = graph("Where", is_missing := graph("IsNaN", values), column.fill, values)
+    if column.kind == "date" and column.origin == _DAY_OF_TIMES and column.cycles == ("day",):
+        values = graph("Where", graph("Less", values, 0.0), values, graph("Add", values, column.origin))
+    is_missing, marks = graph("IsNaN", values), Amounts(column, TextForm(), True).missing_values
+    for mark in np.union1d(marks, marks.astype(np.float32)):
+        is_missing = graph("Or", is_missing, graph("Equal", values, mark))
+    values = graph("Where", is_missing, column.fill, values)
     held = values = _finite(graph, values, f"the column {column.name!r} has a value that is not finite")
     for operator, limit in (("Max", column.low), ("Min", column.high)):
         held = held if limit is None else graph(operator, held, float(limit))
@@ -43,12 +56,29 @@ def _encoded(graph: Graph, column: TableColumn) -> list[str]:
 
 
 def _codes(graph: Graph, column: TableColumn, texts: str) -> str:
-    """ONNX can trim only spaces. Text with other padding is an error, or a known category would pass for unseen."""
+    """ONNX can only trim spaces and look text up. It refuses what might be a known category in another spelling."""
     pieces = graph("StringSplit", texts, maxsplit=0, n_results=2)  # of no width, if all the texts are blank
     blank = graph("Unsqueeze", graph("Expand", [""], graph("Shape", texts)), [1])
     texts = graph("Gather", graph("Concat", pieces, blank, axis=1), 0, axis=1)
-    codes = column.codes | {word: column.codes.get(meant, UNKNOWN) for word, meant in column.spellings.items()}
-    table: Any = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": UNKNOWN}
+    meanings = _python_spellings(column) | column.spellings
+    codes = {word: column.codes.get(meant, UNKNOWN) for word, meant in meanings.items()} | column.codes
+    table: Any = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": _NOT_LISTED}
     found = graph("LabelEncoder", texts, domain="ai.onnx.ml", **table)
     message = f"the column {column.name!r} has text with white space around it; trim that"
-    return graph.checked(found, graph("RegexFullMatch", texts, pattern=_PADDED), message)
+    found = graph.checked(found, graph("RegexFullMatch", texts, pattern=_PADDED), message)
+    if not column.is_normalised or not any(re.match(r"-?\d", one) for one in column.categories):
+        return found
+    is_in_doubt = graph("And", graph("RegexFullMatch", texts, pattern=_UNUSUAL), graph("Equal", found, _NOT_LISTED))
+    message = f"the column {column.name!r} needs text spelt as its categories, such as {column.categories[-1]!r}"
+    return graph.checked(found, is_in_doubt, message)
+
+
+def _python_spellings(column: TableColumn) -> dict[str, str]:
+    """What `str` makes of small floats and of midnights, and true and false in any case."""
+    words = {"".join(one): word for word in ("true", "false") for one in product(*zip(word, word.upper(), strict=True))}
+    for one in column.categories if column.is_normalised else ():
+        if re.fullmatch(r"-?0\.0000\d+", one):
+            words[str(float(one))] = one
+        elif re.fullmatch(r"\d{4}-\d\d-\d\d", one):
+            words[f"{one} 00:00:00"] = one
+    return words

@@ -17,6 +17,7 @@ from sklearn.base import clone
 import streamsvm
 from streamsvm import SVC, SVR, KernelPCA, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, ReducedSVC, ReducedSVR
 from streamsvm.kernels import RBF, Cosine, Laplacian, Linear
+from streamsvm.model.table import TableColumn
 from tests.export.exported import assert_exported, assert_same, onnx_session
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(missing value|never saw)", "ignore::streamsvm.AdviceWarning")
@@ -101,7 +102,12 @@ COLUMNS = {
     "code": (np.array(["1", "20", "-3"]), [categories(int), categories(float), categories(str)]),
     "dose": (np.array(["0.1", "0.3", "0.00001"]), [categories(float), categories(float, np.float32)]),
     "answer": (np.array(["true", "false"]), [categories(lambda one: one == "true")]),
-    "release": (np.array(["2024-01-01", "2024-03-05"]), [categories(dt.date.fromisoformat)]),
+    "price": (np.array(["1.5", "20"]), [categories(Decimal), categories(float)]),
+    "band": (
+        np.array(["(0.5, 1.5]", "(1.5, 2.5]"]),
+        [categories(lambda one: pd.Interval(float(one[1:4]), float(one[6:9])))],
+    ),
+    "release": (np.array(["2024-01-01", "2024-03-05"]), [categories(dt.date.fromisoformat), categories(pd.Timestamp)]),
 }
 MODELS = [
     (SVC(probability=True), 2),
@@ -132,7 +138,7 @@ def table(random, is_sparse, turn=0):
             inputs[name] = (
                 np.array([padded(one or "") for one in values], object) if is_text else np.array(values, float)
             )
-    for name in (f"shop {number}" for number in range(8 * is_sparse)):
+    for name in (f"shop {number}" for number in range(9 * is_sparse)):
         frame[name] = inputs[name] = np.array([f"s{one}" for one in random.integers(40, size=N_ROWS)], object)
     return pd.DataFrame(frame), inputs
 
@@ -155,13 +161,13 @@ def test_both_exports_equal_the_model_on_its_own_frame_and_on_one_stored_otherwi
     assert model._model.table.is_sparse == is_sparse
     if number % 2:
         frame, inputs = table(random := np.random.default_rng(number), is_sparse, turn=1 + number // 2)
-        frame = frame[random.permutation(frame.columns)]
+        frame = frame[random.permutation(frame.columns)].rename(columns=str.upper)
     assert_exported(model, frame, inputs, tmp_path)
 
 
 def fitted(frame, folder, **options):
     streamsvm.convert(frame.assign(y=np.arange(len(frame)) % 3), folder / "rows.h5", label="y", **options)
-    return SVC(scale="mixed", probability=True).fit(streamsvm.open_dataset(folder / "rows.h5"))
+    return SVC(scale="mixed").fit(streamsvm.open_dataset(folder / "rows.h5"))
 
 
 def test_the_limits_of_a_column_hold_its_value_and_not_its_cycles(tmp_path):
@@ -172,6 +178,50 @@ def test_the_limits_of_a_column_hold_its_value_and_not_its_cycles(tmp_path):
     model._adopt(replace(model._model, table=replace(model._model.table, columns=columns)))
     assert np.abs(model.decision_function(frame) - usual).max() > 0.1
     assert_exported(model, frame, {name: inputs[name] for name in names}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("marks", "marked"), [(["-999", "-"], [True, False, False]), (["9999-12-31"], [False, False, True])]
+)
+def test_the_users_marks_of_a_missing_value_are_missing_in_both_exports(marks, marked, tmp_path):
+    days = np.where(np.arange(30) % 4, np.datetime64("2024-01-01") + np.arange(30), np.datetime64("9999-12-31"))
+    inputs = {
+        "age": np.where(np.arange(30) % 5, np.arange(30.0), -999),
+        "town": np.array(["Aix", "Pau", "-"] * 10, object),
+    }
+    frame = pd.DataFrame(inputs | {"end": days.astype("datetime64[s]")})
+    model = fitted(frame, tmp_path, missing=marks)
+    assert [column.marks_missing for column in model._model.table.columns] == marked
+    assert_exported(model, frame, inputs | {"end": 86_400.0 * days.astype(np.int64)}, tmp_path)
+
+
+def test_times_take_seconds_since_midnight_even_if_the_model_has_them_as_dates_in_1900(tmp_path):
+    seconds = 2800.0 * np.arange(30)
+    times = pd.to_timedelta(seconds, unit="s")
+    model = fitted(pd.DataFrame({"at": EPOCH + times}), tmp_path)
+    columns = (TableColumn("at", "date", origin=-25_567.0, cycles=("day",)),)
+    model._adopt(replace(model._model, table=replace(model._model.table, columns=columns)))
+    assert_exported(model, pd.DataFrame({"at": pd.Timestamp("1900-01-01") + times}), {"at": seconds}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("known", "read", "refused"),
+    [
+        (["1", "2", "0.00001"], ["1.0", "7.0", "1e-05", "3", "NA"], ["1.00", "1.0e-05"]),
+        (
+            ["2024-01-01", "2024-01-02 10:00:00"],
+            ["2024-01-01 00:00:00", "2025-01-01 10:00:00"],
+            ["2024-01-02T10:00:00Z"],
+        ),
+        (["true", "false", "Nîmes"], ["tRue", "FALSE", "Ni\u0302mes", "1.00"], []),
+    ],
+)
+def test_onnx_reads_another_spelling_of_a_category_as_the_model_does_or_refuses_it(known, read, refused, tmp_path):
+    model = fitted(pd.DataFrame({"k": known * 15}), tmp_path, categorical=["k"])
+    assert_exported(model, pd.DataFrame({"k": read}), {"k": np.array(read, object)}, tmp_path)
+    for word in refused:
+        with pytest.raises(Exception, match="spelt as its categories"):
+            onnx_session(model, tmp_path).run(None, {"k": np.array([word], object)})
 
 
 def test_onnx_refuses_what_it_would_misread(tmp_path):
@@ -189,7 +239,7 @@ import pickle, sys
 sys.modules.update(dict.fromkeys(["streamsvm", "numba", "h5py", "dask", "fsspec", "duckdb", "psutil", "tqdm"]))
 pipeline, frames = pickle.load(sys.stdin.buffer)
 pipeline = pickle.loads(pickle.dumps(pipeline))
-pickle.dump([pipeline.predict_proba(frame) for frame in frames], sys.stdout.buffer)
+pickle.dump([pipeline.decision_function(frame) for frame in frames], sys.stdout.buffer)
 """
 
 
@@ -199,5 +249,5 @@ def test_the_pipeline_reads_any_frame_where_streamsvm_is_not_installed(tmp_path)
     pipeline, columns = model.to_sklearn(), pa.Table.from_pandas(new).replace_schema_metadata()
     given = pickle.dumps((pipeline, [new, columns, pl.from_arrow(columns)]))
     for found in pickle.loads(subprocess.check_output([sys.executable, "-c", ELSEWHERE], input=given)):
-        assert_same(found, model.predict_proba(new))
+        assert_same(found, model.decision_function(new))
     assert b"import streamsvm" not in given and b"from streamsvm" not in given  # nor on a path that did not run

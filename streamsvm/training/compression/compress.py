@@ -3,6 +3,7 @@
 The small model is a reduced one that imitates the large one's outputs (Burges, 1996), on a sample of the rows.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ _LEAST_ROWS = 100  # a smaller sample is not divided
 _LEAST_COST = 10.0  # of a squared error, against the penalty
 _ROUNDS, _STEPS_A_ROUND, _MOST_STEPS = 10, 40, 30
 
+Usable = Callable[[np.ndarray, Block], np.ndarray]  # from row numbers and their block, marks those to learn from
+
 
 class Compressed(NamedTuple):
     expansion: Expansion
@@ -41,13 +44,20 @@ class Compressed(NamedTuple):
     error: float
 
 
-def compress(session: Session, source: RowSource, model: Model, n_vectors: int, seed: int) -> Compressed:
+def compress(
+    session: Session, source: RowSource, model: Model, n_vectors: int, seed: int, usable: Usable
+) -> Compressed:
     """The source's rows are read and predicted where the session's tasks run. The rest is done on this machine."""
     large, random = model.expansion, np.random.default_rng(seed)
     most = COMPRESSION_SHARE * session.budget // (3 * source.row_bytes + 80 * large.n_outputs)
     size = int(min(source.n_rows, max(_ROWS, _ROWS_A_VECTOR * n_vectors), max(most, 2 * n_vectors)))
     rows = np.sort(random.choice(source.n_rows, size, replace=False))
-    whole, parts = read_rows(session, source, rows), random.permutation(size) % np.clip(size // _PART_ROWS, *_PARTS)
+    kept = np.flatnonzero(usable(rows, whole := read_rows(session, source, rows)))
+    if not len(kept):
+        raise ValueError("these rows have weight 0 or were held out from training; compress on the training rows")
+    if len(kept) < size:
+        rows, whole, size = rows[kept], whole[kept], len(kept)
+    parts = random.permutation(size) % np.clip(size // _PART_ROWS, *_PARTS)
     block = whole[:, : model.n_features] if whole.ndim == 2 else whole  # other features change both models alike
     test, checked, fitted = (
         np.flatnonzero(mask | (size < _LEAST_ROWS)) for mask in (parts == 0, parts == 1, parts > 1)
