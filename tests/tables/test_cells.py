@@ -233,6 +233,7 @@ def test_a_frame_in_which_pandas_took_none_for_missing_gets_what_its_file_gets()
             [pa.array([uuid.UUID(int=7).bytes] * 2, pa.uuid()), pa.array([str(uuid.UUID(int=7))] * 2)],
             [str(uuid.UUID(int=7))],
         ),
+        ([pa.array(["(0, 1]", "(0.0, 1.0]"])], ["(0, 1]"]),
         ([pa.array(["caf\u00e9", "cafe\u0301"])], ["caf\u00e9"]),
     ],
 )
@@ -264,7 +265,22 @@ def test_a_long_label_or_category_is_stored_once():
     converted(saved(a=words, y=[word if len(word) > 9 else "no" for word in words]))
     streamsvm.convert(saved(a=["c1"], y=["yes"]), "t.h5", append=True)
     assert streamsvm.open_dataset("t.h5").labels()[[0, 1, -1]].tolist() == ["x" * 900, "no", "yes"]
-    assert os.path.getsize("t.h5") < 200_000
+    assert os.path.getsize("t.h5") < 200_000 and streamsvm.open_dataset("t.h5").labels().nbytes < 50_000
+    labels = ["x" * 900, "no", "no"]
+    assert model_of(saved(a=[0, 1, 1], y=labels)).predict(pd.DataFrame({"a": [1]})).tolist() == ["no"]
+
+
+def test_a_mark_for_a_column_that_is_not_there_is_refused():
+    with pytest.raises(ValueError, match="has no column 'age'"):
+        converted(saved(a=[1, -999]), missing="age=-999")
+
+
+@pytest.mark.parametrize("labels", [["1,234", "2"], ["1", "later"], ["1", None]])
+def test_labels_that_cannot_be_read_do_not_stop_a_prediction(labels, capsys):
+    model_of(saved(a=[1, 2]))
+    assert not main(["predict", saved(a=[1, 2], y=labels), "model.h5", "out.csv"])
+    assert "not scored" in capsys.readouterr().err and len(pd.read_csv("out.csv")) == 2
+    assert main(["evaluate", "t.csv", "model.h5"])
 
 
 def test_a_table_without_a_header_is_remembered_and_must_keep_its_columns(capsys):

@@ -82,6 +82,8 @@ def test_a_customer_called_total_and_a_rating_of_average_are_rows(seed):
     rows = sales(seed=seed).replace({"town": {"Ayr": "average"}})
     rows.loc[[0, 2, 30, 59], "name"] = ["Total", "Sum", "Total Energies", "Total"]
     assert len(converted(HEADER + body(rows), id="name")) == 60
+    with pytest.warns(UserWarning, match=r"left out 1 line.*row 61"):
+        assert len(converted(HEADER + body(rows) + line("Total", rows[NUMBERS].sum()), id="name")) == 60
 
 
 @pytest.mark.filterwarnings("error")

@@ -104,7 +104,7 @@ class Hdf5Part(DatasetPart):
 class _CodedColumn:
     """Labels of text, from their positions among the classes."""
 
-    dtype = np.dtype(str)
+    dtype = np.dtype(object)  # NumPy's own strings would all be as long as the longest
 
     def __init__(self, codes: StoredColumn, classes: np.ndarray) -> None:
         self._codes, self._classes = codes, classes
@@ -114,7 +114,7 @@ class _CodedColumn:
         return len(self._codes)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self._classes[self._codes.read(start, stop)].astype(str)
+        return self._classes[self._codes.read(start, stop)]
 
 
 def _is_matlabs(rows: h5py.HLObject, labels: h5py.HLObject | None) -> bool:

@@ -146,7 +146,7 @@ class Amounts:
             clues = [set(map(order_of, self._formats)), set(map(order_of, self._form.date_formats))]
             clues = [clues[0] & clues[1], {column.date_order}, *clues, self._narrower(candidates)]
         choice = next((found.pop() for clue in (candidates, *clues) if len(found := candidates & clue) == 1), None)
-        if choice is not None and (self._fault or self._held or self._ranges):
+        if choice is not None and (self._fault or self._held or self._ranges or choice == ","):
             self._choices |= {self._file: choice} if self._fault else {}
             self._seen.add(choice)
             self._has_thousands |= OTHER_MARK.get(choice) in self._held
@@ -168,14 +168,15 @@ class Amounts:
             if (choice := found.pop() if len(found) == 1 else default) is None:
                 raise CellError(fault, _DOUBTS[self.column.kind][1])
             self._choices[file] = choice
-        found_all = next(iter(self._seen)) if len(self._seen) == 1 else ""
+        agreed = next(iter(self._seen)) if len(self._seen) == 1 else ""
         if self._is_number:
             column = self.column
-            has_thousands = bool(self._form.decimal) or (column.has_thousands and found_all in ("", column.decimal))
-            decimal = self._form.decimal or found_all or column.decimal
+            has_thousands = bool(self._form.decimal) or (column.has_thousands and agreed in ("", column.decimal))
+            decimal = self._form.decimal or agreed or column.decimal
             return replace(column, decimal=decimal, has_thousands=has_thousands or self._has_thousands)
         formats = tuple(one for one in self.column.date_formats if one in self._formats or self._is_known)
-        return replace(self.column, date_order=found_all or self.column.date_order, date_formats=formats)
+        stated = next(filter(None, map(order_of, self._form.date_formats)), "")
+        return replace(self.column, date_order=agreed or stated or self.column.date_order, date_formats=formats)
 
     def settled(self, values: np.ndarray | Unsettled) -> np.ndarray:
         return values.readings[self._choices[values.file]] if isinstance(values, Unsettled) else values

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsvm.budget import release_freed
-from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.model.table import LabelKind, TableColumn, TableEncoding
 from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import BatchTotals, DatasetBuilder
 from streamsvm.storage.hdf5.texts import Texts
@@ -23,7 +23,7 @@ from streamsvm.storage.tables.options import Followed, Roles, TextForm
 from streamsvm.storage.tables.reading import TableBatch
 from streamsvm.storage.tables.roles import LabelColumn, folded, ids, spelt_as, weights, with_names
 
-_Batch = TypeVar("_Batch")
+_Result = TypeVar("_Result")
 _FULL_SHARE = 0.6
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
@@ -65,7 +65,7 @@ def add_tables(
     release_freed()
 
 
-def _read_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+def _read_ahead(batches: Iterator[_Result]) -> Iterator[_Result]:
     """The next batch is made while this one is used."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)
@@ -80,7 +80,10 @@ class _Conversion:
     ) -> None:
         self.builder, self.form, self.known, self.first_place = builder, form, known, first.place
         first = first if known is None else with_names(first, known.table.names)
+        is_appended = builder.earlier is not None
         self.roles = roles = _as_in_header(roles, first)
+        for name in filter(None, dict(form.marks)):
+            first.column(spelt_as(name, first.columns))
         self.columns: list[FeatureColumn]
         if known is None:
             self.table = TableEncoding((), roles.label, id=roles.id, weight=roles.weight)
@@ -88,22 +91,23 @@ class _Conversion:
             self.columns = [NewColumn(described(one, form), form, one.name in roles.categorical) for one in blank]
             self.table = replace(self.table, width=None if form.header else _width(first))
         else:
-            self.table = _with_roles(known.table, first, roles, builder.earlier is not None)
+            self.table = _with_roles(known.table, first, roles, is_appended)
             self.columns = [FeatureColumn(described(one, form), form) for one in known.table.columns]
         self.names = {*self.table.names, *(first.columns if known is None else ()), *roles.drop}
         self.label = self.weight = None
         if (label := self.table.label) is not None:
-            kind = known.table.label_kind if known is not None and known.table.label is not None else None
-            is_kept = known is not None and (builder.earlier is not None or label == known.table.label)
-            kind = kind if is_kept else None
-            self.label = LabelColumn(described(self.table.column_of_role(label), form), form, kind, builder.classes)
-            if kind is None and label in roles.categorical:
-                self.label.kind, self.label.amounts = "text", None
+            kind: LabelKind | None = None
+            if known is not None and known.table.label is not None and (is_appended or label == known.table.label):
+                kind = known.table.label_kind
+            elif label in roles.categorical:
+                kind = "text"
+            column = described(self.table.column_of_role(label), form)
+            self.label = LabelColumn(column, form, kind, builder.classes, is_new=known is None)
         if self.table.weight is not None:
             self.weight = Amounts(described(self.table.column_of_role(self.table.weight), form), form, bool(known))
         self.label_fault: ValueError | None = None
         self.has_labels = label is not None and (known is None or _has_values(first, label))
-        keeps_empty = known is not None and builder.earlier is None and not self.has_labels
+        keeps_empty = known is not None and not is_appended and not self.has_labels
         self.finder = RowFinder(builder.left_out, builder.totals.n_rows, form.header, keeps_empty)
         self.queue, self.totals, self.has_unsettled = builder.new_queue(), BatchTotals(), False
 
@@ -129,24 +133,25 @@ class _Conversion:
         if self.weight is not None:
             values[self.weight.column.name] = weights(batch, self.weight, readings[self.weight.column.name])
         if self.label is not None:
-            values |= self._labels(self.label, batch, readings)
+            label, name = self.label, self.label.name
+            self.has_labels = self.has_labels or _has_values(batch, name)
+            values |= self._with_labels(lambda: {name: label.add(batch, readings.get(name))}) or {}
         waiting = _Waiting(len(batch.rows), values, None if self.table.id is None else ids(batch, self.table.id))
         self.queue.add(waiting)
         if waiting.is_settled:
             self._count(waiting)
         self.has_unsettled |= not waiting.is_settled
 
-    def _labels(self, label: LabelColumn, batch: TableBatch, readings: dict) -> dict[str, np.ndarray | Unsettled]:
+    def _with_labels(self, work: Callable[[], _Result]) -> _Result | None:
         """A table of rows to predict may leave the label's column empty, or have anything in it."""
-        self.has_labels = self.has_labels or _has_values(batch, label.name)
         try:
             if self.label_fault is None:
-                return {label.name: label.add(batch, readings.get(label.name))}
+                return work()
         except ValueError as error:
             self.label_fault = error
         if self.known is None or self.roles.label is not None or (self.has_labels and self.known.needs_labels):
             raise self.label_fault
-        return {}
+        return None
 
     def _end_file(self) -> None:
         self.finder.end_file()
@@ -176,6 +181,8 @@ class _Conversion:
     def finish(self) -> None:
         self._end_file()
         self.finder.finish(self.first_place)
+        if self.label is not None and self.label.amounts is not None:
+            self._with_labels(self.label.amounts.finished)
         if self.label is not None and self.label_fault is not None:
             if self.has_labels:
                 cause = re.split(r"; |\. [A-Z]", str(self.label_fault))[0]

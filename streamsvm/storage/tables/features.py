@@ -186,8 +186,8 @@ def _fits_float32(values: np.ndarray) -> bool:
 
 def described(column: TableColumn, form: TextForm) -> TableColumn:
     """The column with the marks and the formats that the user gives now, ahead of its own."""
-    marks = (mark.removeprefix(f"{column.name}=") for mark in form.missing)
-    missing = tuple(dict.fromkeys([*(mark for mark in marks if "=" not in mark[1:]), *column.missing]))
+    marks = (mark for name, mark in form.marks if name is None or name.casefold() == column.name.casefold())
+    missing = tuple(dict.fromkeys([*marks, *column.missing]))
     return replace(column, missing=missing, date_formats=tuple(dict.fromkeys(form.date_formats + column.date_formats)))
 
 

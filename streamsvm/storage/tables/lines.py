@@ -93,9 +93,12 @@ def _repeated_headers(batch: TableBatch) -> np.ndarray:
     if not batch.is_text or not (first := next((name for name in named if re.search(r"[^\d.,+-]", name)), None)):
         return found
     forms = [start + case(first) for start in ("", " ", "\ufeff") for case in (str, str.lower, str.upper, str.title)]
-    for at in compute.indices_nonzero(compute.is_in(named[first], pa.array(forms))).to_pylist():
-        cells = ((name, one[at].as_py() or "") for name, one in named.items())
-        found[at] = all(cell.strip("\ufeff ").casefold() == name.casefold() for name, cell in cells)
+    places = compute.indices_nonzero(compute.is_in(named[first], pa.array(forms)))
+    for name, column in named.items():
+        if len(places):
+            cells = compute.utf8_lower(compute.utf8_trim(column.take(places), "\ufeff "))
+            places = places.filter(compute.equal(cells, name.lower()))
+    found[places.to_numpy()] = True
     return found
 
 

@@ -69,6 +69,12 @@ class TextForm:
         except LookupError:
             raise ValueError(f'encoding must be a name such as "cp1252" or "utf-16"; got {self.encoding!r}') from None
 
+    @property
+    def marks(self) -> list[tuple[str | None, str]]:
+        """Each of the `missing` after its column's name, which is None if it is for all."""
+        parts = (mark.rpartition("=") for mark in self.missing)
+        return [(name.strip(), mark.strip()) if name else (None, sign + mark) for name, sign, mark in parts]
+
 
 def names_of(names: Any) -> tuple[Any, ...]:
     """One name, several or none."""

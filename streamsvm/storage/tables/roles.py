@@ -55,11 +55,13 @@ def with_names(batch: TableBatch, wanted: Iterable[str]) -> TableBatch:
 class LabelColumn:
     """Reads labels as a `FeatureColumn` reads features. Text is kept as positions among the `classes`."""
 
-    def __init__(self, column: TableColumn, form: TextForm, kind: LabelKind | None, classes: dict[str, int]) -> None:
+    def __init__(
+        self, column: TableColumn, form: TextForm, kind: LabelKind | None, classes: dict[str, int], is_new: bool = False
+    ) -> None:
         """A `kind` of None is settled by the first batch."""
         self.column, self.name, self.kind, self.classes = column, column.name, kind, classes
         self.amounts = None if kind == "text" else Amounts(column, form, kind is not None)
-        self._is_new, self._keys, self._is_warned = kind is None, dict[str, str](), False
+        self._is_new, self._keys, self._is_warned = is_new or kind is None, dict[str, str](), False
 
     def read(self, batch: TableBatch) -> Readings | None:
         if self.kind is None and self.amounts is not None and not self._has_numbers(batch):

@@ -17,14 +17,15 @@ from streamsvm.model.table import MISSING
 _BOOLEANS = pa.array(["true", "false"])
 _TINY = re.compile(r"-?\d(\.\d+)?e-\d\d")  # as Python writes a small float
 _LONGEST_SINGLE = 13  # characters, of a float32 with its sign, point and leading zeros
-# The zeros that a type adds to a number or to a moment, and the ways to say UTC.
+# The zeros that a type adds to a number, a moment or the ends of an interval, and the ways to say UTC.
 _PLAINER = (
     (r"^(-?\d+)\.0+$", r"\1"),
     (r"^(\d{4}-\d\d-\d\d)[ T](\d\d:[\d:.]+)(Z|\+00:?00)?$", r"\1 \2"),
     (r"(\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)$", r"\1\2"),
     (r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1"),
+    (r"^([(\[]-?\d+)\.0(, \S+[)\]])$", r"\1\2"),
+    (r"^([(\[]\S+, -?\d+)\.0([)\]])$", r"\1\2"),
 )
-RESPELT = "|".join([*(f".*{pattern}" for pattern, _ in _PLAINER), _TINY.pattern])  # all the text that a rule may change
 
 
 def is_text(column: pa.Array) -> bool:
@@ -119,7 +120,8 @@ def as_written(distinct: pa.Array, is_normalised: bool) -> list[str]:
 def as_categories(distinct: pa.Array, is_normalised: bool) -> list[str]:
     """pandas writes 1.0 for 1 in a column with gaps, and each program has its own case for true and false."""
     words = compute.utf8_trim_whitespace(pa.array(as_written(distinct, is_normalised), pa.string()))
-    words = rewritten(words, _PLAINER if is_normalised else [(r"^(-?\d+)\.0$", r"\1")])
+    if re.search(rb"[.:]\d", characters(words)):  # the patterns are slow to compile, and most words need none
+        words = rewritten(words, _PLAINER if is_normalised else [(r"^(-?\d+)\.0$", r"\1")])
     words = compute.if_else(compute.is_in(lower := compute.ascii_lower(words), _BOOLEANS), lower, words).to_pylist()
     return [f"{Decimal(word):f}" if is_normalised and _TINY.fullmatch(word) else word for word in words]
 

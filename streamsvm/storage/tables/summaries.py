@@ -75,16 +75,16 @@ class Summaries:
 
     def __init__(self, names: list[str]) -> None:
         self._names = list(dict.fromkeys(names[:_FIRST_COLUMNS] + names[-_LAST_COLUMNS:]))
-        self._file = self._group = _Sums.of(np.zeros((len(self._names), 0)))
+        self._file = self._group = self._sure = _Sums.of(np.zeros((len(self._names), 0)))
         self._groups: deque[_Sums] = deque(maxlen=_LEVELS)  # the rows between earlier summaries, the latest first
         self._misses: Counter[str] = Counter()  # a word that keeps failing is a category
-        self._doubtful: list[tuple[str, _Line]] = []
+        self._doubtful: list[tuple[str, _Line]] = []  # rows with a summary's word; `_sure` has all the others
 
     def find(self, batch: TableBatch, amounts: dict[str, np.ndarray]) -> np.ndarray:
         found = np.zeros(n_rows := len(batch.rows), bool)
         if not self._names:
             return found
-        values = np.array([amounts[name] for name in self._names])
+        values = np.array([amounts[name] if name in amounts else np.full(n_rows, np.nan) for name in self._names])
         words = _words(batch, amounts)
         worded, counts, done = np.array([*sorted(words), n_rows]), Counter(words.values()), 0
         candidates = sorted({*words, n_rows - 1})
@@ -119,8 +119,9 @@ class Summaries:
             is_sum = (np.abs(own - before) < 1e-3 * np.abs(own)).any(axis=0)
         return start + int(is_sum.argmax()) if is_sum.any() and self._misses[""] < 20 * _MOST_MISSES else stop
 
-    def _add(self, values: np.ndarray) -> None:
+    def _add(self, values: np.ndarray, is_sure: bool = True) -> None:
         sums = _Sums.of(values)
+        self._sure = self._sure.joined(sums) if is_sure else self._sure
         self._file, self._group = self._file.joined(sums), self._group.joined(sums)
 
     def _is_summary(self, line: _Line) -> bool:
@@ -138,16 +139,17 @@ class Summaries:
             self._groups.appendleft(self._group)
             self._group = _Sums.of(np.zeros((len(self._names), 0)))
         elif line.word and self._misses[line.word] == 1 and len(self._doubtful) < _MOST_MISSES:
-            self._doubtful.append((where, line))  # it is not added, so that it can be compared with all the rest
+            self._doubtful.append((where, line))
+            self._add(line.values[:, None], is_sure=False)
         else:
             self._add(line.values[:, None])
 
     def end(self) -> None:
         """Refuse a summary that was taken for a row, because its rows came later or are not all there."""
         for where, line in self._doubtful:
-            is_far = (np.abs(line.values) > 5 * self._file.peak) & (self._file.n_values >= 10)
+            is_far = (np.abs(line.values) > 5 * self._sure.peak) & (self._sure.n_values >= 10)
             is_total = re.fullmatch(rf"(?i)\W*({_TOTAL})\W*", line.word) and 2 * is_far.sum() > len(is_far)
-            if (is_total and line.is_odd) or line._replace(is_alone=False, is_odd=False).summarises(self._file):
+            if (is_total and line.is_odd) or line._replace(is_alone=False, is_odd=False).summarises(self._sure):
                 raise ValueError(f"{where}: {line.word!r} seems to be a line of totals, and no row; remove it")
 
 
