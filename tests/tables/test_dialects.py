@@ -38,6 +38,8 @@ def saved(content, name="t.csv"):
         '"Sales\nby colour"\nExported:,2024-01-31,\nBy:,Ann,\n\n' + CLEAN,
         "# made by a script, today\n# seed=1\n" + CLEAN,
         "Sales, 2024\n" + CLEAN.replace(",", ";"),
+        "```csv\n" + CLEAN + "```\n",
+        CLEAN + "\n(3 rows affected)\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "\ufeffsep=:\nSales\n" + CLEAN.replace(",", ":"),
         "  \n" + CLEAN.replace("yes\n", "yes\n \t\n") + "   ",
@@ -105,7 +107,7 @@ def test_any_text_comes_back_as_it_was_written_wherever_a_block_ends(style, n_co
     texts = ["", "a\r\nb", "é\nb", 'say "hi"', '"', "a,b;c", "C:\\", 'x\\"y', "plain", "7", '5" pipe', " "]
     rows = [[f"n{row}", *rng.choices(texts, k=n_columns - 1)] for row in range(150_000 // n_columns)]
     csv.writer(text := io.StringIO(), **style).writerows([[f"c{at}" for at in range(n_columns)], *rows])
-    found = columns_of(saved(text.getvalue()), budget=6_000_000)
+    found = columns_of(saved(text.getvalue()), budget=16_000_000)
     assert [[value or "" for value in row] for row in zip(*found.values(), strict=True)] == rows
 
 

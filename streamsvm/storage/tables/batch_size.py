@@ -5,7 +5,7 @@ from streamsvm.budget import require
 WIDE = 1000  # columns
 MOST_BYTES = 1 << 21
 _SHARE, _LEAST_BYTES = 1 / 256, 1 << 18  # of the budget; a batch grows many times over on its way to features
-_WIDE_ROWS, _WIDE_VALUE_BYTES = 1000, 128
+_WIDE_ROWS, _WIDE_VALUE_BYTES = 1000, 256
 
 
 def batch_bytes(budget: int, n_columns: int, value_bytes: int) -> int:

@@ -23,8 +23,9 @@ from streamsvm.storage.tables.quoting import Quoting
 
 _POOL = pa.system_memory_pool()  # Arrow's own allocator keeps what is freed
 _PIECE_BYTES, _SAMPLE_LINES = 1 << 15, 16
-_COLUMN_BYTES = 5000
+_COLUMN_BYTES = 13_000
 _ROW_SHARE, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 1 / 32, 1 << 20, 1 << 26
+_NO_ROW = re.compile(r"\s*(```|\(\d+ rows?( affected)?\))?\s*")  # blank, Markdown's fence, or a database's count
 _REST_OF_LINE, _QUOTED = re.compile(rb"[^\r\n]*"), re.compile(rb'"[^"]*"')
 _log = logging.getLogger(__name__)
 
@@ -150,7 +151,7 @@ class DelimitedFile:
         keys, ragged = list(map(str, range(len(self.names)))), []
 
         def on_ragged(row: arrow_csv.InvalidRow) -> str:
-            if not row.text.replace(self._dialect.delimiter, "").strip():
+            if _NO_ROW.fullmatch(row.text.replace(self._dialect.delimiter, "")):
                 return "skip"
             ragged.append(row)
             return "error"
@@ -190,7 +191,7 @@ class DelimitedFile:
             for fields in reader:
                 if len(fields) == len(self.names):
                     arrays.append(pa.array(fields, pa.string()))
-                elif "".join(fields).strip():
+                elif not _NO_ROW.fullmatch("".join(fields)):
                     *before, line = lines[: reader.line_num]
                     raise self._ragged(b"".join(before), line.decode(), len(fields))
         except csv.Error:  # a field is too long for it
