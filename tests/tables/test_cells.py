@@ -65,6 +65,7 @@ def model_of(source, **options):
         (["0,123", "1,234"], [0.123, 1.234]),
         (["1 234,5", "1\u00a0000", "−3"], [1234.5, 1000, -3]),
         (["1'234.5", "2"], [1234.5, 2]),
+        (["(1,234.5)", "2.5-", "3"], [-1234.5, -2.5, 3]),
         (["1.234", "2.345"], [1.234, 2.345]),
         (["1,5", ".", "#NULL!", "#DIV/0!", ".a", "NA", "2"], [1.5, *[np.nan] * 5, 2]),
         (["20240131", "20241331"], [20240131, 20241331]),
@@ -108,6 +109,7 @@ def test_the_last_row_or_another_file_settles_the_first_block(doubtful, proof, e
         (["13/01/2024", "31/02/2024"], "row 2.* is not a date"),
         (["2024-01-31 10:00", "2024-01-31 25:00"], "row 2.* is not a date"),
         (["9:30 AM", "13:30 PM"], "row 2.* is not a time"),
+        (["1.13.10", "1.14.2"], "row 2.* is not a date"),
         (["1,5", "2.5"], "row 2.* is not a finite number"),
     ],
 )
@@ -234,6 +236,7 @@ def test_a_frame_in_which_pandas_took_none_for_missing_gets_what_its_file_gets()
             [str(uuid.UUID(int=7))],
         ),
         ([pa.array(["(0, 1]", "(0.0, 1.0]"])], ["(0, 1]"]),
+        ([pa.array(["Le Mans", "Le\u00a0Mans"])], ["Le Mans"]),
         ([pa.array(["caf\u00e9", "cafe\u0301"])], ["caf\u00e9"]),
     ],
 )
@@ -268,6 +271,20 @@ def test_a_long_label_or_category_is_stored_once():
     assert os.path.getsize("t.h5") < 200_000 and streamsvm.open_dataset("t.h5").labels().nbytes < 50_000
     labels = ["x" * 900, "no", "no"]
     assert model_of(saved(a=[0, 1, 1], y=labels)).predict(pd.DataFrame({"a": [1]})).tolist() == ["no"]
+
+
+def test_categories_whose_text_would_break_the_budget_are_refused():
+    with pytest.raises(ValueError, match=r"'a' has too much different text.*--drop"):
+        converted(saved(a=[f"{number}x" * 2000 for number in range(200)]), categorical="a", memory="16MB")
+
+
+def test_marks_of_numbers_and_of_dates_are_missing_in_any_type():
+    frame = pd.DataFrame({"a": [dt.date(9999, 12, 31), dt.date(1970, 1, 2)], "b": np.float32([1, -99.9]), "y": [0, 1]})
+    data = converted(
+        frame.assign(month=pd.period_range("1970-01", periods=2, freq="M")), missing=["-99.9", "9999-12-31"]
+    )
+    found = [values_of(data, name) for name in ("a", "b", "month")]
+    np.testing.assert_array_equal(found, [[np.nan, 1], [1, np.nan], [0, 31]])
 
 
 def test_a_mark_for_a_column_that_is_not_there_is_refused():

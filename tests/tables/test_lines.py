@@ -48,6 +48,8 @@ SHEETS = {
     "total above": line("TOTAL", SUMS) + body(ROWS),
     "total of one column": body(ROWS) + f"Total,,,,{SUMS.y:.0f}\n",
     "word among numbers": body(ROWS) + f",,Sum:,{SUMS['count']},{SUMS.y}\n",
+    "total with ratios": body(ROWS) + f"Total,Ely,0.37,0.81,{SUMS.y:.2f}\n",
+    "total of means": body(ROWS) + line("Total", SUMS / 60),
     "mean": body(ROWS) + line("Average", SUMS / 60, "Ely"),
     "statistics": body(ROWS) + "".join(line(one, ROWS[NUMBERS].agg(one)) for one in ("sum", "mean", "median", "max")),
     "subtotals": "".join(body(one) + line("Ayr Total", one[NUMBERS].sum()) for one in GROUPS)
@@ -89,6 +91,12 @@ def test_a_customer_called_total_and_a_rating_of_average_are_rows(seed):
 @pytest.mark.filterwarnings("error")
 def test_small_numbers_that_add_up_by_chance_are_rows():
     assert len(converted("a,b,y\n" + "".join(f"{one},{2 * one},{one}\n" for one in (1, 1, 2, 4, 8, 16)))) == 6
+
+
+def test_a_last_customer_called_total_is_a_row_though_its_numbers_are_the_rounded_means():
+    assert len(converted("name,a,y\nx,1,0\nu,1,1\nv,0,1\nw,1,1\nTotal,1,1\n", id="name")) == 5
+    with pytest.warns(UserWarning, match="row 4 has totals"):
+        assert len(converted("name,a,y\nx,1,2\nu,2,1\nv,3,3\nTotal,6,6\n", id="name")) == 3
 
 
 def test_every_row_has_its_prediction_under_its_own_number():

@@ -83,7 +83,7 @@ class DatasetBuilder:
         if layout not in ("auto", "dense", "sparse"):
             raise ValueError(f'layout must be "auto", "dense" or "sparse"; got {layout!r}')
         require(budget, LEAST_MEMORY, "writing a dataset")
-        self.layout, self._budget = layout, budget
+        self.layout, self.budget = layout, budget
         if append:  # a store has no lock to keep two writers from losing each other's rows
             require_local(path, "a dataset to append to")
         self.path: str | Path
@@ -113,7 +113,7 @@ class DatasetBuilder:
             self.totals.add(batch)
 
     def new_queue(self) -> BatchQueue:
-        return BatchQueue(self.scratch, min(_MAX_HELD, int(UNWRITTEN_ROWS_SHARE * self._budget)))
+        return BatchQueue(self.scratch, min(_MAX_HELD, int(UNWRITTEN_ROWS_SHARE * self.budget)))
 
     def describe(self, table: TableEncoding) -> None:
         """Say how the rows were made from a table. Rows that are appended leave that as it is."""
@@ -196,7 +196,7 @@ class DatasetBuilder:
         if layout == "sparse" or (layout == "auto" and totals.nnz < DENSE_FROM * totals.n_rows * width):
             return MatrixForm(totals.n_rows, width, totals.dtype.type, totals.nnz)
         form = MatrixForm(totals.n_rows, width, totals.dtype.type, None)
-        require(self._budget, 4 * form.row_bytes, f'dense rows of {width:,} features (try layout="sparse")')
+        require(self.budget, 4 * form.row_bytes, f'dense rows of {width:,} features (try layout="sparse")')
         if (size := form.n_rows * form.row_bytes) > shutil.disk_usage(self._folder).total:
             raise OSError(errno.ENOSPC, f'{size / 1e9:,.0f} GB would not fit; try layout="sparse"', str(self.path))
         return form

@@ -62,8 +62,8 @@ class Amounts:
         self._choices: dict[int, str] = {}
         self._doubts: dict[int, _Doubt] = {}
         self._file = 0
-        own = self._readings(pa.array(column.missing, pa.string()), OTHER_MARK, ("",))[0] if column.missing else {}
-        marks = np.array([*own.get(form.decimal or ".", own.get(ONLY, ()))], np.float64)
+        each = (self._readings(pa.array([mark]), [form.decimal or "."], ("",))[0] for mark in column.missing)
+        marks = np.array([values[0] for own in each for values in own.values()])
         self.missing_values = marks[np.abs(marks) < 1e38]  # so that the mark -999 finds -999.0, in any type
         self._begin_file()
 

@@ -25,6 +25,7 @@ from streamsvm.storage.tables.roles import LabelColumn, folded, ids, spelt_as, w
 
 _Result = TypeVar("_Result")
 _FULL_SHARE = 0.6
+_CATEGORIES_SHARE = 1 / 16  # of the budget; their text is also in the features' names, and in the file's description
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
@@ -58,7 +59,9 @@ def add_tables(
     if (first := next(batches, None)) is None:
         raise ValueError("the data frame has no rows")
     conversion = _Conversion(builder, first, roles, form, known)
-    for batch in itertools.chain([first], batches):
+    conversion.add(first)
+    del first
+    for batch in batches:
         conversion.add(batch)
     conversion.finish()
     pa.default_memory_pool().release_unused()
@@ -130,6 +133,7 @@ class _Conversion:
         if not len(batch.rows):
             return
         values = {column.name: column.add(batch, readings.get(column.name)) for column in self.columns}
+        self._require_room_for_categories(batch.place)
         if self.weight is not None:
             values[self.weight.column.name] = weights(batch, self.weight, readings[self.weight.column.name])
         if self.label is not None:
@@ -141,6 +145,14 @@ class _Conversion:
         if waiting.is_settled:
             self._count(waiting)
         self.has_unsettled |= not waiting.is_settled
+
+    def _require_room_for_categories(self, place: str) -> None:
+        if sum(column.n_characters for column in self.columns) > _CATEGORIES_SHARE * self.builder.budget:
+            longest = max(self.columns, key=lambda column: column.n_characters)
+            raise ValueError(
+                f"{place}: the column {longest.name!r} has too much different text to keep as categories. Leave it out "
+                "with drop= (--drop), or give more memory= (--memory)"
+            )
 
     def _with_labels(self, work: Callable[[], _Result]) -> _Result | None:
         """A table of rows to predict may leave the label's column empty, or have anything in it."""

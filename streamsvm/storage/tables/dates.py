@@ -148,7 +148,9 @@ def _unstated(distinct: pa.Array) -> Readings:
     parts = compute.extract_regex(rewritten(compute.ascii_lower(distinct), _WITH_COLONS), _STAMP)
     days, places = distinct_values(compute.struct_field(parts, "day"))
     words = rewritten(days, _AS_WORDS)
-    words = compute.if_else(compute.match_substring_regex(days, f"^({DAY_TEXT}|{BARE_TEXT})$"), words, "?")
+    is_day = compute.match_substring_regex(days, f"^({DAY_TEXT}|{BARE_TEXT})$")
+    is_version = compute.match_substring_regex(days, r"^\d\d?\D\d\d?\D\d$")  # no year has one digit
+    words = compute.if_else(compute.and_not(is_day, is_version), words, "?")
     clock = _clock(parts)
 
     def first_fit(forms: Sequence[str], found: np.ndarray) -> np.ndarray:

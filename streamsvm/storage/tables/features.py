@@ -30,6 +30,7 @@ class FeatureColumn:
         self.column, self.name = column, column.name
         self.amounts = None if column.kind == "category" else Amounts(column, form, True)
         self.n_missing = self.n_unknown = 0
+        self.n_characters = 0  # of the categories that it has learned
         self.fits_float32 = column.kind in ("number", "category") and _fits_float32(np.array([column.fill]))
 
     def read(self, batch: TableBatch) -> Readings | None:
@@ -39,8 +40,14 @@ class FeatureColumn:
     def add(self, batch: TableBatch, readings: Readings | None) -> np.ndarray | Unsettled:
         """The values of the rows that are kept. Those of categories are whole numbers."""
         if self.amounts is None or readings is None:
-            distinct, places = distinct_values(batch.column(self.name))
-            return self._codes(batch, as_categories(distinct, self.column.is_normalised), places)
+            try:
+                distinct, places = distinct_values(cells := batch.column(self.name))
+                words = as_categories(distinct, self.column.is_normalised)
+            except pa.ArrowNotImplementedError:
+                raise ValueError(
+                    f"{batch.place}: the column {self.name!r} has {cells.type}, and no categories"
+                ) from None
+            return self._codes(batch, words, places)
         values = self.amounts.accept(batch, readings)
         if math.isnan(self.column.fill) and (is_missing := np.isnan(next(iter(readings.values())))).any():
             raise ValueError(f"{batch.where(int(is_missing.argmax()), self.name)}: the value is missing")
@@ -101,6 +108,7 @@ class NewColumn(FeatureColumn):
         return super().add(batch, readings)
 
     def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
+        self.n_characters += sum(len(word) for word in words if word not in self._positions)
         codes = np.array([self._positions.setdefault(word, len(self._positions)) for word in words], np.int32)
         if len(self._positions) > MAX_CATEGORIES:
             raise self._too_many(f"more than {MAX_CATEGORIES:,} different values, the limit for categories")

@@ -16,6 +16,7 @@ Readings = dict[str, np.ndarray]
 ONLY = ""  # the key of a reading that needs no convention
 OTHER_MARK = {".": ",", ",": "."}
 _SPACES = r"'’ \x{a0}\x{202f}"
+_NEGATIVES = (("^−", "-"), (r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2"))  # as typeset, and as in accounts
 _FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
 _FRACTION = re.compile(r"(?![-+]?[1-9]\d?\d?[.,]\d{3}$)[-+]?\d+([.,])\d+")  # whose mark cannot separate thousands
 _TRIAL_ROWS = 16
@@ -62,7 +63,7 @@ def _read(column: pa.Array, decimal: str, held: set[str], missing: tuple[str, ..
             return floats(cleaned(pointed, missing))
     elif compute.match_substring_regex(column, rf"^-?[1-9]\d?\d?([{other}]\d{{3}})*$").false_count == 0:
         return floats(compute.replace_substring(column, other, ""))
-    column, gap = compute.replace_substring(cleaned(column, missing), "−", "-"), f"[{other}{_SPACES}]"
+    column, gap = rewritten(cleaned(column, missing), _NEGATIVES), f"[{other}{_SPACES}]"
     grouped = rf"^[-+]?[1-9](\d?\d?({gap}\d{{3}})+|\d?({gap}\d\d)+{gap}\d{{3}})([{decimal}]\d*)?$"  # or as in India
     column = compute.if_else(
         compute.match_substring_regex(column, grouped),

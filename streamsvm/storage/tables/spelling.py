@@ -58,7 +58,7 @@ def texts(column: pa.Array) -> pa.Array:
         return _intervals(column)
     if isinstance(column.type, pa.BaseExtensionType):
         if column.type.extension_name == "pandas.period":
-            return pa.array(column.to_pandas().astype(str), pa.string(), mask=column.is_null().to_numpy(False))
+            return compute.if_else(column.is_null(), None, pa.array(map(str, column.to_pandas()), pa.string()))
         column = column.storage
     if column.type == pa.binary(16):
         return pa.array([one and str(UUID(bytes=one)) for one in column.to_pylist()], pa.string())
@@ -120,6 +120,8 @@ def as_written(distinct: pa.Array, is_normalised: bool) -> list[str]:
 def as_categories(distinct: pa.Array, is_normalised: bool) -> list[str]:
     """pandas writes 1.0 for 1 in a column with gaps, and each program has its own case for true and false."""
     words = compute.utf8_trim_whitespace(pa.array(as_written(distinct, is_normalised), pa.string()))
+    for space in "\u00a0\u202f" * is_normalised:  # those that do not break a line
+        words = compute.replace_substring(words, space, " ")
     if re.search(rb"[.:]\d", characters(words)):  # the patterns are slow to compile, and most words need none
         words = rewritten(words, _PLAINER if is_normalised else [(r"^(-?\d+)\.0$", r"\1")])
     words = compute.if_else(compute.is_in(lower := compute.ascii_lower(words), _BOOLEANS), lower, words).to_pylist()

@@ -21,6 +21,7 @@ _SUBTOTAL = re.compile(r"(?i)sub.?total|\w total$")
 _STATISTIC = re.compile(r"(?i)\W*(median|min(imum)?|max(imum)?|count|n|sd|st(d|andard)?\.? ?(dev\w*)?|variance)\W*")
 _FIRST_COLUMNS, _LAST_COLUMNS = 4, 8  # of numbers; they are evidence enough
 _LONGEST_TEXT = 80  # on average, in a column that names a summary
+_MOST_CHANCE = 0.002
 _LEVELS, _MOST_MISSES = 40, 3
 
 
@@ -46,7 +47,7 @@ class _Line(NamedTuple):
     values: np.ndarray
     word: str  # its cell that names a summary, if any
     is_odd: bool  # whether it has a gap or a word where no ordinary row has, or is plainly called a subtotal
-    is_alone: bool  # whether no other line has the word
+    is_alone: bool  # whether it ends the table, and no other line has the word
 
     def summarises(self, rows: _Sums) -> bool:
         """Whether its numbers are the rows' sums or means, more closely than a row's would be by chance."""
@@ -56,18 +57,26 @@ class _Line(NamedTuple):
         is_shown = np.abs(values / units - np.rint(values / units)) < 1e-6
         unit, size = units[np.where(is_shown.any(axis=0), is_shown.argmax(axis=0), -1), 0], np.abs(values)
         slack = 0.51 * unit + 1e-6 * size
-        # A sheet adds up digits that it does not show.
-        is_sum = np.abs(values - total) <= slack + np.sqrt(count) * np.where(unit < 1, unit, size >= 1000)
-        is_mean = np.abs(values - total / count) <= slack
-        is_precise = (size >= 100 * unit) & (size != peak)
-        is_far, is_whole = is_sum & (size > 1.5 * peak), len(values) > 0 and (is_sum | is_mean).all()
+        sum_slack = slack + np.sqrt(count) * np.where(unit < 1, unit, size >= 1000)  # a sheet adds digits that it hides
+        is_sum, is_mean = np.abs(values - total) <= sum_slack, np.abs(values - total / count) <= slack
+        n_matched = np.count_nonzero(is_sum | is_mean)
         if not self.word:
-            n_far = np.count_nonzero(is_far & (size > 2.5 * peak) & (is_precise | self.is_odd))
-            return bool(is_whole and n_far + self.is_odd >= 2)
-        if (is_far & (is_precise | self.is_odd | (size > 2.5 * peak))).any():
-            return bool(2 * np.count_nonzero(is_sum | is_mean) >= len(values))
-        is_exact = (is_sum & is_precise).any() or (is_far.any() and len(values) > 1)
-        return bool(is_whole and (self.is_odd or is_exact or (self.is_alone and count.min() > 2 and peak.any())))
+            n_far = np.count_nonzero(is_sum & (size > 2.5 * peak) & ((size >= 100 * unit) | self.is_odd))
+            return bool(n_matched == len(values) and n_far + self.is_odd >= 2)
+        # Roughly the chance that an ordinary row has such a number.
+        rarity = np.select([size > 2.5 * peak, size > 1.5 * peak], [0.003, 0.1], 1)
+        chances = 2 * sum_slack / np.maximum(size, unit) * rarity
+        as_sums = np.minimum(chances[is_sum & ((count > 1) | self.is_odd)], 1).prod()
+        as_means = np.minimum(2 * slack / np.maximum(peak - size, unit), 1).prod() if is_mean.all() else 1
+        if self.is_alone and not re.search(f"(?i){_TOTAL}", self.word):
+            as_means *= 0.02 if is_mean.all() else 1
+        most = _MOST_CHANCE * (20 if self.is_odd else 1)
+        if (self.is_alone or self.is_odd) and as_means < most:
+            return True
+        # Other cells of a line of totals may be ratios, but then it takes more to prove it.
+        return bool(
+            as_sums < most * (1 if n_matched == len(values) else 0.1 if 2 * n_matched >= len(values) else 0.003)
+        )
 
 
 class Summaries:
@@ -98,10 +107,10 @@ class Summaries:
                 word = words.get(at, "")
                 is_odd = _is_odd(batch, amounts, at, max(len(words), n_rows // 8, 1)) or bool(_SUBTOTAL.search(word))
                 line = _Line(values[:, at], word, is_odd, counts[word] == 1 and (at >= n_rows - 3 or found[at - 1]))
-                below = values[:, at + 1 : worded[np.searchsorted(worded, at, "right")]]
-                found[at] = self._is_summary(line) or bool(
-                    word and line._replace(is_alone=False).summarises(_Sums.of(below))
-                )
+                found[at] = self._is_summary(line)
+                if word and not found[at] and (self._groups or not self._file.n_values.any()):  # it may head its rows
+                    below = values[:, at + 1 : worded[np.searchsorted(worded, at, "right")]]
+                    found[at] = line._replace(is_alone=False).summarises(_Sums.of(below))
                 self._take(line, found[at], f"{batch.place}, row {batch.rows[at]:,}")
                 done = at + 1
                 if found[at] and (footer := _is_footer(batch, amounts, done)):
