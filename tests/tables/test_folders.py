@@ -70,6 +70,11 @@ def test_links_are_followed_and_bring_no_row_twice():
     assert columns_of("out") == columns_of(["out", "out/year=2023"]) == COLUMNS
 
 
+def test_a_file_that_is_named_is_read_though_a_folder_would_hide_it():
+    save("_extra", [5])
+    assert columns_of(["out/year=2024", "_extra"])["x"] == [4, 5]
+
+
 def test_a_folder_above_the_table_gives_a_column_only_on_request():
     (batch,) = batches_of("out/year=2024")
     assert batch.spare == {"year"} and batch.columns["year"].to_pylist() == ["2024"] and batch.is_untyped("year")

@@ -36,7 +36,7 @@ def is_folder(path: str) -> bool:
     return False
 
 
-def is_hidden(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     """By the rule of Hadoop and Spark, under which `_kind=a` is a partition and so is not hidden."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
@@ -50,14 +50,14 @@ def files_under(folder: str) -> list[str]:
             return files_under(root)
         system.invalidate_cache()
         below = sorted(name.removeprefix(root).lstrip("/").split("/") for name in system.find(root))
-        shown = ["/".join(parts) for parts in below if parts[-1] and not any(map(is_hidden, parts))]
+        shown = ["/".join(parts) for parts in below if parts[-1] and not any(map(_is_hidden, parts))]
         return [_url_of(f"{root}/{name}", folder, root, system) for name in shown]
 
 
 def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
     """`glob` and `os.walk` would pass over a folder that cannot be read, and go round a loop of links."""
     if (real := os.path.realpath(folder)) not in above:
-        for path in (os.path.join(folder, name) for name in os.listdir(folder) if not is_hidden(name)):
+        for path in (os.path.join(folder, name) for name in os.listdir(folder) if not _is_hidden(name)):
             yield from _walk(path, (*above, real)) if os.path.isdir(path) else [path]
 
 

@@ -1,4 +1,4 @@
-"""The batches of a CSV or TSV file. Arrow parses them strictly, and every value stays text."""
+"""The batches of a CSV or TSV file. They are parsed strictly, and every value stays text."""
 
 import codecs
 import csv
@@ -23,7 +23,8 @@ from streamsvm.storage.tables.quoting import Quoting
 
 _POOL = pa.system_memory_pool()  # Arrow's own allocator keeps what is freed
 _PIECE_BYTES, _SAMPLE_LINES = 1 << 15, 16
-_COLUMN_BYTES = 13_000
+_COLUMN_BYTES = 14_000  # measured over a whole conversion
+_PARSER_BYTES, _PARSER_SHARE = 70_000, 1 / 3  # what Arrow's parser may take for a column, and of the budget
 _ROW_SHARE, _LEAST_ROW_LIMIT, _MOST_ROW_LIMIT = 1 / 32, 1 << 20, 1 << 26
 _NO_ROW = re.compile(r"\s*(```|\(\d+ rows?( affected)?\))?\s*")  # blank, Markdown's fence, or a database's count
 _REST_OF_LINE, _QUOTED = re.compile(rb"[^\r\n]*"), re.compile(rb'"[^"]*"')
@@ -97,7 +98,8 @@ class DelimitedFile:
         """The columns at these positions, some rows at a time."""
         quoting = Quoting(self._dialect.delimiter, self._dialect.is_spaced)
         size = batch_bytes(self._budget, len(self.names), 2)
-        parse = self._wide_columns if len(self.names) > WIDE else self._columns
+        is_wide = len(self.names) > max(min(WIDE, _PARSER_SHARE * self._budget / _PARSER_BYTES), 1)
+        parse = self._wide_columns if is_wide else self._columns
         while self._extend(size - len(self._text)) or self._text:
             rows, n_bytes = quoting.whole_rows(self._text, self._check_quotes)
             if not n_bytes:
@@ -184,7 +186,7 @@ class DelimitedFile:
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _wide_columns(self, rows: bytes, needed: list[int]) -> list[pa.Array]:
-        """Arrow's parser takes 10 to 50 kB for each column. These are slices of one array."""
+        """By Python's parser, as slices of one array, so that a column takes little memory of its own."""
         lines, arrays = rows.splitlines(keepends=True), [pa.array([], pa.string())]
         reader = csv.reader(map(bytes.decode, lines), delimiter=self._dialect.delimiter)
         try:

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from streamsvm.storage.files.paths import files_under, is_folder, is_hidden
+from streamsvm.storage.files.paths import files_under, is_folder
 from streamsvm.storage.files.remote import first_bytes, is_url, located
 from streamsvm.storage.files.text import COMPRESSED, name_in, naming_damage, open_text
 from streamsvm.storage.libsvm.line import parse_line
@@ -20,6 +20,9 @@ from streamsvm.storage.libsvm.scanner import LABEL_SETS
 PARQUET, DELIMITED = (".parquet", ".pq"), (".csv", ".tsv", ".tab")
 PARQUET_SIGNATURE = b"PAR1\x15"  # the last byte begins a page or the footer, and tells it from a column called PAR1
 _PART = re.compile(r"(part-(\w-)?\d+.*|\d{6}_\d+(_copy_\d+)?(\.\w+)?|\d+\.part(\.\w+)?)")  # of Spark, Hive and Dask
+_MARKER = re.compile(
+    r"_(SUCCESS|(started|committed)_.*|\w*metadata|delta_log|logs)|README(\.\w+)?|.*(\.crc|\$folder\$)"
+)
 _NO_ROWS = re.compile(r"(?i)(readme|licen[cs]e).*|.*(\.(md|h5|hdf5|model|crc|png|svg|pdf|py|ipynb)|\$folder\$)")
 _LAKES = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata/*.metadata.json*": "an Iceberg"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -100,9 +103,7 @@ def _is_part(path: str) -> bool:
 
 def _is_marker(path: str) -> bool:
     """Whether it is what a job writes beside its rows, such as _SUCCESS, or has left unfinished."""
-    return "_temporary" in PurePath(path).parts or (
-        is_hidden(name_in(path)) and suffix_of(path) not in PARQUET + DELIMITED and name_in(path) not in ("", "..")
-    )
+    return "_temporary" in PurePath(path).parts or bool(_MARKER.fullmatch(name_in(path)))
 
 
 def _parts_of(folder: str) -> list[str]:

@@ -14,7 +14,7 @@ from streamsvm.storage.tables.batch_size import batch_bytes, require_room_for_co
 _PAGE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16  # a page and a dictionary, as writers make them by default
 _READER_BYTES = 100_000  # what Arrow holds for a column beside its pages
 _PAGES_SHARE = 1 / 4  # of the budget, for the pages of the columns that are read together
-_COLUMN_BYTES, _PROBE_ROWS = 18_000, 16
+_COLUMN_BYTES, _PROBE_ROWS = 19_000, 16
 
 
 class ParquetFile:
