@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsvm.estimators.base import Estimator
 from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.known_rows import among, contents_of, id_keys, identities
+from streamsvm.estimators.known_rows import among, contents_of, id_keys, identities, with_labels
 from streamsvm.execution.session import Session
 from streamsvm.model.known_rows import EVERY_KEY, KnownRows
 from streamsvm.problems.folds import workspace
@@ -79,8 +79,12 @@ class Recogniser:
             return found
         pairs = work.mapped(joined, contents, ids), work.mapped(joined, known.contents, known.ids)
         with_own_id = seek(*pairs, work.mapped(lambda id_key, twin: twin & (id_key == 0), ids, is_twin))
-        if seek(contents, known.contents, is_twin) <= 2 * with_own_id:  # or else the ids were given out anew
-            seek(ids, known.ids, is_twin)
+        if seek(contents, known.contents, is_twin) > 2 * with_own_id:  # the ids were given out anew
+            return found
+        seek(ids, known.ids, is_twin)
+        # If every row was edited, only the labels can show that the ids are still those of the same rows.
+        if not with_own_id and total(work.selected(with_labels(work, data, ids), found)) != known.pairs_digest:
+            return work.column(data.n_rows, bool)
         return found
 
     def require_unseen(self, contents: Column, side: Side) -> KnownRows | None:

@@ -49,11 +49,12 @@ def with_known_rows(model: Model, X: Any, inputs: Input, resources: Resources) -
     if side is None:
         return replace(model, known_rows=KnownRows(*_different(work, trained, None), total(contents)))
     ids = id_keys(work, whole)
-    held_out = [
+    held_out: list[Any] = [
         keys and among(work, keys, side.test) for keys in (contents, ids, identities(work, whole, contents, ids))
     ]
+    pairs = None if ids is None else total(among(work, with_labels(work, whole, ids), side.test))
     known = KnownRows(*_different(work, trained, held_out[0]), total(contents), side.share, *held_out)
-    return replace(model, known_rows=known)
+    return replace(model, known_rows=replace(known, pairs_digest=pairs))
 
 
 def contents_of(session: Session, source: RowSource, table: TableEncoding | None) -> Column:
@@ -74,9 +75,11 @@ def id_keys(work: Workspace, data: Dataset) -> Column | None:
 def identities(work: Workspace, data: Dataset, contents: Column, ids: Column | None) -> Column:
     """Keys that no two rows share. Rows of the same content, id and label are told apart by counting them."""
     keys = contents if ids is None else work.mapped(joined, contents, ids)
-    if data.has_labels:
-        keys = work.mapped(joined, keys, work.collected(_label_keys(data), data.n_rows))
-    return work.numbered(keys)
+    return work.numbered(with_labels(work, data, keys))
+
+
+def with_labels(work: Workspace, data: Dataset, keys: Column) -> Column:
+    return work.mapped(joined, keys, work.collected(_label_keys(data), data.n_rows)) if data.has_labels else keys
 
 
 def among(work: Workspace, keys: Column, rows: RowMask) -> Column:

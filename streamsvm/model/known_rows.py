@@ -18,3 +18,4 @@ class KnownRows:
     contents: Any = None
     ids: Any = None  # None if the rows had none
     identities: Any = None  # of its content, id and label, and of how many earlier rows had the same three
+    pairs_digest: int | None = None  # the sum of the keys of their ids with their labels

@@ -38,7 +38,7 @@ RECORDS = {
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
         "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows",
     ),
-    "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities"),
+    "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),
     "TableColumn": Record(TableColumn),  # a dataset stores these two under their own names as well
     "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing"),

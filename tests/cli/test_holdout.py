@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import precision_recall_curve
 
 import streamsvm
 from streamsvm.estimators import known_rows
@@ -69,18 +70,36 @@ def test_an_edited_row_is_found_by_its_id_and_otherwise_left_out(cli):
     assert f"only {(expected.a <= 0).sum()} of the 50" in cli("evaluate now.csv model.h5 --holdout 0.25").err
 
 
+def test_ids_find_edited_rows_only_if_they_are_still_those_of_the_same_rows(cli):
+    (table := coin_flips()).to_csv("rows.csv", index=False)
+    expected = table.iloc[converted(table, drop="id").split(0.25)[1].positions()]
+    cli(f"train rows.csv model.h5 {MEMORISE} --id id")
+    assert sorted(held_out(cli, table.round({"b": 1}).sort_values("a")).id) == sorted(expected.id)
+    renumbered = CHANGES["ids given out anew"](table)
+    partly = renumbered.assign(b=renumbered.b + 1e-6 * (renumbered.a > 0))
+    assert sorted(held_out(cli, partly).a) == sorted(expected.a[expected.a <= 0])
+    renumbered.assign(b=renumbered.b + 1e-6).to_csv("now.csv", index=False)
+    assert "none of the 50 rows" in cli("evaluate now.csv model.h5 --holdout 0.25", 1).err
+
+
 def test_rows_are_known_in_any_encoding_of_their_table(cli):
     table = customers(200).drop(columns=["value", "customer"]).rename(columns={"outcome": "y"})
-    table["joined"] -= pd.Timedelta(days=19_300)  # across 1970, where days and origins round differently
     table.loc[::9, "town"] = [f"rare {at % 8}" for at in range(23)]
     table.to_csv("rows.csv", index=False)
     first = cli("train rows.csv model.h5 --label y --holdout 0.25 --json").json["held_out"]
     more = customers(90, 5).drop(columns=["value", "customer"]).rename(columns={"outcome": "y"})
+    more["joined"] -= pd.Timedelta(days=40_000)
     pd.concat([more, table.sort_values("age")]).to_csv("later.csv", index=False)
     cli("convert later.csv later.h5 --label y")
     for name in ("later.csv", "later.h5"):
         found = cli(f"evaluate {name} model.h5 --holdout 0.25 --json").json
         assert (found["rows"], found["roc_auc"]) == (50, pytest.approx(first["roc_auc"]))
+
+
+def test_the_last_digits_of_a_date_and_its_waves_do_not_hide_a_row(cli):
+    data = converted(customers(100)[["joined", "outcome"]].rename(columns={"outcome": "y"}))
+    model = streamsvm.SVC(scale="standard").fit(data)
+    assert streamsvm.evaluate(model, np.asarray(data) * (1 + 4e-16), data.labels()).twins["rows"] == 100
 
 
 def test_lines_of_text_are_known_in_any_order_and_beside_wider_ones(cli):
@@ -197,4 +216,6 @@ def test_a_printed_threshold_gives_its_figures_with_any_memory(cli, monkeypatch,
     cli(f"predict rows.csv model.h5 out.csv --memory 30MB {printed}")
     is_chosen = pd.read_csv("out.csv").prediction == "rare"
     assert (best["precision"], best["recall"]) == (is_true[is_chosen].mean(), is_chosen[is_true].mean())
+    precision, recall, _ = precision_recall_curve(is_true, -streamsvm.load("model.h5").decision_function(table))
+    assert best["f1"] == pytest.approx(np.nanmax(2 * precision * recall / (precision + recall + 1e-12)), abs=0.005)
     assert len(repr(best["value"]).strip("-0.")) < 13
