@@ -240,7 +240,7 @@ def _label_description(part: DatasetPart) -> str:
         return "no labels"
     if part.label_names is not None:
         return "sets of labels"
-    return "text labels" if part.labels.dtype.kind == "U" else "numeric labels"
+    return "text labels" if part.labels.dtype.kind in "UO" else "numeric labels"
 
 
 def open_dataset(
