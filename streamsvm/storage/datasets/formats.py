@@ -29,6 +29,7 @@ def open_part(path: str, names: Names, locking: Locking = None) -> DatasetPart:
     for column in (part.labels, part.weights):
         if column is not None and len(column) != part.rows.n_rows:
             advice = "; if the columns are the rows, give transpose=True" * (len(column) == part.rows.n_features)
+            advice += f"; the file holds: {arrays}" if (arrays := part.inventory()) else ""
             raise ValueError(f"{path} has {part.rows.n_rows:,} rows but {column.name} has {len(column):,}{advice}")
     if names.one_hot and part.labels is not None:
         part.labels, part.label_names = OneHotColumn(part.labels), None

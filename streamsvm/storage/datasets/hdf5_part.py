@@ -35,7 +35,7 @@ class Hdf5Part(DatasetPart):
         return is_hdf5(path) or has_hdf5_name(path)
 
     def __init__(self, path: str, names: Names, locking: Locking = None) -> None:
-        self.path = path
+        self.path, self._locking = path, locking
         # Not closed here: HDF5 lets go once nothing refers to it, which for a contiguous array is at once.
         file = open_file(path, locking)
         try:
@@ -82,6 +82,9 @@ class Hdf5Part(DatasetPart):
                 self.labels = _CodedColumn(self.labels, classes)
         elif described:
             self.feature_names = self._list(file, "feature_names")
+
+    def inventory(self) -> str:
+        return _inventory(open_file(self.path, self._locking))
 
     def _find(self, file: h5py.File, name: str, parameter: str) -> tuple[h5py.HLObject, bool]:
         """A node, and whether it has checksums."""

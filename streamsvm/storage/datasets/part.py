@@ -52,6 +52,10 @@ class DatasetPart(ABC):
         self.path, self.stamp = path, stamp_of(path)
         self.linked: dict[str, FileStamp] = {}  # other files that this one reads from
 
+    def inventory(self) -> str:
+        """The file's arrays and their shapes, for a message. It is empty if the format lists none."""
+        return ""
+
     @staticmethod
     @abstractmethod
     def recognises(path: str) -> bool:
