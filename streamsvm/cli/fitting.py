@@ -53,7 +53,7 @@ def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, p
     if (first := test.labels(0, 1)) is None:
         return
     if is_outlier_detector(estimator):
-        if first.ndim > 1 or first.dtype.kind in "US":
+        if first.ndim > 1 or first.dtype.kind in "USO":
             raise ValueError(f"a one-class model is scored against 1 and -1; the labels are like {first.item(0)!r}")
         classes = [-1, 1]
     for span in spans(test.n_rows, LABEL_STEP):

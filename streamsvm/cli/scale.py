@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> None:
     require_outputs(arguments, ranges=arguments.save, rows=arguments.output)
     restored = None if arguments.restore is None else read_ranges(arguments.restore)
     with opened_data(arguments) as data:
-        if (first := data.labels(0, 1)) is not None and first.dtype.kind == "U":
+        if (first := data.labels(0, 1)) is not None and first.dtype.kind in "UO":
             raise ValueError(
                 f"{arguments.data} has text for labels, which LIBSVM text cannot hold; "
                 "`train --scale` and `tune` scale without writing any"

@@ -40,7 +40,7 @@ class Scaler:
         if ranges.y is None and y_limits is None:
             return ranges
         first = self._data.labels(0, 1)
-        if first is None or first.ndim > 1 or first.dtype.kind == "U":
+        if first is None or first.ndim > 1 or first.dtype.kind in "UO":
             raise ValueError("labels can be scaled only if each row has one, and it is a number")
         if ranges.y is not None or y_limits is None:
             return ranges
