@@ -57,6 +57,11 @@ def test_sparks_timestamps_do_not_wrap_around():
     assert columns_of("t.parquet") == {"t": days}
 
 
+def test_a_name_with_a_dot_is_not_taken_for_a_nested_field():
+    parquet.write_table(pa.table({"s": [{"a": 1}], "s.a": [2]}), "t.parquet")
+    assert columns_of("t.parquet", is_needed="s.a".__eq__) == {"s": [None], "s.a": [2]}
+
+
 def most_held(batches):
     before = pa.total_allocated_bytes()
     return max(pa.total_allocated_bytes() for _ in batches) - before

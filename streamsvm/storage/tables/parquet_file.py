@@ -49,7 +49,8 @@ class ParquetFile:
             n_rows = 1 + batch_bytes(self._budget, len(names), 8) // row_bytes
             turns = np.cumsum(held) // max(_PAGES_SHARE * self._budget, 8 * _PAGE_BYTES)
             if not turns.any():
-                yield from (batch.columns for batch in file.iter_batches(n_rows, columns=names, use_threads=False))
+                for batch in file.iter_batches(n_rows, columns=names, use_threads=False):
+                    yield batch.select(names).columns  # the name "a.b" also brings the field b of a column a
                 return
             groups = [[names[at] for at in np.flatnonzero(turns == turn)] for turn in np.unique(turns)]
             for row_group in range(file.num_row_groups):
@@ -84,7 +85,7 @@ class ParquetFile:
             for names in groups:
                 starts.append([spill.tell()])
                 for batch in file.iter_batches(n_rows, [row_group], names, use_threads=False):
-                    batch = batch.replace_schema_metadata()  # pandas' notes describe every column
+                    batch = batch.select(names).replace_schema_metadata()  # pandas' notes describe every column
                     with pa.ipc.new_stream(spill, batch.schema) as writer:
                         writer.write(batch)
                     starts[-1].append(spill.tell())
