@@ -20,27 +20,27 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning as ConvergenceWarning
 
     from streamsvm import kernels as kernels
-    from streamsvm.estimators.classifiers import SVC as SVC
-    from streamsvm.estimators.classifiers import NuSVC as NuSVC
-    from streamsvm.estimators.components import KernelPCA as KernelPCA
-    from streamsvm.estimators.inspection import AdviceWarning as AdviceWarning
-    from streamsvm.estimators.inspection import ScalingWarning as ScalingWarning
     from streamsvm.estimators.linear import LinearSVC as LinearSVC
     from streamsvm.estimators.linear import LinearSVR as LinearSVR
-    from streamsvm.estimators.loading import load as load
-    from streamsvm.estimators.one_class import OneClassSVM as OneClassSVM
+    from streamsvm.estimators.reduced import KernelPCA as KernelPCA
     from streamsvm.estimators.reduced import ReducedSVC as ReducedSVC
     from streamsvm.estimators.reduced import ReducedSVR as ReducedSVR
-    from streamsvm.estimators.regressors import SVR as SVR
-    from streamsvm.estimators.regressors import NuSVR as NuSVR
+    from streamsvm.estimators.saving import load as load
+    from streamsvm.estimators.svm import SVC as SVC
+    from streamsvm.estimators.svm import SVR as SVR
+    from streamsvm.estimators.svm import NuSVC as NuSVC
+    from streamsvm.estimators.svm import NuSVR as NuSVR
+    from streamsvm.estimators.svm import OneClassSVM as OneClassSVM
     from streamsvm.evaluation.evaluate import evaluate as evaluate
     from streamsvm.evaluation.result import Evaluation as Evaluation
+    from streamsvm.fitting.forecast import Forecast as Forecast
+    from streamsvm.fitting.inspection import AdviceWarning as AdviceWarning
+    from streamsvm.fitting.inspection import ScalingWarning as ScalingWarning
     from streamsvm.model.report import Report as Report
     from streamsvm.storage.datasets.convert import convert as convert
     from streamsvm.storage.datasets.dataset import Dataset as Dataset
     from streamsvm.storage.datasets.dataset import open_dataset as open_dataset
     from streamsvm.storage.datasets.writer import DatasetWriter as DatasetWriter
-    from streamsvm.training.forecast import Forecast as Forecast
     from streamsvm.tuning.grid import grid_search as grid_search
     from streamsvm.tuning.result import SearchResult as SearchResult
 else:
@@ -49,25 +49,25 @@ else:
         "open_dataset": "streamsvm.storage.datasets.dataset",
         "Dataset": "streamsvm.storage.datasets.dataset",
         "DatasetWriter": "streamsvm.storage.datasets.writer",
-        "SVC": "streamsvm.estimators.classifiers",
-        "NuSVC": "streamsvm.estimators.classifiers",
-        "SVR": "streamsvm.estimators.regressors",
-        "NuSVR": "streamsvm.estimators.regressors",
-        "OneClassSVM": "streamsvm.estimators.one_class",
+        "SVC": "streamsvm.estimators.svm",
+        "NuSVC": "streamsvm.estimators.svm",
+        "SVR": "streamsvm.estimators.svm",
+        "NuSVR": "streamsvm.estimators.svm",
+        "OneClassSVM": "streamsvm.estimators.svm",
         "LinearSVC": "streamsvm.estimators.linear",
         "LinearSVR": "streamsvm.estimators.linear",
         "ReducedSVC": "streamsvm.estimators.reduced",
         "ReducedSVR": "streamsvm.estimators.reduced",
-        "KernelPCA": "streamsvm.estimators.components",
-        "Forecast": "streamsvm.training.forecast",
-        "load": "streamsvm.estimators.loading",
+        "KernelPCA": "streamsvm.estimators.reduced",
+        "Forecast": "streamsvm.fitting.forecast",
+        "load": "streamsvm.estimators.saving",
         "Report": "streamsvm.model.report",
         "grid_search": "streamsvm.tuning.grid",
         "SearchResult": "streamsvm.tuning.result",
         "evaluate": "streamsvm.evaluation.evaluate",
         "Evaluation": "streamsvm.evaluation.result",
-        "AdviceWarning": "streamsvm.estimators.inspection",
-        "ScalingWarning": "streamsvm.estimators.inspection",
+        "AdviceWarning": "streamsvm.fitting.inspection",
+        "ScalingWarning": "streamsvm.fitting.inspection",
         "ConvergenceWarning": "sklearn.exceptions",
     }
     __all__ = [*_HOMES, "kernels"]

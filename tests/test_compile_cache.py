@@ -10,17 +10,17 @@ import numba
 import pytest
 from llvmlite import ir
 
-from streamsvm import jit
+from streamsvm.compiling import jit
 
 SOURCES = {
     "constants": "import numpy as np\nSTEP = 1\nTABLE = np.array([10, 20])\nUNUSED = 0\n",
     "pair": "from typing import NamedTuple\nclass Pair(NamedTuple):\n    first: int\n    second: int\n",
     "callee": (
-        "from streamsvm.jit import subroutine\nfrom toy import constants\nfrom toy.constants import STEP\n"
+        "from streamsvm.compiling.jit import subroutine\nfrom toy import constants\nfrom toy.constants import STEP\n"
         "@subroutine\ndef shifted(x):\n    return x + STEP + constants.TABLE[1]\n"
     ),
     "caller": (
-        "from streamsvm.jit import compiled\nfrom toy.callee import shifted\n"
+        "from streamsvm.compiling.jit import compiled\nfrom toy.callee import shifted\n"
         "@compiled()\ndef answer(pair):\n    return shifted(pair.first)\n"
     ),
 }
@@ -137,7 +137,7 @@ def test_processes_fill_the_users_cache_folder_at_once_and_a_full_disk_leaves_no
 
 UNCOMPILED = """
 import importlib, pkgutil, streamsvm
-from streamsvm import jit
+from streamsvm.compiling import jit
 from streamsvm.cli.main import main
 assert not main(["compile", "-q"])
 for module in pkgutil.walk_packages(streamsvm.__path__, "streamsvm."):

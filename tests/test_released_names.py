@@ -26,7 +26,7 @@ CALLS = {
     "streamsvm.tuning.plots.plot_convergence": "report *",
     "streamsvm.tuning.plots.plot_boundary": "estimator X y *",
 }
-EVERY = {"scale": None, "memory": "auto", "scratch": None, "n_jobs": -1, "max_time": None, "warm_start": False,
+EVERY = {"scale": "auto", "memory": "auto", "scratch": None, "n_jobs": -1, "max_time": None, "warm_start": False,
          "random_state": None, "verbose": 0}  # fmt: skip
 KERNEL = {"kernel": "rbf", "gamma": "scale", "degree": 3, "coef0": 0.0, "tol": 1e-3}
 MACHINE = EVERY | KERNEL | {

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from threading import Lock
 from unittest import mock
 
-from streamsvm.exact import active_sets, train
-from streamsvm.exact.parallel import blocks
-from streamsvm.exact.small.batches import SmallProblems
 from streamsvm.kernels.cpu.tiled import TiledOperator
 from streamsvm.solver import subproblem
+from streamsvm.trainers.exact import active_sets, train
+from streamsvm.trainers.exact.parallel import blocks
+from streamsvm.trainers.exact.small.batches import SmallProblems
 
 
 @dataclass

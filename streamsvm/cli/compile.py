@@ -1,18 +1,18 @@
 """Fill the cache of compiled code, as when building an image, by running small jobs of every kind."""
 
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
-from streamsvm.cli.console import add_console_options, show
+from streamsvm.cli.console import Parser, add_console_options, show
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_console_options(parser)
 
 
 def run(arguments: Namespace) -> None:
+    from streamsvm.compiling.jit import cache_folder
     from streamsvm.estimators.rehearsal import rehearse
-    from streamsvm.jit import cache_folder
     from streamsvm.storage.files.atomic import require_writable
 
     if (folder := cache_folder()) is None:

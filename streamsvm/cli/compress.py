@@ -1,19 +1,20 @@
 """Compress a model to fewer vectors, and report what was lost. DATA has rows like those that it was trained on."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import asdict
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
 from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
 from streamsvm.cli.outputs import require_outputs
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_data_options(parser)
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add_argument("small", metavar="SMALL", help="our format if it ends in .h5 or .hdf5, else LIBSVM's")
-    parser.add_argument("--vectors", type=int, default=200, metavar="N", help="how many the new model may have (200)")
+    parser.usage = "%(prog)s [options] DATA MODEL SMALL"
+    parser.add["usual"]("--vectors", type=int, default=200, metavar="N", help="how many the new model may have (200)")
     add_worker_options(parser)
     add_console_options(parser)
 

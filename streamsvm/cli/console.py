@@ -6,17 +6,43 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import streamsvm
 
 LONG_SECONDS = 120
 
 
-def add_console_options(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("output")
-    group.add_argument("-q", "--quiet", action="store_true", help="show no summary and no progress")
-    group.add_argument("--json", action="store_true", help="print a report as JSON, and nothing else")
+# In the order in which --help lists them.
+_GROUPS = {
+    "usual": "what most people need",
+    "tables": "reading tables, where a file does not show how",
+    "search": "the search",
+    "model": "the model",
+    "continuing": "continuing",
+    "resources": "memory and workers",
+    "output": "output",
+    "arrays": "arrays and LIBSVM text",
+    "libsvm": "LIBSVM's options",
+    "solver": "the solver",
+}
+
+
+class Parser(ArgumentParser):
+    """`add[group]` adds an option to that group. --help leaves out the groups that stay empty."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.add = {name: self.add_argument_group(title).add_argument for name, title in _GROUPS.items()}
+
+    def error(self, message: str) -> NoReturn:
+        complain("error", f"{message}; see `{self.prog} --help`")
+        self.exit(2)
+
+
+def add_console_options(parser: Parser) -> None:
+    parser.add["output"]("-q", "--quiet", action="store_true", help="show no summary and no progress")
+    parser.add["output"]("--json", action="store_true", help="print a report as JSON, and nothing else")
 
 
 def show(arguments: Namespace, report: dict[str, Any], lines: list[str]) -> None:
@@ -44,6 +70,11 @@ def summary(report: "streamsvm.Report") -> list[str]:
     measured = [f"{name} = {value:.{digits}g}" for name, value, digits in figures if value is not None]
     size = f"Total nSV = {report.support_vectors} of {report.rows} rows, in {report.seconds:.2f} s"
     return [line for line in (report.message, ", ".join(measured), size) if line]
+
+
+def note(arguments: Namespace, message: str) -> None:
+    if not getattr(arguments, "quiet", False):
+        complain("note", message)
 
 
 def complain(kind: str, message: str) -> None:

@@ -1,25 +1,25 @@
 """Convert tables or LIBSVM text to an HDF5 dataset, in constant memory."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, show
+from streamsvm.cli.console import Parser, add_console_options, show
 from streamsvm.cli.info import column_facts, shape_of
 from streamsvm.cli.inputs import add_reading_options
-from streamsvm.cli.tables import add_table_options, reading_notes, table_options
+from streamsvm.cli.tables import reading_notes, table_options
 
 _MOST_COLUMNS = 30
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     parser.add_argument(
         "text", nargs="+", metavar="DATA", help='files, which may be compressed; folders of tables; or "-"'
     )
     parser.add_argument("output", metavar="OUT.h5")
-    parser.add_argument("--append", action="store_true", help="add the rows to those already in OUT.h5")
+    parser.add["usual"]("--append", action="store_true", help="add the rows to those already in OUT.h5")
     parser.add_argument("--layout", choices=("auto", "dense", "sparse"), default="auto", help="auto goes by density")
     add_reading_options(parser)
-    add_table_options(parser)
+    parser.usage = "%(prog)s [options] DATA... OUT.h5"
     add_console_options(parser)
 
 

@@ -3,10 +3,11 @@
 import io
 import shlex
 import tempfile
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from contextlib import chdir, nullcontext
 from pathlib import Path
 
+from streamsvm.cli.console import Parser
 from streamsvm.cli.main import dispatch
 
 _TEXTS = {"train.txt": (3000, 1), "test.txt": (1000, 2)}  # rows, seed
@@ -20,7 +21,7 @@ _STEPS = (
 )
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     parser.add_argument("--folder", help="keep the files here (a temporary folder)")
 
 

@@ -1,9 +1,9 @@
 """Score a model on labelled rows: by class, by threshold and by column, with a page of pictures."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
 from streamsvm.cli.holdout import add_holdout_option
 from streamsvm.cli.inputs import (
     add_data_options,
@@ -16,11 +16,11 @@ from streamsvm.cli.outputs import require_outputs, require_picture_name, save_pi
 from streamsvm.cli.parameters import add_threshold_options
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_data_options(parser, "model")
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
-    parser.add_argument("--plot", metavar="FILE", help="draw a page of pictures, as PNG, SVG or PDF")
-    parser.add_argument("--importance", action="store_true", help="measure how much each column matters")
+    parser.add["usual"]("--plot", metavar="FILE", help="draw a page of pictures, as PNG, SVG or PDF")
+    parser.add["usual"]("--importance", action="store_true", help="measure how much each column matters")
     add_holdout_option(parser, "score only")
     add_threshold_options(parser)
     add_worker_options(parser)

@@ -1,13 +1,13 @@
 """Write a model as an ONNX graph in float64, which runs without streamsvm."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, show
+from streamsvm.cli.console import Parser, add_console_options, show
 from streamsvm.cli.outputs import require_outputs
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add_argument("output", metavar="OUT.onnx")
     add_console_options(parser)

@@ -1,13 +1,12 @@
 """What `train` and `tune` both do around the fit: check the labels and the model's file, then save."""
 
-import warnings
 from argparse import Namespace
 from copy import copy
 from typing import Any
 
 import streamsvm
 from streamsvm.budget import release_freed
-from streamsvm.cli.console import progress_bar
+from streamsvm.cli.console import progress_bar, summary
 from streamsvm.cli.inputs import require_labels
 
 
@@ -15,13 +14,11 @@ def classes_for(estimator: Any, data: "streamsvm.Dataset", name: str) -> list:
     """A classifier's classes in order of first appearance. Refuses labels that the estimator cannot learn."""
     from sklearn.base import is_classifier, is_regressor
 
-    from streamsvm.cli.labels import class_counts
-
     if is_classifier(estimator) or is_regressor(estimator):
         require_labels(data, name)
     if data.label_names is not None and is_regressor(estimator):
         raise ValueError(f"{name} has rows with several labels, but regression needs one; write 1.5, never 1,5")
-    return list(class_counts(data) or {}) if is_classifier(estimator) else []
+    return list(data.class_counts() or {}) if is_classifier(estimator) else []
 
 
 def require_model_file(
@@ -30,15 +27,14 @@ def require_model_file(
     """Raise, before any training, if the model could not be saved to `path`, whichever cell of a `grid` wins."""
     import numpy as np
 
-    from streamsvm.estimators.command_line import require_valid_parameters
+    from streamsvm.estimators.base import settled
     from streamsvm.estimators.saving import require_savable
 
     names = np.array(classes) if classes else None
     require_savable(estimator, path, names, data)
     for name, values in (grid or {}).items():
         for value in values if name in estimator.get_params(deep=False) else ():
-            trial = copy(estimator).set_params(**{name: value})
-            require_valid_parameters(trial)
+            trial = settled(copy(estimator).set_params(**{name: value}), data.table)
             require_savable(trial, path, names, data)
 
 
@@ -46,8 +42,8 @@ def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, p
     """Raise, before any training, the error that scoring these rows would end in."""
     from sklearn.base import is_outlier_detector
 
-    from streamsvm.estimators.verdicts import position_of
-    from streamsvm.problems.labels import LABEL_STEP
+    from streamsvm.evaluation.verdicts import position_of
+    from streamsvm.rows.classes import LABEL_STEP
     from streamsvm.rows.source import spans
 
     if (first := test.labels(0, 1)) is None:
@@ -70,7 +66,7 @@ def shortcuts(estimator: Any) -> str:
     can_learn = kernel == "rbf" and "finish" in used and kind != "OneClassSVM"
     options = {
         "-g learn (narrow gammas train much faster)": can_learn and used["gamma"] != "learn",
-        "--scale standard": used["scale"] is None and kernel not in ("precomputed", "chi2"),
+        "--scale standard": used["scale"] in (None, "auto") and kernel not in ("precomputed", "chi2"),
         "--finish route": is_whole and kernel != "precomputed" and used["strategy"] in ("auto", "hierarchical"),
         "--subsample 0.1 --finish none": is_whole,
         f"-s Reduced{kind[-3:]}": is_exact and "C" in used and kernel != "precomputed",
@@ -83,15 +79,19 @@ def shortcuts(estimator: Any) -> str:
 def fit_and_save(
     arguments: Namespace, estimator: Any, data: "streamsvm.Dataset", classes: list, path: str
 ) -> "streamsvm.Report":
-    from streamsvm.estimators.command_line import fit_single_class, set_class_order
+    from streamsvm.estimators.choosing import fit_as_libsvm
 
     release_freed()  # what reading and searching have left would count against the fit's budget
-    if len(classes) == 1 and data.label_names is None and hasattr(estimator, "verify"):
-        warnings.warn(f"the data has only the class {classes[0]!r}, so the model always predicts it", stacklevel=1)
-        fit_single_class(estimator, data)
-    else:
-        with progress_bar(arguments, advice=shortcuts(estimator)):
-            estimator.fit(data)
-        set_class_order(estimator, classes)
+    with progress_bar(arguments, advice=shortcuts(estimator)):
+        fit_as_libsvm(estimator, data, classes)
     estimator.save(path)
     return estimator.report_
+
+
+def fit_lines(arguments: Namespace, estimator: Any) -> list[str]:
+    """Someone with a table wants scores, and someone with LIBSVM's files the solver's figures."""
+    model, report = estimator.fitted_.model, estimator.report_
+    if model.table is None or arguments.is_verbose:
+        return summary(report)
+    size = f"{report.rows:,} rows and {len(model.table.columns):,} columns"
+    return [f"Trained {type(estimator).__name__} on {size}, in {report.seconds:.2f} s"]

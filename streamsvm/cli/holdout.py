@@ -1,25 +1,25 @@
 """The rows that --holdout leaves out, and their scores."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import progress_bar
+from streamsvm.cli.console import Parser, progress_bar
 
 
-def add_holdout_option(parser: ArgumentParser, use: str) -> None:
+def add_holdout_option(parser: Parser, use: str) -> None:
     about = f"{use} this share of the rows; a .h5 model remembers which they were"
-    parser.add_argument("--holdout", type=float, metavar="SHARE", help=about)
+    parser.add["usual"]("--holdout", type=float, metavar="SHARE", help=about)
 
 
 def parts_of(arguments: Namespace, data: "streamsvm.Dataset", model: Any = None) -> tuple[Any, Any]:
     """The rows for training and those for testing: new ones, or a fitted `model`'s. Without --holdout, both are all."""
-    from streamsvm.estimators.holdout import recovered_split
+    from streamsvm.evaluation.holdout import recovered_split
 
     if arguments.holdout is None:
         return data, data
     if model is not None:
-        return recovered_split(model, data, arguments.holdout)
+        return recovered_split(model.fitted_, data, arguments.holdout)
     return data.split(arguments.holdout, memory=arguments.memory, scratch=arguments.scratch)
 
 

@@ -1,11 +1,11 @@
 """Describe a dataset (shape, density, class counts), a model, or the checkpoint of a run or a search."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import streamsvm
-from streamsvm.cli.console import show
+from streamsvm.cli.console import Parser, show
 from streamsvm.cli.inputs import add_data_options, opened_data
 from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _MOST_LINES = 50  # of one field; --json has them all
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_data_options(parser)
     parser.add_argument("--json", action="store_true", help="print the description as JSON")
     parser.add_argument("--picture", metavar="FILE", help="draw which features matter to a model, as PNG, SVG or PDF")
@@ -76,20 +76,15 @@ def column_facts(table: Any) -> dict[str, Any]:
     """How a table's columns are encoded. Empty if there was no table."""
     if table is None:
         return {}
-    kinds = {}
-    for one in table.columns:
-        details = [f"the cycle of the {cycle}" for cycle in one.cycles] + ["missing values"] * one.marks_missing
-        kind = f"{len(one.categories):,} categories" if one.categories else one.kind
-        kinds[one.name] = f"{kind}, with {', '.join(details)}" if details else kind
-    return {"label": table.label, "id": table.id, "columns": kinds}
+    return {"label": table.label, "id": table.id, "columns": table.described()}
 
 
 def _label_facts(data: "streamsvm.Dataset") -> dict[str, Any]:
     import numpy as np
 
-    from streamsvm.cli.labels import class_counts, label_words
+    from streamsvm.cli.labels import label_words
 
-    counts, facts = class_counts(data), {"weighted": data.has_weights}
+    counts, facts = data.class_counts(), {"weighted": data.has_weights}
     if counts is None or any(isinstance(label, float) and not label.is_integer() for label in counts):
         return facts | {"labels": "continuous" if data.has_labels else "none"}
     names = sorted(counts)
@@ -110,7 +105,7 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
         "classes": None if model.classes is None else model.classes.tolist(),
         "message": report.message,
     }
-    if report.strategy != "libsvm":
+    if not model.is_libsvms:
         fields = ("rows", "converged", "kkt_gap", "objective", "duality_gap", "strategy", "approximation")
         facts |= {name: getattr(report, name) for name in fields}
     if gammas := model.expansion.kernel.feature_gammas:

@@ -1,43 +1,44 @@
 """The data and models that commands read, and the resources that they may use."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from argparse import Namespace
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import streamsvm
+from streamsvm.cli.console import Parser
 from streamsvm.cli.tables import add_table_options, reading_notes, table_options
 
 
-def add_data_options(parser: ArgumentParser, *after_data: str) -> None:
+def add_data_options(parser: Parser, *after_data: str) -> None:
     """Add DATA, the first positional argument, and the options for opening it. `after_data` names the others."""
     about = 'a table, a dataset or LIBSVM text: a file, a folder of tables, a URL, a quoted pattern, or "-"'
     parser.add_argument("data", metavar="DATA", help=about)
     parser.set_defaults(after_data=after_data, more_data=[], may_lack_model=False, holdout=None)
-    group = parser.add_argument_group("data and memory")
-    group.add_argument("--x", default="X", metavar="NAME", help="the rows' path inside an HDF5 file (X)")
-    group.add_argument("--y", default="y", metavar="NAME", help="the labels' path inside an HDF5 file (y)")
-    group.add_argument("--labels-file", metavar="FILE", help="another HDF5 or .npy file, which has the labels")
-    group.add_argument("--one-hot", action="store_true", help="read a 0/1 matrix of labels as classes")
-    group.add_argument("--transpose", action="store_true", help="the array's columns are the rows, as from MATLAB")
-    add_reading_options(group)
-    group.add_argument("--scratch", metavar="FOLDER", help="where temporary files go")
-    add_table_options(parser)
+    parser.usage = " ".join(["%(prog)s [options] DATA", *map(str.upper, after_data)])
+    add_reading_options(parser)
+    add = parser.add["arrays"]
+    add("--x", default="X", metavar="NAME", help="the rows' path inside an HDF5 file (X)")
+    add("--y", default="y", metavar="NAME", help="the labels' path inside an HDF5 file (y)")
+    add("--labels-file", metavar="FILE", help="another HDF5 or .npy file, which has the labels")
+    add("--one-hot", action="store_true", help="read a 0/1 matrix of labels as classes")
+    add("--transpose", action="store_true", help="the array's columns are the rows, as from MATLAB")
+    parser.add["resources"]("--scratch", metavar="FOLDER", help="where temporary files go")
 
 
-def add_reading_options(group: Any) -> None:
+def add_reading_options(parser: Parser) -> None:
     """Add the options that `convert` shares with the commands that open DATA."""
+    add_table_options(parser)
     about = "the index of the first column in LIBSVM text (0 if the text has that index, else 1)"
-    group.add_argument("--first-index", type=int, choices=(0, 1), metavar="0|1", help=about)
-    group.add_argument("--memory", default="auto", metavar="SIZE", help="such as 256MB (half of what is available)")
+    parser.add["arrays"]("--first-index", type=int, choices=(0, 1), metavar="0|1", help=about)
+    parser.add["resources"](
+        "--memory", default="auto", metavar="SIZE", help="such as 256MB (half of what is available)"
+    )
 
 
-def add_worker_options(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("workers")
-    group.add_argument("--n-jobs", type=int, default=-1, metavar="N", help="threads (-1: one for each core)")
-    group.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="a Dask scheduler, or its scheduler file")
+def add_worker_options(parser: Parser) -> None:
+    add = parser.add["resources"]
+    add("--n-jobs", type=int, default=-1, metavar="N", help="threads (-1: one for each core)")
+    add("--scheduler", dest="client", metavar="ADDRESS", help="a Dask scheduler, or its scheduler file")
 
 
 def resource_parameters(arguments: Namespace) -> dict[str, Any]:
@@ -46,27 +47,19 @@ def resource_parameters(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-@contextmanager
-def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = True) -> Iterator["streamsvm.Dataset"]:
+def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = True) -> "streamsvm.Dataset":
     """Open DATA. Text and tables are first converted to a temporary dataset, a table as the `model` encodes it."""
     from streamsvm.storage.datasets.formats import part_class
     from streamsvm.storage.files.paths import expand
     from streamsvm.storage.files.remote import require_local
-    from streamsvm.storage.files.scratch import Scratch
 
     require_local(arguments.scratch, "--scratch")
     if arguments.holdout is not None and not 0 < arguments.holdout < 1:
         raise ValueError(f"--holdout must be a share between 0 and 1, such as 0.2; got {arguments.holdout:g}")
     paths = expand([arguments.data, *arguments.more_data])
-    with Scratch(arguments.scratch) as scratch:
-        if any(map(part_class, paths)):
-            data = _opened(arguments, paths)
-        else:
-            _convert(arguments, paths, converted := scratch.path("data.h5"), model, needs_labels)
-            data = streamsvm.open_dataset(converted)
-            data.is_temporary = True
-        with data:
-            yield data
+    return (
+        _opened(arguments, paths) if any(map(part_class, paths)) else _converted(arguments, paths, model, needs_labels)
+    )
 
 
 def require_labels(data: "streamsvm.Dataset", name: str) -> None:
@@ -90,23 +83,22 @@ def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
     return data
 
 
-def _convert(arguments: Namespace, paths: list[str], destination: Path, model: Any, needs_labels: bool) -> None:
+def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels: bool) -> "streamsvm.Dataset":
+    from streamsvm.storage.datasets.convert import temporary_dataset
     from streamsvm.storage.tables.listing import is_table
     from streamsvm.storage.tables.options import Followed
 
     if arguments.labels_file or arguments.one_hot or arguments.transpose:
         raise ValueError("--labels-file, --one-hot and --transpose are for arrays, in HDF5, .npy or zarr")
     options = table_options(arguments)
-    if model is not None:
-        from streamsvm.estimators.command_line import table_for
-
-        if table := table_for(model, arguments.data, bool(options) or any(map(is_table, paths))):
-            if "output" in arguments.after_data:  # only predictions are written, for which weights do not count
-                table, options["weight"] = replace(table, weight=None), None
-            options = {"like": Followed(table, needs_labels=needs_labels)} | options
+    if model is not None and (model.fitted_.model.table or options or any(map(is_table, paths))):
+        table = model.fitted_.encoding()
+        if "output" in arguments.after_data:  # only predictions are written, for which weights do not count
+            table, options["weight"] = replace(table, weight=None), None
+        options = {"like": Followed(table, needs_labels=needs_labels)} | options
     options |= {"memory": arguments.memory, "first_index": arguments.first_index}
     with reading_notes(arguments):
-        streamsvm.convert(paths, destination, **options)
+        return temporary_dataset(paths, arguments.scratch, **options)
 
 
 def loaded_model(arguments: Namespace) -> Any:

@@ -1,28 +1,11 @@
 """Labels and predictions, as commands count and print them."""
 
 import json
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from streamsvm import Dataset
-from streamsvm.problems.labels import label_step
-from streamsvm.rows import classes
-from streamsvm.rows.source import spans
 from streamsvm.storage.files.text import as_text
-
-
-def class_counts(data: Dataset) -> dict[Any, int] | None:
-    """Rows per label, in order of first appearance. None without labels, or with too many to be classes."""
-    if (first := data.labels(0, 1)) is None:
-        return None
-    step = label_step(np.dtype((first.dtype, first.shape[1:])))
-    blocks = (np.asarray(data.labels(*span)) for span in spans(data.n_rows, step))
-    if data.label_names is None:
-        return classes.class_counts(blocks)
-    counts = reduce(np.add, (np.count_nonzero(block, axis=0) for block in blocks))
-    return dict(zip(data.label_names.tolist(), counts.tolist(), strict=True))
 
 
 def label_words(labels: np.ndarray, names: np.ndarray | None = None) -> list[str]:

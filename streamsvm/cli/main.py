@@ -16,7 +16,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from streamsvm import __version__
-from streamsvm.cli.console import complain
+from streamsvm.cli.console import Parser, complain
 from streamsvm.cli.tables import gather_tables
 
 COMMANDS = {
@@ -33,12 +33,6 @@ COMMANDS = {
     "compile": "compile ahead, so that no later run has to",
     "demo": "generate data, then convert, train and score it",
 }
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        complain("error", f"{message}; see `{self.prog} --help`")
-        self.exit(2)
 
 
 class _Terminated(KeyboardInterrupt):
@@ -95,7 +89,7 @@ def dispatch(argv: Sequence[str]) -> int:
     name = _overview().parse_args(argv[:1] or ["--help"]).command
     command = import_module(f"streamsvm.cli.{name}")
     # To LIBSVM, -h means shrinking, so a command may take it over.
-    parser = _Parser(f"streamsvm {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve")
+    parser = Parser(f"streamsvm {name}", description=command.__doc__, allow_abbrev=False, conflict_handler="resolve")
     command.configure(parser)
     words = [part for word in argv[1:] for part in _for_argparse(word)]
     arguments, extra = parser.parse_known_intermixed_args(["--help"] if words == ["-h"] else words)
@@ -107,7 +101,7 @@ def dispatch(argv: Sequence[str]) -> int:
 
 
 def _overview() -> argparse.ArgumentParser:
-    parser = _Parser("streamsvm", description="Exact kernel SVMs for data of any size.", allow_abbrev=False)
+    parser = Parser("streamsvm", description="Exact kernel SVMs for data of any size.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"streamsvm {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

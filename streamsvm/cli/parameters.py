@@ -4,11 +4,11 @@ An option's destination is its parameter's name, and is None unless the option w
 """
 
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import ArgumentTypeError, BooleanOptionalAction, Namespace
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.inputs import resource_parameters
+from streamsvm.cli.console import Parser, note
 
 SCALES = ("minmax", "standard", "mixed", "none")
 _SVM_TYPES = ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")
@@ -17,15 +17,10 @@ _LIBSVM_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 # svm-train ignores these where they do not apply, and scripts rely on that.
 _LIBSVM_PARAMETERS = ("degree", "gamma", "coef0", "C", "nu", "epsilon", "cache_size", "shrinking")
 _OPTIONS = {"client": "--scheduler", "random_state": "--seed", "kernel": "-t", "probability": "-b", "tol": "-e"}
-_OUR_PARAMETERS = (
-    "kernel", "tol", "probability", "class_weight", "multi_class", "scale", "strategy", "finish", "chunk_size",
-    "n_partitions", "subsample", "selection", "random_state", "max_iter", "max_time", "checkpoint",
-    "checkpoint_interval", "loss", "penalty", "n_basis", "basis", "scale_target",
-)  # fmt: skip
 
 
-def add_estimator_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("LIBSVM's options").add_argument
+def add_estimator_options(parser: Parser) -> None:
+    add = parser.add["libsvm"]
     types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or one of " + ", ".join(_PRIMAL_TYPES)
     add("-s", "--estimator", type=estimator_type, metavar="TYPE", help=types)
     kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed; or laplacian, chi2 or cosine"
@@ -45,13 +40,24 @@ def add_estimator_options(parser: ArgumentParser) -> None:
     weights = "multiply C for one class, as in -w1 2 or -w-1 5"
     add("-w", dest="weights", nargs=2, action="append", metavar=("LABEL", "WEIGHT"), help=weights)
 
-    add = parser.add_argument_group("how to train").add_argument
+    add = parser.add["model"]
     about = "scale the features, and keep that in the model; mixed leaves those of 0 and 1 (none; mixed for a table)"
     add("--scale", choices=SCALES, help=about)
     about = "standardise a regression's target, which sets the units of -c, -p and -e (only for a table)"
     add("--scale-target", action=BooleanOptionalAction, help=about)
     add("--class-weight", choices=("balanced",), help="weigh classes inversely to their sizes")
     add("--multi-class", choices=("ovo", "ovr", "weston_watkins"))
+    losses = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive")
+    add("--loss", choices=losses, metavar="NAME", help=f"for the linear models: {', '.join(losses)}")
+    add("--penalty", choices=("l2", "l1"), help="for LinearSVC")
+    add("--n-basis", type=int, metavar="N", help="the number of vectors of a reduced model")
+    add("--basis", choices=("greedy", "random"), help="how a reduced model picks them")
+    parser.add["usual"]("--max-time", type=float, metavar="SECONDS", help="stop with the model reached by then")
+    parser.add["output"](
+        "--verbose", dest="is_verbose", action="store_true", help="for a table, the solver's figures too"
+    )
+
+    add = parser.add["solver"]
     add("--strategy", type=strategy, metavar="NAME", help="auto, or a warm start: batch, incremental or hierarchical")
     add("--finish", choices=("exact", "none", "route"), help="none and route give approximate models")
     add("--chunk-size", type=int, metavar="ROWS", help="for the incremental strategy")
@@ -60,16 +66,10 @@ def add_estimator_options(parser: ArgumentParser) -> None:
     add("--selection", choices=("random", "stratified", "neighbors"), help="how --subsample picks its rows")
     add("--seed", dest="random_state", type=int, metavar="N")
     add("--max-iter", type=int, metavar="N", help="stop after this many solver steps")
-    add("--max-time", type=float, metavar="SECONDS", help="stop with the model reached by then")
-    losses = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive")
-    add("--loss", choices=losses, metavar="NAME", help=f"for the linear models: {', '.join(losses)}")
-    add("--penalty", choices=("l2", "l1"), help="for LinearSVC")
-    add("--n-basis", type=int, metavar="N", help="the number of vectors of a reduced model")
-    add("--basis", choices=("greedy", "random"), help="how a reduced model picks them")
 
 
-def add_threshold_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("two classes").add_argument
+def add_threshold_options(parser: Parser) -> None:
+    add = parser.add["usual"]
     add("--positive", metavar="LABEL", help="the class of interest")
     about = "predict that class from this probability, or decision value in a model without probabilities"
     add("--threshold", type=float, metavar="VALUE", help=about)
@@ -96,9 +96,9 @@ def _chosen(word: str, names: tuple[str, ...], n_numbered: int) -> str:
 
 def strategy(word: str) -> str:
     """Checked here rather than by argparse's `choices`, so that --help need not load the table of warm starts."""
-    from streamsvm.estimators.parameters import strategy_rule
+    from streamsvm.estimators.parameters import PARAMETERS
 
-    if not (rule := strategy_rule()).accepts(word):
+    if not (rule := PARAMETERS["strategy"].rule).accepts(word):
         raise ArgumentTypeError(f"must be {rule.description}; got {word!r}")
     return word
 
@@ -119,28 +119,37 @@ def size(word: str) -> float:
     return int(word) if word.isdigit() else float(word)
 
 
-def estimator_of(arguments: Namespace, defaults: dict[str, Any] | None = None, estimator: Any = None) -> Any:
-    """The estimator that the options describe, with its parameters checked. A command need not have every option.
+def estimator_of(arguments: Namespace, data: Any = None, estimator: Any = None, text_scale: str | None = None) -> Any:
+    """The estimator that the options describe for this data, with its parameters checked.
 
-    The options override the `defaults`, or the parameters of a given `estimator`.
+    The options override the parameters of a given `estimator`. A table gets the library's defaults, and other data
+    svm-train's gamma, and the `text_scale`.
     """
-    from streamsvm.estimators.command_line import require_valid_parameters
+    from streamsvm.estimators.base import settled
+    from streamsvm.estimators.choosing import has_amounts
+    from streamsvm.estimators.parameters import PARAMETERS
 
-    defaults = ({"gamma": "auto"} if estimator is None else {}) | (defaults or {})
+    table = None if data is None else data.table
+    defaults = {"gamma": "auto", "scale": text_scale} if estimator is None and table is None else {}
+    if estimator is None and arguments.estimator is None and data is not None and has_amounts(data):
+        note(
+            arguments, f"{data.table.label!r} holds amounts, so this is a regression; -s 0 would take them for classes"
+        )
+        estimator = streamsvm.SVR()
     estimator = estimator or getattr(streamsvm, arguments.estimator or "SVC")()
     known, options = estimator.get_params(deep=False), options_set(arguments)
     options |= {"scale": None} if options.get("scale") == "none" else {}
     parameters = {name: value for name, value in defaults.items() if name in known}
-    parameters |= {name: options[name] for name in _LIBSVM_PARAMETERS if name in options and name in known}
-    ours = {name: options[name] for name in _OUR_PARAMETERS if name in options} | resource_parameters(arguments)
-    for name, value in ours.items():
+    for name, value in options.items():
         if name in known:
             parameters[name] = value
-        elif (name, value) not in (("probability", False), ("kernel", "linear")):
+        elif name in PARAMETERS.keys() - _LIBSVM_PARAMETERS and (name, value) not in (
+            ("probability", False),
+            ("kernel", "linear"),
+        ):
             option = _OPTIONS.get(name, f"--{name.replace('_', '-')}")
             raise ValueError(f"{option} does not apply to {type(estimator).__name__}")
-    require_valid_parameters(estimator.set_params(**parameters))
-    return estimator
+    return settled(estimator.set_params(**parameters), table)
 
 
 def check_options(arguments: Namespace) -> None:

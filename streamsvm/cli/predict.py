@@ -1,24 +1,25 @@
 """Predict, and score if the data has labels. A table gives a table; other data gives svm-predict's file and summary."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, progress_bar, show
+from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
 from streamsvm.cli.holdout import add_holdout_option, parts_of
 from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
 from streamsvm.cli.outputs import require_outputs, text_output
 from streamsvm.cli.parameters import add_threshold_options, flag
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_data_options(parser, "model", "output")
+    parser.usage = "%(prog)s [options] DATA MODEL [OUTPUT]"
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add_argument("output", nargs="?", metavar="OUTPUT", help='gets a line for each row; "-" is standard output')
     about = "write probabilities too (0; for a table, 1 if the model has them)"
-    parser.add_argument("-b", dest="probability", type=flag, metavar="0|1", help=about)
-    parser.add_argument("--decision-values", action="store_true", help="write decision values too")
+    parser.add["usual"]("-b", dest="probability", type=flag, metavar="0|1", help=about)
+    parser.add["usual"]("--decision-values", action="store_true", help="write decision values too")
     add_holdout_option(parser, "predict only")
     add_threshold_options(parser)
     add_worker_options(parser)
@@ -27,7 +28,6 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from streamsvm.cli.predictions import LibsvmOutput, TableOutput
-    from streamsvm.estimators.command_line import laplace_scale
     from streamsvm.evaluation.summary import Summary
 
     require_outputs(arguments, [arguments.model], text=arguments.output)
@@ -41,11 +41,15 @@ def run(arguments: Namespace) -> None:
         form = (TableOutput if is_table else LibsvmOutput)(arguments, estimator)
         with progress_bar(arguments):
             # Plain text gets svm-predict's summary and no more, since programs read it.
-            summary = Summary(estimator, data, is_table or arguments.json or arguments.holdout is not None)
+            summary = Summary(estimator.fitted_, data, is_table or arguments.json or arguments.holdout is not None)
             _write(form, output, data, _scored(form.blocks(data), summary))
     if output != "-":
         report, lines = _scores(summary, data.n_rows)
-        if is_table and arguments.probability is not False and (sigma := laplace_scale(estimator)) is not None:
+        if (
+            is_table
+            and arguments.probability is not False
+            and (sigma := estimator.fitted_.model.error_scale) is not None
+        ):
             report["error_scale"] = sigma
             lines.append(f"A prediction's error has about a Laplace distribution, with the scale sigma={sigma:g}")
         saved = [f"saved {data.n_rows:,} predictions in {output}"] if is_table and output else []
@@ -88,10 +92,8 @@ def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Itera
 
 def _notes(arguments: Namespace, estimator: Any) -> list[str]:
     """What svm-predict says about probability estimates, before its score."""
-    from streamsvm.estimators.command_line import has_probabilities, laplace_scale
-
-    sigma = laplace_scale(estimator)
-    has_estimates = sigma is not None or has_probabilities(estimator)
+    sigma = (model := estimator.fitted_.model).error_scale
+    has_estimates = sigma is not None or model.has_probabilities
     if not arguments.probability:
         return ["Model supports probability estimates, but disabled in prediction."] if has_estimates else []
     if not has_estimates:

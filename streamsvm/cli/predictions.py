@@ -8,9 +8,8 @@ import numpy as np
 
 from streamsvm import Dataset
 from streamsvm.cli.labels import label_words, quoted_words
-from streamsvm.estimators.command_line import has_probabilities, ordered_classes, probability_blocks
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.verdicts import Verdicts
+from streamsvm.evaluation.verdicts import Verdicts
+from streamsvm.fitting.inputs import Input
 from streamsvm.model.table import MISSING, UNKNOWN, TableEncoding
 from streamsvm.rows.source import MemoryRows
 
@@ -19,16 +18,15 @@ class LibsvmOutput:
     """A line for each row, as `svm-predict` writes it: the label, any probabilities, then any decision values."""
 
     def __init__(self, arguments: Namespace, estimator: Any) -> None:
-        self.estimator, self.classes = estimator, ordered_classes(estimator)
-        self.verdicts = Verdicts(estimator, arguments.positive, arguments.threshold)
-        self.has_probabilities = bool(arguments.probability) and has_probabilities(estimator)
+        self.estimator, model = estimator, estimator.fitted_.model
+        self.classes = None if model.classes is None else model.classes[model.label_order]
+        self.verdicts = Verdicts(estimator.fitted_, arguments.positive, arguments.threshold)
+        self.has_probabilities = bool(arguments.probability) and model.has_probabilities
         self.has_values = arguments.decision_values and hasattr(estimator, "decision_function")
 
     def blocks(self, data: Dataset) -> Iterator[tuple]:
-        if self.verdicts.threshold is not None or self.has_values:
+        if self.verdicts.threshold is not None or self.has_values or self.has_probabilities:
             return self._with_values(data)
-        if self.has_probabilities:
-            return probability_blocks(self.estimator, data)
         return ((predicted,) for predicted in self.estimator.predict_blocks(data))
 
     def _with_values(self, data: Dataset) -> Iterator[tuple]:
@@ -61,7 +59,7 @@ class TableOutput:
     """Columns of the id, the prediction, and each class's probability or score."""
 
     def __init__(self, arguments: Namespace, estimator: Any) -> None:
-        self.estimator, self.verdicts = estimator, Verdicts(estimator, arguments.positive, arguments.threshold)
+        self.estimator, self.verdicts = estimator, Verdicts(estimator.fitted_, arguments.positive, arguments.threshold)
         self.has_probabilities = arguments.probability is not False and self.verdicts.has_probabilities
         self.has_scores = arguments.decision_values or not self.has_probabilities
         self.has_every_row = arguments.holdout is None
@@ -83,7 +81,7 @@ class TableOutput:
 
     def _tables(self, data: Dataset, blocks: Iterator[tuple]) -> Iterator[list[tuple[str, Any]]]:
         """A dataset with labels lacks the table's empty rows. They all have one prediction, which is put in here."""
-        left_out, model = _lines_left_out(data), self.verdicts.model
+        left_out, model = data.left_out, self.verdicts.model
         rows_before = left_out[:, 0] - np.arange(len(left_out))
         empty = left_out[left_out[:, 1] > 0, 0] if self.has_every_row and model.table is not None else np.zeros(0, int)
         blank = next(self.blocks(_empty_row(model.table))) if len(empty) and model.table is not None else ()
@@ -117,14 +115,6 @@ class TableOutput:
             )
             columns += [(f"score_{names[at]}", others[0][:, at]) for at in shown]
         return columns
-
-
-def _lines_left_out(data: Dataset) -> np.ndarray:
-    """As `DatasetPart.left_out`, with the lines counted through all the parts."""
-    starts = np.cumsum([0, *(part.rows.n_rows + len(part.left_out) for part in data.parts)])
-    return np.concatenate(
-        [part.left_out + np.array([start, 0]) for part, start in zip(data.parts, starts, strict=False)]
-    )
 
 
 def _empty_row(table: TableEncoding) -> Input:

@@ -3,16 +3,17 @@
 import math
 import re
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 import streamsvm
+from streamsvm.cli.console import Parser
 from streamsvm.cli.inputs import add_data_options, opened_data
 from streamsvm.cli.outputs import STANDARD_OUTPUT, require_outputs, text_output
 
 _SCALED = re.compile(r"([-+.,\de]*) ((?:\d+:[-+.\de]+ )*)")  # svm-scale puts a space after every word
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_data_options(parser)
     add = parser.add_argument
     add("output", nargs="?", default="-", metavar="OUTPUT", help="(standard output)")

@@ -10,8 +10,8 @@ from scipy import sparse
 from streamsvm import Dataset
 from streamsvm.budget import SCALED_TEXT_SHARE, require
 from streamsvm.cli.labels import label_words
-from streamsvm.problems.labels import LABEL_STEP
 from streamsvm.rows.block import MAX_FEATURES, Block, csr, dense
+from streamsvm.rows.classes import LABEL_STEP
 from streamsvm.rows.scaling import ColumnStatistics, require_scalable
 from streamsvm.rows.source import rows_within, spans
 from streamsvm.storage.libsvm.ranges import IntervalMap, Limits, Ranges

@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from streamsvm import Evaluation
-from streamsvm.estimators.scoring import Accuracy, Errors
+from streamsvm.evaluation.scoring import Accuracy, Errors
 
 _MOST_COLUMNS, _MOST_LINES = 12, 50
 _TITLES = {"f1": "F1", "f1_macro": "mean F1", "roc_auc": "ROC area", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}

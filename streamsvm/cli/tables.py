@@ -1,29 +1,26 @@
-"""The options for tables, and the defaults that training on one gets."""
+"""The options for tables."""
 
 import csv
 import logging
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import streamsvm
-from streamsvm.cli.console import complain
+from streamsvm.cli.console import Parser, note
 
 _OPTIONS = ("label", "id", "weight", "drop", "categorical", "like")
 _OPTIONS += ("delimiter", "decimal", "date_format", "encoding", "skip_rows", "header", "missing")  # type: ignore[assignment]
-_MOST_CLASSES = 50  # more whole numbers than this are taken for amounts
-_LONGEST_EXACT_SECONDS, _LEAST_LONG_ROWS = 1800, 100_000
-_BASIS_VECTORS, _REDUCED_TOL = 1000, 0.1  # on many rows, the duality gap far overstates the distance from the optimum
 
 
-def add_table_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("tables: CSV, TSV and Parquet").add_argument
+def add_table_options(parser: Parser) -> None:
+    add = parser.add["usual"]
     add("--label", metavar="COLUMN", help="the column to predict")
     add("--id", metavar="COLUMN", help="the column that names the rows; predictions repeat it")
-    add("--weight", metavar="COLUMN", help="the rows' weights in training")
     add("--drop", type=_names, action="extend", metavar="A,B", help="columns to leave out")
     add("--categorical", type=_names, action="extend", metavar="A,B", help="columns whose numbers are categories")
+    add = parser.add["tables"]
+    add("--weight", metavar="COLUMN", help="the rows' weights in training")
     add("--like", metavar="FILE", help="encode the columns as this dataset or model does")
     add("--delimiter", type=_delimiter, metavar="CHARACTER", help='or "tab" (found in the file)')
     add("--decimal", choices=(".", ","), metavar=".|,", help="the decimal mark, where 1,234 could be either")
@@ -52,7 +49,7 @@ def table_options(arguments: Namespace) -> dict[str, Any]:
 def reading_notes(arguments: Namespace) -> Iterator[None]:
     """Show what the reader finds out about the files, such as a title above the header."""
     logger, handler = logging.getLogger("streamsvm.storage.tables"), logging.Handler(logging.INFO)
-    handler.emit = lambda record: _note(arguments, record.getMessage())  # type: ignore[method-assign]
+    handler.emit = lambda record: note(arguments, record.getMessage())  # type: ignore[method-assign]
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -82,56 +79,3 @@ def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
         raise ValueError("name the model's file after the tables")
     vars(arguments).update(dict.fromkeys(names) | dict(zip(names, words, strict=False)))
     return words[len(names) :]
-
-
-def table_defaults(arguments: Namespace, data: "streamsvm.Dataset") -> dict[str, Any]:
-    """Parameters for rows from a table, unless the options say otherwise. LIBSVM's defaults suit only scaled rows."""
-    from streamsvm.cli.labels import class_counts
-    from streamsvm.kernels.base import named_kernels
-
-    if data.table is None:
-        return {}
-    if arguments.estimator is None and data.has_labels and data.table.label_kind == "number":
-        labels = class_counts(data)
-        if labels is None or len(labels) > _MOST_CLASSES or any(label % 1 for label in labels):
-            arguments.estimator = "SVR"
-            _note(
-                arguments,
-                f"{data.table.label!r} holds amounts, so this is a regression; -s 0 would take them for classes",
-            )
-    takes_scaling = named_kernels()[arguments.kernel or "rbf"].takes_scaling and arguments.kernel != "precomputed"
-    return {"gamma": "scale", "scale": "mixed" if takes_scaling else None, "scale_target": True}
-
-
-def affordable(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> Any:
-    """The estimator, or for a table an approximation of it, if it would take too long and nobody has asked for it."""
-    from streamsvm.budget import budget_bytes
-    from streamsvm.estimators.command_line import rough_forecast
-    from streamsvm.execution.memory_plan import most_basis_vectors, most_support_vectors
-    from streamsvm.execution.settings import in_words
-
-    asked = (arguments.finish, arguments.strategy, arguments.subsample, arguments.chunk_size, arguments.max_time)
-    is_open = hasattr(estimator, "finish") and not any(asked) and arguments.multi_class != "weston_watkins"
-    if data.table is None or data.n_rows < _LEAST_LONG_ROWS or not is_open:
-        return estimator
-    exact, budget, kind = rough_forecast(estimator, data), budget_bytes(arguments.memory), type(estimator).__name__
-    if exact.seconds < _LONGEST_EXACT_SECONDS:
-        return estimator
-    reason = f"the exact model would take about {in_words(exact.seconds)}"
-    if exact.support_vectors <= most_support_vectors(budget) or kind not in ("SVC", "SVR"):
-        _note(arguments, f"{reason}, so this one is routed, which is approximate; --finish exact insists")
-        return estimator.set_params(finish="route")
-    reduced, own = getattr(streamsvm, f"Reduced{kind}")(), estimator.get_params(deep=False)
-    shared = own.keys() & reduced.get_params(deep=False).keys() - {"max_iter", "tol"}
-    size = min(_BASIS_VECTORS, most_basis_vectors(budget))
-    _note(
-        arguments,
-        f"{reason}, and its {exact.support_vectors:,} support vectors would not fit in --memory, so this one is "
-        f"reduced to {size:,} vectors, which is approximate; --finish exact or --finish route insists",
-    )
-    return reduced.set_params(**{name: own[name] for name in shared}, n_basis=size, basis="random", tol=_REDUCED_TOL)
-
-
-def _note(arguments: Namespace, message: str) -> None:
-    if not arguments.quiet:
-        complain("note", message)

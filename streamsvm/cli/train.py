@@ -2,33 +2,34 @@
 
 import os
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import LONG_SECONDS, add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, require_scorable, shortcuts
+from streamsvm.cli.console import LONG_SECONDS, Parser, add_console_options, progress_bar, show
+from streamsvm.cli.fitting import classes_for, fit_and_save, fit_lines, require_model_file, require_scorable, shortcuts
 from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
 from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
 from streamsvm.cli.outputs import require_outputs
 from streamsvm.cli.parameters import add_estimator_options, check_options, estimator_of, options_set, set_from_data
-from streamsvm.cli.tables import table_defaults
+
+_UNSCORED = "For a score on rows that the model has not seen, train it with --holdout 0.2"
 
 
-def configure(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] DATA [MODEL]"
+def configure(parser: Parser) -> None:
     add_data_options(parser, "model")
+    parser.usage = "%(prog)s [options] DATA [MODEL]"
     parser.set_defaults(may_lack_model=True)
     about = "our format if it ends in .h5 or .hdf5, else LIBSVM's (DATA's name + .model, or + .model.h5 for a table)"
     parser.add_argument("model", nargs="?", metavar="MODEL", help=about)
-    parser.add_argument("-v", dest="folds", type=int, metavar="N", help="cross-validate in N folds; write no model")
-    parser.add_argument(
+    parser.add["libsvm"]("-v", dest="folds", type=int, metavar="N", help="cross-validate in N folds; write no model")
+    parser.add["solver"](
         "--forecast", action="store_true", help="estimate the time and the model's size; write no model"
     )
     add_holdout_option(parser, "leave out and then score")
     add_estimator_options(parser)
-    add = parser.add_argument_group("continuing").add_argument
+    add = parser.add["continuing"]
     add("--init", metavar="MODEL", help="start from a model of mostly the same rows")
     add("--update", metavar="MODEL", help="the same, and keep that model's parameters and its encoding of a table")
     add("--checkpoint", metavar="FILE", help="save the run here as it goes; the same command resumes it")
@@ -44,7 +45,7 @@ def run(arguments: Namespace) -> None:
     updated = None if arguments.update is None else _to_update(arguments)
     with opened_data(arguments, updated) as whole:
         data, test = parts_of(arguments, whole)
-        estimator = estimator_of(arguments, {} if updated else table_defaults(arguments, whole), updated)
+        estimator = estimator_of(arguments, whole, updated)
         if path is not None and arguments.model is None and data.table is not None:
             require_outputs(arguments, model=(path := f"{path}.h5"), run=arguments.checkpoint)
         classes = classes_for(estimator, data, arguments.data)
@@ -60,7 +61,12 @@ def run(arguments: Namespace) -> None:
             estimator = estimator if arguments.init is None else _warm_started(arguments, estimator)
             report = fit_and_save(arguments, estimator, data, classes, path)
             scores, lines = held_out_scores(arguments, estimator, test)
-            show(arguments, report.to_dict() | {"model": path} | scores, [*summary(report), *lines, f"saved {path}"])
+            lines = lines or [_UNSCORED] * (data.table is not None and data.has_labels)
+            show(
+                arguments,
+                report.to_dict() | {"model": path} | scores,
+                [*fit_lines(arguments, estimator), *lines, f"saved {path}"],
+            )
 
 
 def _model_path(arguments: Namespace) -> str | None:
@@ -80,7 +86,7 @@ def _model_path(arguments: Namespace) -> str | None:
 
 
 def _to_update(arguments: Namespace) -> Any:
-    from streamsvm.estimators.command_line import for_update
+    from streamsvm.estimators.choosing import for_update
 
     estimator = streamsvm.load(arguments.update, memory=arguments.memory)
     if (
@@ -94,15 +100,16 @@ def _to_update(arguments: Namespace) -> Any:
 
 def _warm_started(arguments: Namespace, estimator: Any) -> Any:
     """The model of --init with this command's parameters. It changes where training starts, not where it ends."""
+    from streamsvm.estimators.base import settled
     from streamsvm.estimators.parameters import described
 
     previous = streamsvm.load(arguments.init, memory=arguments.memory)
-    if type(estimator).__name__.startswith("Linear") or previous.report_.strategy == "libsvm":
+    if type(estimator).__name__.startswith("Linear") or previous.fitted_.model.is_libsvms:
         raise ValueError("--init needs a kernel model in our format (.h5); other files lack the solver's state")
     if type(previous) is not type(estimator):
         kinds = type(previous).__name__, type(estimator).__name__
         raise ValueError(f"--init {arguments.init}: a model of {kinds[0]} cannot start the training of {kinds[1]}")
-    old, new = previous.get_params(deep=False), estimator.get_params(deep=False)
+    old, new = settled(previous, previous.fitted_.model.table).get_params(deep=False), estimator.get_params(deep=False)
     for name in ("C", "nu", "epsilon", "kernel", "gamma", "degree", "coef0", "scale"):
         if name in new and name not in options_set(arguments) and described(old[name]) != described(new[name]):
             message = f"{arguments.init} has {name}={old[name]!r}, but this run has the default, {new[name]!r}"
@@ -123,15 +130,17 @@ def _forecast(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -
 
 
 def _cross_validate(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> None:
+    from sklearn.base import is_regressor
+
     from streamsvm.cli.scores import score_report, validation_lines
-    from streamsvm.estimators.scoring import empty_score
+    from streamsvm.evaluation.scoring import Accuracy, Errors
     from streamsvm.tuning.validation import checked_input, predict_held_out
 
     if (truth := data.labels(0, data.n_rows)) is None:
         raise ValueError(f"-v scores against labels, and {arguments.data} has none")
     if arguments.folds > data.n_rows:
         warnings.warn("there are more folds than rows; leaving out one row at a time", stacklevel=1)
-    score, folds = empty_score(estimator), min(arguments.folds, data.n_rows)
+    score, folds = Errors() if is_regressor(estimator) else Accuracy(), min(arguments.folds, data.n_rows)
     with progress_bar(arguments):
         score.add(predict_held_out(estimator, checked_input(estimator, data, None), folds, _predicted), truth)
     arguments.quiet = False  # as in svm-train, whose callers read this line under -q

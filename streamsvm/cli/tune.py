@@ -1,14 +1,14 @@
 """Scale, cross-validate a grid of parameters, and train on all rows with the best. -c or -g fixes that parameter."""
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import add_console_options, progress_bar, show, summary
-from streamsvm.cli.fitting import classes_for, fit_and_save, require_model_file, require_scorable
+from streamsvm.cli.console import Parser, add_console_options, note, progress_bar, show
+from streamsvm.cli.fitting import classes_for, fit_and_save, fit_lines, require_model_file, require_scorable
 from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
 from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
 from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
@@ -20,29 +20,30 @@ from streamsvm.cli.parameters import (
     options_set,
     set_from_data,
 )
-from streamsvm.cli.tables import affordable, table_defaults
 
 _ADVICE = "To shorten it, consider --start-rows or --max-rows, fewer --folds, a smaller --log2c or --log2g, or -g learn"
 _MOST_VALUES = 1000
-_TABLE_ROWS = 1500, 18_000  # from and up to which a table is searched
 
 
-def configure(parser: ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] DATA MODEL"
+def configure(parser: Parser) -> None:
     add_data_options(parser, "model")
     parser.set_defaults(update=None)
     parser.add_argument("model", metavar="MODEL", help="ends in .h5 or .hdf5; with --scale none, LIBSVM's format works")
     add_holdout_option(parser, "leave out and then score")
     add_estimator_options(parser)
-    add = parser.add_argument_group("the search").add_argument
-    add("--scale", choices=SCALES, help="how to scale the features (minmax; mixed for a table)")
+    add = parser.add["search"]
+    parser.add["model"]("--scale", choices=SCALES, help="how to scale the features (minmax; mixed for a table)")
     add("--log2c", type=powers, metavar="FROM,TO,STEP", help="the powers of 2 to try for C (-5,15,2)")
     add("--log2g", type=powers, metavar="FROM,TO,STEP", help="and for gamma (-15,3,2)")
     add("--grid", type=axis, action="append", default=[], metavar="NAME=A,B", help="any parameter's values")
     add("-v", "--folds", type=int, default=5, metavar="N", help="the number of folds (5)")
-    add("--metric", metavar="NAME", help="any scorer of scikit-learn's, such as f1 (accuracy; r2 for regression)")
-    add("--positive", metavar="LABEL", help="the class that f1, precision, recall and average_precision are about")
-    add("--max-rows", type=int, metavar="N", help=f"search on a sample of this size (all; {_TABLE_ROWS[1]} of a table)")
+    parser.add["usual"](
+        "--metric", metavar="NAME", help="any scorer of scikit-learn's, such as f1 (accuracy; r2 for regression)"
+    )
+    parser.add["usual"](
+        "--positive", metavar="LABEL", help="the class that f1, precision, recall and average_precision are about"
+    )
+    add("--max-rows", type=int, metavar="N", help="search on a sample of this size (all; 18,000 of a table)")
     add("--start-rows", type=int, metavar="N", help="begin on a sample, and drop poor cells as it grows")
     add("--checkpoint", dest="scores", metavar="FILE", help="save the scores as they come; the same command resumes")
     add("--table", metavar="FILE", help="every cell's scores, as CSV (beside MODEL, ending in .grid.csv)")
@@ -52,6 +53,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from streamsvm.estimators.choosing import affordable
     from streamsvm.kernels.base import named_kernels
 
     table, picture = _outputs(arguments)
@@ -60,11 +62,8 @@ def run(arguments: Namespace) -> None:
     with opened_data(arguments) as whole:
         data, test = parts_of(arguments, whole)
         scale = "minmax" if named_kernels()[arguments.kernel or "rbf"].takes_scaling else None
-        estimator = estimator_of(arguments, {"scale": scale} | table_defaults(arguments, whole))
+        estimator = estimator_of(arguments, whole, text_scale=scale)
         options |= {"grid": _grid(arguments, estimator, data), "checkpoint": arguments.scores}
-        if data.table is not None:
-            sizes = zip(("start_rows", "max_rows"), _TABLE_ROWS, strict=True)
-            options |= {name: size for name, size in sizes if options[name] is None}
         classes = classes_for(estimator, data, arguments.data)
         set_from_data(estimator, arguments, data, classes)
         require_model_file(estimator, data, classes, arguments.model, options["grid"])
@@ -72,12 +71,21 @@ def run(arguments: Namespace) -> None:
         with progress_bar(arguments, "jobs", _ADVICE):
             result = streamsvm.grid_search(estimator, data, refit=False, **options)
         result.write_csv(table)
-        estimator = affordable(arguments, estimator.set_params(**result.best_params_), data)
+        estimator = estimator.set_params(**result.best_params_)
+        if arguments.finish is None:
+            estimator, reason = affordable(estimator, data)
+            if reason:
+                note(arguments, f"{reason}; --finish exact insists")
         report = fit_and_save(arguments, estimator, data, classes, arguments.model)
         scores, lines = held_out_scores(arguments, estimator, test)
     files = {"model": arguments.model, "table": table} | _save_pictures(result, estimator, picture)
     found = {"best_params": result.best_params_, "best_score": result.best_score_, "metric": result.metric}
-    lines = [_best_line(result), *summary(report), *lines, f"saved {', '.join(filter(None, files.values()))}"]
+    lines = [
+        _best_line(result),
+        *fit_lines(arguments, estimator),
+        *lines,
+        f"saved {', '.join(filter(None, files.values()))}",
+    ]
     show(arguments, found | files | {"report": report.to_dict()} | scores, lines)
 
 

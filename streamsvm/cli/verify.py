@@ -1,13 +1,13 @@
 """Recompute a model's optimality conditions from its training data. The exit status is 0 only if they hold."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
-from streamsvm.cli.console import add_console_options, progress_bar, show, summary
+from streamsvm.cli.console import Parser, add_console_options, progress_bar, show, summary
 from streamsvm.cli.holdout import add_holdout_option, parts_of
 from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
 
 
-def configure(parser: ArgumentParser) -> None:
+def configure(parser: Parser) -> None:
     add_data_options(parser, "model")
     add_holdout_option(parser, "the model was trained without")
     parser.add_argument("model", metavar="MODEL", help="in our format")
@@ -21,7 +21,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     estimator = loaded_model(arguments)
-    if estimator.report_.strategy == "libsvm":
+    if estimator.fitted_.model.is_libsvms:
         raise ValueError(
             f"{arguments.model} is in LIBSVM's format, which records neither C nor the support vectors' rows; "
             "train to a name that ends in .h5"

@@ -1,80 +1,76 @@
-"""What every estimator does alike: check parameters and input, hold a model, evaluate it, save it."""
+"""What every estimator does alike: it names the parts of a fit, holds the result, and hands that to the tools."""
 
 import copy
+import html
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast, overload
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from streamsvm.budget import budget_bytes
-from streamsvm.estimators.docstrings import documented
-from streamsvm.estimators.inputs import Input, in_encoding, read_input
-from streamsvm.estimators.known_rows import with_known_rows
-from streamsvm.estimators.narration import narrated, say
-from streamsvm.estimators.parameters import INCIDENTAL, RULES, Rule, described, strategy_rule
-from streamsvm.estimators.pickling import reduce_estimator
-from streamsvm.estimators.preparing import checkpoint_entry, last_fit_recoded, prepared
+from streamsvm.estimators.parameters import PARAMETERS, UNSET, Parameter, defining, documented, require_combinable
+from streamsvm.estimators.pickling import migrated, reduce_estimator
 from streamsvm.estimators.saving import save
-from streamsvm.execution.session import Session
-from streamsvm.execution.settings import Checkpoint, Resources
-from streamsvm.kernels.base import Kernel
-from streamsvm.model.model import Model, Scheme
-from streamsvm.model.recoding import recoded, without_limits
+from streamsvm.execution.settings import Checkpoint, Method, Resources, seed_of
+from streamsvm.fitting import pipeline
+from streamsvm.fitting.fitted import Fitted
+from streamsvm.fitting.goals import Goal
+from streamsvm.fitting.inputs import Input, read_input
+from streamsvm.fitting.narration import say
+from streamsvm.fitting.raw_tables import is_file, opened, table_of
+from streamsvm.fitting.recipe import Recipe, Subsample, automatic_values
+from streamsvm.model.model import Model
 from streamsvm.model.report import Report
-from streamsvm.passes.prediction import Then, outputs
-from streamsvm.problems.labels import label_step
-from streamsvm.rows.source import RowSource, spans
-from streamsvm.rows.validation import column_names
-from streamsvm.rows.view import aligned
-from streamsvm.storage.datasets.alignment import warn_if_doubtful
+from streamsvm.model.table import TableEncoding
+from streamsvm.passes.statistics import KernelSpec
 from streamsvm.storage.files.remote import require_local
 from streamsvm.storage.outputs import Kind, require_replaceable
+from streamsvm.trainers.trainer import Fit, Notes, Trainer
+
+_Estimator = TypeVar("_Estimator", bound="Estimator")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(BaseEstimator, ABC):
     """Parameters are dataclass fields, which gives each subclass the `__init__` that scikit-learn reads."""
 
-    scale: str | None = None
+    scale: str | None = "auto"
     memory: str | float = "auto"
     scratch: str | os.PathLike | None = None
     n_jobs: int | None = -1
+    client: Any = None
     max_time: float | None = None
     random_state: Any = None
     verbose: int = 0
 
-    _rules: ClassVar[dict[str, Rule]] = RULES
-    _is_trial = False  # whether it is a search's own copy, which gives no advice
-    _is_update = False  # whether it is to train again with the gammas of its model, also if it cannot start from that
+    _table: ClassVar[dict[str, Parameter]] = PARAMETERS
+    _is_trial = False  # whether it is a search's own copy
+    _is_update = False  # whether the next fit continues the last, also if it cannot start from that
 
     @abstractmethod
-    def _kernel(self) -> Kernel:
-        """As the parameters give it."""
+    def _goal(self) -> Goal: ...
 
     @abstractmethod
-    def _train(self, session: Session, inputs: Input) -> Model: ...
+    def _kernel(self) -> KernelSpec: ...
+
+    @abstractmethod
+    def _trainer(self, method: Method) -> Trainer:
+        """`method` has this estimator's tolerance, limit of steps and seed."""
 
     @documented()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train the model, and return this estimator."""
-        self._check_parameters()
-        inputs = read_input(self, self._kernel(), X, y, sample_weight)
-        with narrated(self.verbose), Session(self._resources(self.max_time)) as session:
-            inputs = prepared(self, session, inputs)
-            with last_fit_recoded(self, inputs.table):
-                model = self._train(session, inputs)
-        model = replace(model, first_index=inputs.first_index, feature_names=inputs.feature_names, table=inputs.table)
-        self._adopt(with_known_rows(model, X, inputs, session.resources))
-        self._announce()
-        return self
+        recipe, X, inputs = read_for(self, X, y, sample_weight)
+        self._adopt(*pipeline.fit(recipe, X, inputs, self._continued()))
+        return self._announced()
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model to `path`: in our format if it ends in `.h5` or `.hdf5`, and otherwise in LIBSVM's."""
@@ -87,147 +83,229 @@ class Estimator(BaseEstimator, ABC):
         from streamsvm.export.onnx_file import write_onnx
 
         require_replaceable(path, Kind.ONNX)
-        write_onnx(path, self._fitted(), *self._voting())
+        write_onnx(path, (fitted := self.fitted_).model, fitted.breaks_ties, fitted.is_by_pairs)
 
     def to_sklearn(self) -> Any:
-        """The model as a fitted pipeline of scikit-learn's own classes, which needs no streamsvm."""
+        """The model as a fitted scikit-learn pipeline, whose pickle needs no streamsvm."""
         from streamsvm.export.sklearn_pipeline import pipeline_of
 
-        return pipeline_of(self._fitted(), *self._voting())
+        return pipeline_of((fitted := self.fitted_).model, fitted.breaks_ties, fitted.is_by_pairs)
 
-    def _voting(self) -> tuple[bool, bool]:
-        """Whether decision values settle tied votes, and whether they are given by pairs of classes."""
-        return bool(getattr(self, "break_ties", False)), getattr(self, "decision_function_shape", None) == "ovo"
+    @property
+    def fitted_(self) -> Fitted:
+        """The model as plain data, with this estimator's resources and its way to count votes."""
+        own, resources = vars(self), self._resources().for_prediction()
+        voting = bool(own.get("break_ties")), own.get("decision_function_shape") == "ovo"
+        return Fitted(self._fitted(), type(self).__name__, resources, own.get("tol", np.inf), *voting)
 
     @property
     def report_(self) -> Report:
         return self._fitted().report
 
-    def _fell_short(self) -> bool:
-        """Whether the last fit gave less than was asked of it."""
-        return not self.report_.converged
+    @property
+    def columns_(self) -> dict[str, str]:
+        """For a model of a table, how it reads each column."""
+        if (table := self._fitted().table) is None:
+            raise AttributeError("columns_ is only available for a model that was fitted to a table")
+        return table.described()
 
-    def _announce(self) -> None:
-        report, name = self.report_, type(self).__name__
-        if self.verbose:
-            say(f"{name} took {report.iterations:,} iterations and {report.seconds:.3g} s; {report.message}")
-        if self._fell_short():
-            warnings.warn(f"{name}: {report.message}", ConvergenceWarning, stacklevel=3)
+    @property
+    def feature_names_(self) -> np.ndarray:
+        """The names of the features that `coef_`, `gamma_` and the vectors are about. A column may give several."""
+        if (names := self._fitted().feature_names) is None:
+            raise AttributeError("feature_names_ is only available if the columns had names")
+        return np.asarray(names, dtype=object)
 
     def _parameters(self) -> dict[str, Any]:
         """All of our parameters. `get_params` has only those that a subclass's own `__init__` names."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _check_parameters(self) -> None:
-        rules = {"strategy": strategy_rule()} | self._rules
-        for name, value in self._parameters().items():
-            if name in rules:
-                rules[name].check(name, value)
+        for name, value in (values := self._parameters()).items():
+            if name in self._table:
+                self._table[name].rule.check(name, value)
+        require_combinable(values)
         if self.memory != "auto":
             budget_bytes(self.memory)
 
-    def _checkpoint(self, learned: dict[str, str] | None = None) -> Checkpoint | None:
-        """`learned` is what the run has found out, and must have again when it is resumed."""
-        if getattr(self, "checkpoint", None) is None:
-            return None
-        parameters = self.get_params(deep=False) | self._parameters()
-        defining = {name: described(value) for name, value in parameters.items() if name not in INCIDENTAL}
-        defining = {"the estimator": type(self).__name__} | defining | checkpoint_entry(self) | (learned or {})
-        return Checkpoint(parameters["checkpoint"], parameters["checkpoint_interval"], defining)
+    def _recipe(self) -> Recipe:
+        """No parameter may be "auto" any more."""
+        own, name, checkpoint, subsample = self._parameters(), type(self).__name__, None, None
+        steps = own.get("max_iter", -1)
+        method = Method(
+            own.get("tol", Method.tol), seed=seed_of(self.random_state), max_iter=None if steps < 0 else max(steps, 1)
+        )
+        if (path := own.get("checkpoint")) is not None:
+            parameters = {"the estimator": name} | defining(self.get_params(deep=False) | own)
+            checkpoint = Checkpoint(path, own["checkpoint_interval"], parameters)
+        if own.get("subsample") is not None:
+            subsample = Subsample(own["subsample"], own["selection"])
+        parts = (
+            self._goal(),
+            self._kernel(),
+            self._trainer(method),
+            self._resources(self.max_time),
+            checkpoint,
+            subsample,
+        )
+        return Recipe(
+            name, *parts, self._fits_probabilities(), own.get("warm_start", False), self._is_trial, self.verbose
+        )
 
     def _resources(self, max_time: float | None = None) -> Resources:
         require_local(self.scratch, "scratch")
-        return Resources(self.memory, self.scratch, self.n_jobs, getattr(self, "client", None), max_time)
+        return Resources(self.memory, self.scratch, self.n_jobs, self.client, max_time)
 
-    def _adopt(self, model: Model) -> None:
-        self._model = model
-        self.n_features_in_ = model.n_features - (model.expansion.kernel.is_precomputed)
+    def _fits_probabilities(self) -> bool:
+        return vars(self).get("probability", False) not in (False, UNSET)
+
+    def _adopt(self, model: Model, notes: Notes | None = None) -> None:
+        self._model, self._notes = model, notes or Notes(vars(self).get("C", 1.0))
+        names = model.feature_names if model.table is None else [column.name for column in model.table.columns]
+        self.n_features_in_ = model.n_features - model.expansion.kernel.is_precomputed if names is None else len(names)
         self.__dict__.pop("feature_names_in_", None)
-        if model.feature_names is not None:
-            self.feature_names_in_ = np.asarray(model.feature_names, dtype=object)
+        if names is not None:
+            self.feature_names_in_ = np.asarray(names, dtype=object)
+
+    def _announced(self) -> Self:
+        report, name = self.report_, type(self).__name__
+        if self.verbose:
+            say(f"{name} took {report.iterations:,} iterations and {report.seconds:.3g} s; {report.message}")
+        if self._notes.fell_short:
+            warnings.warn(f"{name}: {report.message}", ConvergenceWarning, stacklevel=3)
+        return self
 
     def _fitted(self) -> Model:
-        if "_model" not in self.__dict__:
+        if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self._model
 
-    def _aligned_input(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
-        """Input for a fitted model, with its columns checked and lined up."""
-        model = self._fitted()
-        X = X if model.table is None else in_encoding(model.table, X)
-        self._check_names(column_names(X))  # first, since a frame with a wrong column may be all NaN
-        inputs = read_input(self, model.expansion.kernel, X, y, sample_weight)
-        self._check_names(inputs.feature_names)
-        source = inputs.source
-        if model.first_index is None and getattr(source, "is_first_index_guessed", False):
-            warn_if_doubtful("the data", source.n_features, model.n_features)
-        if inputs.is_from_text:  # an absent feature is a zero, so any width is right
-            source = aligned(source, inputs.first_index, model.first_index, model.n_features)
-        elif source.n_features != model.n_features and not self._may_be_wider(source):
-            extra = model.n_features - self.n_features_in_
-            raise ValueError(
-                f"X has {source.n_features - extra} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        if inputs.table is None and model.table is not None:  # the model's features as an array
-            source = recoded(source, without_limits(model.table), model.table)
-        return replace(inputs, source=source, first_index=model.first_index if inputs.is_from_text else None)
+    def _last_fit(self) -> Fit | None:
+        return Fit(self._model, self._notes) if self.__sklearn_is_fitted__() else None
 
-    def _may_be_wider(self, source: RowSource) -> bool:
-        """LIBSVM's model files record only the highest index that a support vector uses."""
-        return self._model.report.strategy == "libsvm" and source.n_features > self._model.n_features
+    def _continued(self) -> Fit | None:
+        return self._last_fit() if self._is_update or vars(self).get("warm_start") else None
 
-    def _check_names(self, names: Any) -> None:
-        fitted = self._model.feature_names
-        if names is not None and fitted is not None and list(names) != list(fitted):
-            raise ValueError(_name_mismatch(list(fitted), list(names)))
-
-    def _gathered(self, blocks: Callable[[Input], Iterator[np.ndarray]], X: Any) -> np.ndarray:
-        """The blocks for X as one array, which is filled as they come so that they are not held beside it."""
-        inputs, whole, done = self._aligned_input(X), np.empty(0), 0
-        for block in blocks(inputs):
-            if not done:
-                whole = np.empty((inputs.source.n_rows, *block.shape[1:]), block.dtype)
-            whole[done : done + len(block)] = block
-            done += len(block)
-        return whole
-
-    def _outputs(self, inputs: Input, labels_of: Scheme | None = None, then: Then = np.asarray) -> Iterator[np.ndarray]:
-        """[row, output] decision values, or what `then` makes of them, in blocks whose labels are small too."""
-        classes, resources, tol = self._model.classes, self._resources().for_prediction(), getattr(self, "tol", np.inf)
-        for block in outputs(resources, self._model.expansion, inputs.source, labels_of, then, tol):
-            step = len(block) if classes is None else label_step(classes.dtype)
-            yield from (block[start:stop] for start, stop in spans(len(block), step))
+    def _html_repr(self) -> str:
+        """What a notebook shows: scikit-learn's diagram, and under it how the columns of a table are read."""
+        lines = (
+            f"<tr><th>{html.escape(name)}</th><td style='text-align: left'>{html.escape(reading)}</td></tr>"
+            for name, reading in getattr(self, "columns_", {}).items()
+        )
+        diagram, rows = super()._html_repr(), "".join(lines)
+        return f"{diagram}<table><tr><th>column</th><th>read as</th></tr>{rows}</table>" if rows else diagram
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in self.__dict__
+        return "_model" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = getattr(self, "kernel", None) == "precomputed"
+        tags.input_tags.pairwise = vars(self).get("kernel") == "precomputed"
         tags.input_tags.sparse = True
         return tags
 
     def __sklearn_clone__(self) -> Self:
         """scikit-learn's clone, but with the same client, which cannot be copied."""
         cloned = BaseEstimator.__sklearn_clone__(copy.copy(self))  # `__getstate__` leaves the client out of the copy
-        if hasattr(self, "client"):
-            cloned.client = self.client
+        cloned.client = self.client
         return cloned
 
     def __reduce__(self) -> tuple:
         return reduce_estimator(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        return state | {"client": None} if "client" in state else state
+        return dict(super().__getstate__()) | {"client": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state := migrated(state, self._parameters()))
+        if "_model" in state:
+            self._adopt(state["_model"], state["_notes"])
 
 
-def _name_mismatch(fitted: list[str], inputs: list[str]) -> str:
-    """In the words that scikit-learn's users, and its checks, know."""
-    message = "The feature names should match those that were passed during fit.\n"
-    unseen, missing = sorted(set(inputs) - set(fitted)), sorted(set(fitted) - set(inputs))
-    for title, names in (("unseen at fit time", unseen), ("seen at fit time, yet now missing", missing)):
-        if names:
-            message += f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in names[:5])
-    return message if unseen or missing else message + "Feature names must be in the same order as they were in fit.\n"
+@dataclass(kw_only=True, eq=False, repr=False)
+class Predictor(Estimator):
+    warm_start: bool = False
+    checkpoint: str | os.PathLike | None = None
+    checkpoint_interval: float = 60
+
+    @documented()
+    def predict(self, X: Any) -> np.ndarray:
+        """A label or value for each row."""
+        return (fitted := self.fitted_).gathered(fitted.predictions, X)
+
+    @overload
+    def predict_blocks(self, X: Any, method: str = "predict") -> Iterator[np.ndarray]: ...
+
+    @overload
+    def predict_blocks(self, X: Any, method: list[str] | tuple[str, ...]) -> Iterator[tuple[np.ndarray, ...]]: ...
+
+    @documented(
+        method='"predict", "decision_function" or "predict_proba". With a list of these names, each block is a tuple '
+        "of their results, from one pass over the rows."
+    )
+    def predict_blocks(self, X: Any, method: str | Sequence[str] = "predict") -> Iterator[Any]:
+        """Yield a method's result for consecutive blocks of rows, so that the whole need never be in memory."""
+        return self.fitted_.blocks(X, method)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._fitted().in_target_units().expansion.intercepts
+
+
+def settled(estimator: _Estimator, table: TableEncoding | None) -> _Estimator:
+    """A shallow copy, checked, whose "auto" parameters have the values that suit rows from this table, or from none."""
+    estimator._check_parameters()
+    return _with_automatic_values(estimator, table)
+
+
+def _with_automatic_values(estimator: _Estimator, table: TableEncoding | None) -> _Estimator:
+    own, values = object.__new__(type(estimator)), vars(estimator) | estimator._parameters()
+    automatic = automatic_values(estimator._kernel().kernel, table is not None)
+    cast(dict, vars(own)).update(
+        values | {name: value for name, value in automatic.items() if values.get(name) == "auto"}
+    )
+    return own
+
+
+def recipe_of(estimator: Estimator, table: TableEncoding | None = None) -> Recipe:
+    """The parts of the estimator's fit to rows from this table, or from none. Raises if a parameter is wrong."""
+    return settled(estimator, table)._recipe()
+
+
+def opened_for(estimator: Estimator, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """The same arguments, with a raw table as a dataset. A wrong parameter is refused before a table is read."""
+    estimator._check_parameters()
+    if estimator._kernel().kernel.is_precomputed and not is_file(X):
+        return X, y, sample_weight
+    return opened(estimator._resources(), X, y, sample_weight=sample_weight)
+
+
+def read_for(estimator: Estimator, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Recipe, Any, Input]:
+    """For a fit to these arguments: its recipe, X with a raw table as a dataset, and the input."""
+    X, y, sample_weight = opened_for(estimator, X, y, sample_weight)
+    recipe = _with_automatic_values(estimator, table_of(X))._recipe()
+    return recipe, X, read_input(recipe.name, recipe.resources, recipe.kernel.kernel, X, y, sample_weight)
+
+
+def continued_model(estimator: Estimator) -> Model | None:
+    """The model that the estimator's next fit would continue."""
+    earlier = estimator._continued()
+    return earlier and earlier.model
+
+
+def trial_copy(estimator: _Estimator, **parameters: Any) -> _Estimator:
+    """An unfitted copy for a search, without a checkpoint. It takes those of the `parameters` that it has."""
+    known, ours = estimator.get_params(deep=False), estimator._parameters()
+    trial = clone(estimator).set_params(**{name: value for name, value in parameters.items() if name in known})
+    # A subclass may set ours without naming them in its `__init__`.
+    fixed = {name: ours[name] for name in ("scale", "scale_target") if name in ours} | {"checkpoint": None}
+    cast(dict, vars(trial)).update(
+        {name: value for name, value in (fixed | parameters).items() if name in ours}, _is_trial=True
+    )
+    return trial
+
+
+def with_model(estimator: _Estimator, model: Model) -> _Estimator:
+    """The estimator, holding this model in place of its own."""
+    estimator._adopt(model, replace(estimator._notes, kept=None) if estimator.__sklearn_is_fitted__() else None)
+    return estimator

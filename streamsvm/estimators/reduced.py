@@ -1,67 +1,57 @@
-"""Kernel classification and regression with a chosen number of vectors."""
+"""The estimators with a chosen number of vectors: reduced classification and regression, and kernel PCA."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from streamsvm.estimators.docstrings import (
-    FEATURE_KERNEL_MEANING,
-    FIXED_GAMMA_MEANING,
+from streamsvm.estimators.base import Predictor
+from streamsvm.estimators.parameters import (
+    FEATURE_KERNEL,
+    FIXED_GAMMA,
+    NONE,
     PRIMAL_TOL,
+    Parameter,
     documented,
-    documented_score,
+    with_parameters,
 )
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.inspection import inspect_sample
-from streamsvm.estimators.kernel_parameters import KernelParameters
-from streamsvm.estimators.parameters import FEATURE_KERNEL, FIXED_GAMMA, RULES, Rule, one_of, seed_of, step_limit, whole
-from streamsvm.estimators.primal import PrimalClassifier, PrimalMachine
-from streamsvm.estimators.scoring import score_of
-from streamsvm.estimators.targets import class_data, regression_data
-from streamsvm.execution.session import Session
+from streamsvm.estimators.roles import Classifier, Regressor, WithKernel
 from streamsvm.execution.settings import Method
-from streamsvm.model.expansion import Expansion
-from streamsvm.model.model import Model
-from streamsvm.model.report import Report
-from streamsvm.passes.statistics import sample_of
-from streamsvm.primal.reduced.basis import CHOICES, BasisSpec
-from streamsvm.primal.reduced.loss import Loss, SquaredHinge, SquaredTube
-from streamsvm.primal.reduced.train import ReducedProblem, train_reduced
-from streamsvm.primal.run import Costs, PrimalContext, PrimalState, RunState
-from streamsvm.problems.formulations import Split
-from streamsvm.problems.labels import Data
+from streamsvm.fitting.goals import Classify, Describe, Goal, Regress
+from streamsvm.problems.formulations import Classification, Regression
 from streamsvm.rows.block import Block
-from streamsvm.training.constants import shrunk_by
+from streamsvm.trainers.components import ComponentsTrainer
+from streamsvm.trainers.reduced.train import ReducedTrainer
+from streamsvm.trainers.trainer import Trainer
 
-_documented = documented(
-    kernel=FEATURE_KERNEL_MEANING,
-    gamma=FIXED_GAMMA_MEANING,
+_with_parameters = with_parameters(
+    kernel=FEATURE_KERNEL,
+    gamma=FIXED_GAMMA,
     tol=PRIMAL_TOL,
     max_iter="The most steps over all the rows, on the final basis; -1 for no limit.",
     warm_start="Whether `fit` keeps the last fit's basis, and refits only its coefficients.",
 )
 
 
+class _OnBasis(WithKernel):
+    @property
+    def basis_vectors_(self) -> Block:
+        vectors = self._fitted().expansion.vectors
+        return vectors.read(0, vectors.n_rows)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class _Reduced(PrimalMachine, KernelParameters):
+class _Reduced(_OnBasis, Predictor):
     n_basis: int = 200
     basis: str = "greedy"
     tol: float = 1e-3
     max_iter: int = 100
 
-    _rules: ClassVar[dict[str, Rule]] = RULES | {
-        "n_basis": whole(1),
-        "basis": one_of(*CHOICES),
-        "kernel": FEATURE_KERNEL,
-        "gamma": FIXED_GAMMA,
-    }
-
-    @property
-    def basis_vectors_(self) -> Block:
-        vectors = self._fitted().expansion.vectors
-        return vectors.read(0, vectors.n_rows)
+    def _trainer(self, method: Method) -> Trainer:
+        return ReducedTrainer(method, int(self.n_basis), self.basis)
 
     @property
     def dual_coef_(self) -> np.ndarray:
@@ -73,83 +63,67 @@ class _Reduced(PrimalMachine, KernelParameters):
         """Passes over the rows, or over a part of them."""
         return self.report_.passes
 
-    def _solve(
-        self,
-        session: Session,
-        inputs: Input,
-        data: Data,
-        state: RunState,
-        loss: Loss,
-        spec: BasisSpec,
-        origin: float = 0,
-    ) -> tuple[Expansion, Report]:
-        """The loss sees the outputs less `origin`."""
-        context = self._context(session, data)
-        inspect_sample(inputs, sample_of(session, data.source), self._kernel_spec(), context.method)
-        problem = ReducedProblem(self._kernel_spec().fitted(session, data.source), loss, spec)
-        if start := self._start(data, len(state.primals)):
-            start = replace(start, intercepts=start.intercepts - origin)
-        expansion, report = train_reduced(context, state, problem, start, self._checkpoint())
-        expansion = replace(expansion, intercepts=expansion.intercepts + origin)
-        return self._no_worse_than_constant(context, state, expansion, report)
 
-    def _context(self, session: Session, data: Data) -> PrimalContext:
-        """The duality gap overstates the distance from the optimum by far, so there is no need to aim below tol."""
-        method = Method(self.tol, seed=seed_of(self.random_state), max_iter=step_limit(self.max_iter))
-        costs = Costs(float(self.C), float(getattr(self, "epsilon", 0)))
-        return PrimalContext(session, data, method, costs, power=2, goal_share=1.0, activity="reduced")
-
-    def _shrunk(self, expansion: Expansion, factors: np.ndarray, intercepts: np.ndarray) -> Expansion:
-        return shrunk_by(expansion, factors, intercepts)
-
-    def _start(self, data: Data, n_problems: int) -> Expansion | None:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return None
-        previous, shape = self._model.expansion, (min(self.n_basis, data.source.n_rows), n_problems)
-        matches = previous.coefficients.shape == shape and self._model.n_features == data.source.n_features
-        return previous if matches else None
-
-
-@_documented
+@_with_parameters
 @dataclass(kw_only=True, eq=False, repr=False)
-class ReducedSVC(PrimalClassifier, _Reduced):
+class ReducedSVC(Classifier, _Reduced):
     """An approximate kernel SVM on `n_basis` rows, with the squared hinge loss, in time linear in all rows."""
 
-    def _train(self, session: Session, inputs: Input) -> Model:
-        data, classes = class_data(session, inputs)
-        scheme, splits = self._splits(data, classes)
-        by_class = () if classes.is_multilabel else (classes.counts, self._class_weights(data, classes))
-        spec, state = BasisSpec(int(self.n_basis), self.basis, *by_class), RunState(list(map(PrimalState, splits)))
-        expansion, report = self._solve(session, inputs, data, state, SquaredHinge(tuple(splits)), spec)
-        model = Model(scheme, expansion, report, data.source.n_features, classes=classes.names)
-        return self._calibrated(session, data, splits, model, seed_of(self.random_state))
+    C: float = 1.0
 
-    def _refit(self, session: Session, data: Data, splits: list[Split], model: Model) -> Expansion:
-        """On the same basis."""
-        start, state = model.expansion, RunState(list(map(PrimalState, splits)))
-        problem = ReducedProblem(start.kernel, SquaredHinge(tuple(splits)), BasisSpec(start.vectors.n_rows, "random"))
-        return train_reduced(self._context(session, data), state, problem, start)[0]
+    def _goal(self) -> Goal:
+        return Classify(partial(Classification, C=float(self.C)), self.class_weight)
 
 
-@_documented
+@_with_parameters
 @dataclass(kw_only=True, eq=False, repr=False)
-class ReducedSVR(RegressorMixin, _Reduced):
+class ReducedSVR(Regressor, _Reduced):
     """Approximate kernel regression on `n_basis` rows. An error costs the square of what it exceeds `epsilon` by."""
 
     epsilon: float = 0.1
-    scale_target: bool = False
 
-    @documented_score
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R², the share of the variance that the model explains."""
-        return score_of(self, X, y, sample_weight)
+    def _goal(self) -> Goal:
+        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target)
 
-    def _train(self, session: Session, inputs: Input) -> Model:
-        """The penalty draws the intercept toward the mean target, so that an offset in the targets changes nothing."""
-        data, scaling = regression_data(session, inputs, self.scale_target)
-        total, weight = np.sum(
-            [(labels.weight @ labels.y, labels.weight.sum()) for labels in data.label_blocks()], axis=0
-        )
-        loss, spec = SquaredTube(float(self.epsilon), float(total / weight)), BasisSpec(int(self.n_basis), self.basis)
-        expansion, report = self._solve(session, inputs, data, RunState([PrimalState(None)]), loss, spec, loss.origin)
-        return Model("regression", expansion, report, data.source.n_features, target_scaling=scaling)
+
+@with_parameters(
+    kernel=FEATURE_KERNEL,
+    gamma=Parameter(NONE | FIXED_GAMMA.rule, f'{FIXED_GAMMA.meaning} None is "auto".'),
+    n_basis="The number of random rows in whose span the components are sought. With all rows, they are exact.",
+)
+@dataclass(kw_only=True, eq=False, repr=False)
+class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OnBasis):
+    """Principal components in a kernel's feature space, in time linear in the rows. The defaults are scikit-learn's."""
+
+    n_components: int | None = None
+    n_basis: int = 1000
+    kernel: Any = "linear"
+    gamma: Any = None
+    coef0: float = 1
+
+    def _goal(self) -> Goal:
+        return Describe("components")
+
+    def _trainer(self, method: Method) -> Trainer:
+        return ComponentsTrainer(method, int(self.n_basis), self.n_components)
+
+    @documented()
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's components, with that of the greatest variance first."""
+        return (fitted := self.fitted_).gathered(fitted.outputs, X)
+
+    @documented()
+    def transform_blocks(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the components of consecutive blocks of rows, so that the whole need never be in memory."""
+        return (fitted := self.fitted_).outputs(fitted.rows(X))
+
+    @property
+    def eigenvalues_(self) -> np.ndarray:
+        """Those of the centred Gram matrix: each component's sum of squares over the training rows."""
+        eigenvalues = self._fitted().eigenvalues
+        assert eigenvalues is not None
+        return eigenvalues
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.eigenvalues_)

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.estimators.classifiers import SVC, NuSVC
 from streamsvm.estimators.linear import LinearSVC
 from streamsvm.estimators.reduced import ReducedSVC
-from streamsvm.estimators.regressors import SVR
+from streamsvm.estimators.svm import SVC, SVR, NuSVC
 from streamsvm.kernels import RBF, Linear
 from streamsvm.kernels.cpu.gather import gathered
 from streamsvm.kernels.cpu.locality import BoxTree, separated_groups

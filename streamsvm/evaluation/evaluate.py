@@ -9,19 +9,19 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
-from streamsvm.estimators.advice import FLAT
-from streamsvm.estimators.holdout import Twins, recovered_split, twins_in
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.inspection import AdviceWarning
-from streamsvm.estimators.parameters import seed_of
-from streamsvm.estimators.predicting import Predictor, require_predictor
-from streamsvm.estimators.scoring import comparable
-from streamsvm.estimators.verdicts import Verdicts
+from streamsvm.evaluation.holdout import Twins, recovered_split, twins_in
 from streamsvm.evaluation.importance import columns_of, importance_of
 from streamsvm.evaluation.result import Evaluation
+from streamsvm.evaluation.scoring import comparable
 from streamsvm.evaluation.tallies import ClassTally, RegressionTally
 from streamsvm.evaluation.thresholds import Thresholds
+from streamsvm.evaluation.verdicts import Verdicts
 from streamsvm.execution.memory_plan import CURVE_POINT_BYTES, PILOT_SHARE
+from streamsvm.execution.settings import seed_of
+from streamsvm.fitting.advice import FLAT
+from streamsvm.fitting.fitted import require_predictor
+from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.inspection import AdviceWarning
 from streamsvm.rows.block import Block
 from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import MemoryRows, rows_within
@@ -32,7 +32,7 @@ _IMPORTANCE_ROWS, _MOST_POINTS = 5000, 1 << 20
 
 
 def evaluate(
-    estimator: Predictor,
+    estimator: Any,
     X: Any,
     y: Any = None,
     *,
@@ -58,15 +58,16 @@ def evaluate(
         Score only those rows of the dataset `X` that were held out, as this share, from the estimator's training.
     """
     require_predictor(estimator)
+    X, y = (fitted := estimator.fitted_).opened(X, y)
     if holdout is not None:
         if not isinstance(X, Dataset) or y is not None:
-            raise ValueError("holdout needs a dataset with its own labels, as from open_dataset")
-        X = recovered_split(estimator, X, holdout)[1]
-    inputs, verdicts = estimator._aligned_input(X, y), Verdicts(estimator, positive, threshold)
+            raise ValueError("holdout needs a table or a dataset with its own labels")
+        X = recovered_split(fitted, X, holdout)[1]
+    inputs, verdicts = fitted.aligned(X, y), Verdicts(fitted, positive, threshold)
     if inputs.labels is None:
         raise ValueError("evaluating needs y, or a dataset with labels")
-    columns = columns_of(estimator._fitted()) if importance else []
-    found = _evaluated(verdicts, inputs, twins_in(estimator, X, inputs), seeks_threshold=True)
+    columns = columns_of(fitted.model) if importance else []
+    found = _evaluated(verdicts, inputs, twins_in(fitted, X, inputs), seeks_threshold=True)
     if unseen := (found.classes or [])[len(set(verdicts.classes)) :]:
         warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
     used = [one["class"] for one in found.by_class or [] if one["predicted"]]
@@ -78,14 +79,14 @@ def evaluate(
         warnings.warn(
             f"the model predicts nearly the same value for every row; try {advice}", AdviceWarning, stacklevel=2
         )
-    return _with_importance(found, verdicts, inputs, columns) if importance else found
+    return _with_importance(found, verdicts, inputs, columns, seed_of(estimator.random_state)) if importance else found
 
 
 def _evaluated(
     verdicts: Verdicts, inputs: Input, twins: Twins | None = None, seeks_threshold: bool = False
 ) -> Evaluation:
-    estimator, model, n_rows, done = verdicts.estimator, verdicts.model, inputs.source.n_rows, 0
-    budget, n_tallies = budget_bytes(estimator.memory), 1 if twins is None else 2
+    fitted, model, n_rows, done = verdicts.fitted, verdicts.model, inputs.source.n_rows, 0
+    budget, n_tallies = budget_bytes(fitted.resources.memory), 1 if twins is None else 2
     classes = np.unique(verdicts.classes)  # a model of one class has it twice
     most_points = min(budget // CURVE_POINT_BYTES, _MOST_POINTS)
     tallies: list[Any] = [
@@ -96,7 +97,7 @@ def _evaluated(
     ]
     thresholds = None
     if seeks_threshold and model.scheme not in ("regression", "multilabel") and len(classes) == 2:
-        thresholds = Thresholds(Workspace(budget, estimator.scratch), n_rows, verdicts.has_probabilities)
+        thresholds = Thresholds(Workspace(budget, fitted.resources.scratch), n_rows, verdicts.has_probabilities)
     for block in _blocks(verdicts, inputs):
         start, done = done, done + len(truth := block[0])
         tallies[0].add(*block)
@@ -117,25 +118,25 @@ def _evaluated(
 
 def _blocks(verdicts: Verdicts, inputs: Input) -> Iterator[tuple]:
     """The arguments of a tally's `add`, for each block of rows."""
-    estimator, model, done = verdicts.estimator, verdicts.model, 0
+    fitted, model, done = verdicts.fitted, verdicts.model, 0
     assert inputs.labels is not None
     if model.scheme == "regression":
-        for predicted in estimator._predictions(inputs):
-            yield comparable(estimator, predicted, inputs.labels(done, done := done + len(predicted)), None)[::-1]
+        for predicted in fitted.predictions(inputs):
+            yield comparable(fitted, predicted, inputs.labels(done, done := done + len(predicted)), None)[::-1]
         return
     for predicted, scores, chances in verdicts.aligned_blocks(inputs):
         assert_all_finite(truth := inputs.labels(done, done := done + len(predicted)), input_name="y")
-        truth = comparable(estimator, predicted, truth, inputs.label_names)[1]
+        truth = comparable(fitted, predicted, truth, inputs.label_names)[1]
         if inputs.label_names is not None and model.scheme == "multilabel":  # only the model's labels are scored
             truth = truth[:, np.isin(np.union1d(verdicts.classes, inputs.label_names), verdicts.classes)]
         is_voted = chances is not None and model.scheme == "ovo"  # votes are too coarse to rank rows by
         yield truth, predicted, chances if is_voted else scores, chances
 
 
-def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, columns: list) -> Evaluation:
+def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, columns: list, seed: int) -> Evaluation:
     assert inputs.labels is not None
-    estimator, source = verdicts.estimator, inputs.source
-    room, seed = PILOT_SHARE * budget_bytes(estimator.memory) / 2, seed_of(estimator.random_state)
+    fitted, source = verdicts.fitted, inputs.source
+    room = PILOT_SHARE * budget_bytes(fitted.resources.memory) / 2
     size = min(_IMPORTANCE_ROWS, rows_within(source, room), source.n_rows)
     rows = np.sort(np.random.default_rng(seed).choice(source.n_rows, size, replace=False))
     truth = read_at(inputs.labels, rows)

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.estimators.holdout import twins_in
-from streamsvm.estimators.predicting import Predictor
-from streamsvm.estimators.scoring import Accuracy, Errors, comparable, empty_score
+from streamsvm.evaluation.holdout import twins_in
+from streamsvm.evaluation.scoring import Accuracy, Errors, comparable, empty_score
+from streamsvm.fitting.fitted import Fitted
 from streamsvm.storage.datasets.dataset import Dataset
 
 
 class Summary:
     """`score` is of all the rows, and `without_twins` of those that have no twin in training, if some have one."""
 
-    def __init__(self, estimator: Predictor, data: Dataset, seeks_twins: bool) -> None:
-        self._estimator, self._data, model = estimator, data, estimator._fitted()
+    def __init__(self, fitted: Fitted, data: Dataset, seeks_twins: bool) -> None:
+        self._fitted, self._data, model = fitted, data, fitted.model
         self._classes = np.array([-1, 1]) if model.scheme == "novelty" else model.classes
         self._is_scored, self._checks_labels = data.has_labels, self._classes is not None and data.label_names is None
-        self._twins = twins_in(estimator, data) if seeks_twins and data.has_labels else None
-        self._all, self.without_twins = empty_score(estimator), empty_score(estimator)
+        self._twins = twins_in(fitted, data) if seeks_twins and data.has_labels else None
+        self._all, self.without_twins = empty_score(fitted), empty_score(fitted)
 
     @property
     def score(self) -> Accuracy | Errors | None:
@@ -35,7 +35,7 @@ class Summary:
             self._check(truth)
         if truth is None or not self._is_scored:
             return
-        predicted, truth = comparable(self._estimator, predicted, truth, self._data.label_names)
+        predicted, truth = comparable(self._fitted, predicted, truth, self._data.label_names)
         self._all.add(predicted, truth)
         if self._twins is not None and (is_new := self._twins.is_new.read(*span)).any():
             self.without_twins.add(predicted[is_new], truth[is_new])

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.estimators.scoring import Accuracy, Errors
-from streamsvm.estimators.targets import real_values
 from streamsvm.evaluation.curves import Ranking
 from streamsvm.evaluation.result import Evaluation
+from streamsvm.evaluation.scoring import Accuracy, Errors
+from streamsvm.fitting.targets import real_values
 from streamsvm.rows.source import MAX_CLASSES, MAX_PAIRED_CLASSES
 
 _SAMPLE_ROWS, _BINS = 5000, 10

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from functools import lru_cache
 from typing import Any, Self
 
@@ -72,6 +73,20 @@ class Session:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.executor.threads.deadline
+
+    def report(self, progress: Progress) -> None:
+        if self.on_progress:
+            self.on_progress(progress)
+
+    def unhurried(self) -> "Session":
+        """This session on this machine and with no deadline, for the brief work that follows a time limit."""
+        own = copy(self)
+        own.executor = ThreadExecutor(ThreadGroup(self.executor.threads.size, budget=self.budget))
+        return own
 
     def column(self, name: str, n_rows: int, dtype: Any) -> Column:
         """Zeros: in memory while the budget's share for them lasts, and after that in a scratch file."""

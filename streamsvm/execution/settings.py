@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Progress(NamedTuple):
     stage: str
@@ -36,6 +38,10 @@ class Resources:
     client: Any = None
     max_time: float | None = None
 
+    def unlimited(self) -> "Resources":
+        """With no time limit."""
+        return replace(self, max_time=None)
+
     def for_prediction(self) -> "Resources":
         """A model outlives the cluster that trained it. Once that is closed, it predicts on this machine."""
         status = getattr(self.client, "status", None)  # a client's is text, and a cluster's an enum
@@ -47,11 +53,12 @@ class Checkpoint:
     path: str | os.PathLike
     interval: float
     parameters: dict[str, str]  # those that decide the answer
+    is_derived: bool = False  # from another checkpoint; a file that does not match is then stale, and is replaced
 
 
 @dataclass(frozen=True)
 class Method:
-    """The exact trainer's options. Most are the estimators' parameters of the same names."""
+    """A trainer's options, of which only the exact one uses all. Most are the parameters of the same names."""
 
     tol: float = 1e-3
     strategy: str = "auto"
@@ -62,3 +69,8 @@ class Method:
     max_iter: int | None = None  # SMO steps for one problem; None sets a very high limit
     cache_bytes: float = 200 * 2**20
     copies: float = 1.0  # how many copies of each problem's state the budget must hold, for checkpoints and folds
+
+
+def seed_of(random_state: Any) -> int:
+    """None is a fixed seed too, so that a run can be repeated."""
+    return int(random_state.randint(2**31) if isinstance(random_state, np.random.RandomState) else random_state or 0)

@@ -104,8 +104,9 @@ def formula_of(model: Model, target: str) -> Formula:
     """In the units of the labels. `target` names the export, for a refusal."""
     expansion = model.in_target_units().expansion
     kernel, coefficients = expansion.kernel, expansion.coefficients
-    if expansion.routing is not None:
-        raise ValueError(f'{target} cannot hold the sub-models of finish="route"; `compress` makes one model of them')
+    if not expansion.is_single:
+        parts = "a sum of models" if expansion.addends else 'the sub-models of finish="route"'
+        raise ValueError(f"{target} cannot hold {parts}; `compress` makes one model of them")
     for leaf in kernel.leaves():
         if type(leaf) not in _KERNELS:
             raise ValueError(f"{target} cannot hold the {type(leaf).__name__} kernel, which is not a built-in formula")

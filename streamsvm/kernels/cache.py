@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import aligned, padded
 from streamsvm.kernels.operator import FLOAT64, ROUNDOFF, KernelOperator, Subset, Sums
 from streamsvm.kernels.threads import ThreadGroup

@@ -1,6 +1,7 @@
 """Decision functions that share their vectors."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.partition import PartitionTree
 from streamsvm.rows.source import RowSource
+from streamsvm.rows.view import View
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,18 +23,56 @@ class Routing:
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """A kernel expansion: output k of x = Σ_i coefficients[i, k] × K(vectors[i], x) + intercepts[k]"""
+    """A kernel expansion: output k of x = Σ_i coefficients[i, k] × K(vectors[i], x) + intercepts[k]
+
+    With `routing`, it is a tree of local expansions. With `addends`, it is a sum of expansions, each with its own
+    kernel, vectors and tree. A term's weight is folded into it by `scaled`.
+    """
 
     kernel: Kernel
     vectors: RowSource  # unscaled: the kernel carries the scaling
     coefficients: Any  # csr_array, [vector, output]
     intercepts: np.ndarray
     routing: Routing | None = None
+    addends: tuple["Expansion", ...] = ()
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # prediction keeps its work here
 
     @property
     def n_outputs(self) -> int:
         return len(self.intercepts)
 
+    @property
+    def terms(self) -> list["Expansion"]:
+        return [replace(self, addends=()), *self.addends]
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it is neither a tree nor a sum."""
+        return self.routing is None and not self.addends
+
+    def scaled(self, factors: np.ndarray | float, shifts: np.ndarray | float = 0.0) -> "Expansion":
+        """Each output times its factor, plus its shift."""
+        coefficients, factors = self.coefficients.copy(), np.broadcast_to(factors, self.n_outputs)
+        coefficients.data = coefficients.data * factors[coefficients.indices]
+        routing = self.routing and replace(self.routing, intercepts=self.routing.intercepts * factors)
+        addends = tuple(addend.scaled(factors) for addend in self.addends)
+        return Expansion(self.kernel, self.vectors, coefficients, self.intercepts * factors + shifts, routing, addends)
+
+    def selected(self, outputs: slice | np.ndarray) -> "Expansion":
+        """These outputs, with only the vectors that they use."""
+        coefficients, routing = self.coefficients[:, outputs], self.routing
+        used = np.flatnonzero(np.diff(coefficients.indptr))
+        if routing is not None:
+            routing = Routing(routing.tree, routing.vector_leaves[used], routing.intercepts[:, outputs])
+        parts = View(self.vectors, used), coefficients[used], self.intercepts[outputs], routing
+        return Expansion(self.kernel, *parts, tuple(addend.selected(outputs) for addend in self.addends))
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"cache": {}}
+
+
+def weighted_sum(expansions: Sequence[Expansion], weights: Sequence[float]) -> Expansion:
+    first, *others = (
+        term for one, weight in zip(expansions, weights, strict=True) for term in one.scaled(weight).terms
+    )
+    return replace(first, addends=tuple(others))

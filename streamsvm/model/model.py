@@ -49,12 +49,27 @@ class Model:
     table: TableEncoding | None = None  # if the rows came from a table
     target_scaling: tuple[float, float] | None = None  # regression: (mean, deviation), which outputs are relative to
     known_rows: KnownRows | None = None  # if it was trained on a dataset
+    array_table: TableEncoding | None = None  # that of the dataset, if `table` has as many features but other origins
 
     @property
     def label_order(self) -> np.ndarray:
         """`class_order`, or else the sorted order."""
         assert self.classes is not None
         return np.arange(len(self.classes)) if self.class_order is None else self.class_order
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.sigmoids is not None or self.density_marks is not None
+
+    @property
+    def error_scale(self) -> float | None:
+        """`noise`, in the target's units."""
+        return None if self.noise is None else self.noise * self.target_deviation
+
+    @property
+    def is_libsvms(self) -> bool:
+        """Whether it was read from a file in LIBSVM's format, which records little of the training."""
+        return self.report.strategy == "libsvm"
 
     @property
     def output_scales(self) -> np.ndarray:
@@ -70,11 +85,8 @@ class Model:
         """The same function, with the target's scaling folded into the coefficients and intercepts."""
         if self.target_scaling is None:
             return self
-        (mean, deviation), old = self.target_scaling, self.expansion
-        routing = old.routing and replace(old.routing, intercepts=old.routing.intercepts * deviation + mean)
-        expansion = Expansion(
-            old.kernel, old.vectors, old.coefficients * deviation, old.intercepts * deviation + mean, routing
-        )
+        mean, deviation = self.target_scaling
+        expansion = self.expansion.scaled(deviation, mean)
         return replace(self, expansion=expansion, noise=self.noise and self.noise * deviation, target_scaling=None)
 
     def pairwise_coefficients(self) -> np.ndarray:

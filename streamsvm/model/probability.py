@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.model.model import Model
 
 LEAST_PROBABILITY = 1e-7  # LIBSVM keeps a pair's probability this far from 0 and 1

@@ -123,13 +123,13 @@ class Report:
 
 
 def problem_report(
-    ending: Ending, is_convex: bool, max_time: float | None, last_gap: float | None, **figures: Any
+    ending: Ending, is_convex: bool, max_time: float | None, last_gap: float | None = None, **figures: Any
 ) -> Report:
     """One problem's report, whichever trainer solved it. `figures` are the fields of `Report` that were measured."""
-    converged = ending == "converged"
+    converged, figures = ending == "converged", dict.fromkeys(("kkt_gap", "objective", "duality_gap")) | figures
     gap = "no gap had been measured" if last_gap is None else f"the last measured gap was {last_gap:.3g}"
     template = _MESSAGES["indefinite" if converged and not is_convex else ending]
-    message = template.format(max_time=max_time, gap=gap, iterations=figures["iterations"])
+    message = template.format(max_time=max_time, gap=gap, iterations=figures.get("iterations", 0))
     return Report(converged, global_optimum=converged and is_convex, message=message, **figures)
 
 

@@ -120,6 +120,17 @@ class TableEncoding:
         """Those of all the columns that are read."""
         return [*(column.name for column in self.columns), *filter(None, (self.label, self.id, self.weight))]
 
+    def described(self) -> dict[str, str]:
+        """In words, how each column that gives features is read."""
+        found = {}
+        for one in self.columns:
+            details = [f"the cycle of the {cycle}" for cycle in one.cycles] + ["missing values"] * one.marks_missing
+            kind = f"{len(one.categories):,} categories" if one.categories else one.kind
+            found[one.name] = f"{kind}, with {', '.join(details)}" if details else kind
+            if one.kind == "number" and one.low is not None and one.high is not None:
+                found[one.name] += f", held between {one.low:.6g} and {one.high:.6g}"
+        return found
+
     def column_of_role(self, name: str) -> TableColumn:
         """How the text of the label or the weight is read."""
         unknown = TableColumn(name, "number", is_normalised=all(column.is_normalised for column in self.columns))

@@ -1,7 +1,7 @@
 """Decision values for any number of rows, from any number of vectors, within the budget."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,7 @@ from streamsvm.passes.blocked import BlockedProduct
 from streamsvm.passes.statistics import sample_of
 from streamsvm.rows.block import Block, dense, is_sparse
 from streamsvm.rows.source import MemoryRows, RowSource, spans
+from streamsvm.rows.view import View
 
 _SLACK = {FLOAT32: 1e-4, FLOAT64: 1e-11}
 _SMALL_WORK = 1 << 18  # kernel values that are made sooner than a session is
@@ -162,12 +163,21 @@ def outputs(
 
 
 def _outputs(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
-    done, listener = 0, session.on_progress
-    for values in _blocks(session, expansion, source, wanted) if source.n_rows else ():
+    done, blocks = 0, _summed_blocks if expansion.addends else _blocks
+    for values in blocks(session, expansion, source, wanted) if source.n_rows else ():
         done += len(values)
-        if listener:
-            listener(Progress("predicting", 0, done, source.n_rows, expansion.vectors.n_rows, None))
+        session.report(Progress("predicting", 0, done, source.n_rows, expansion.vectors.n_rows, None))
         yield values
+
+
+def _summed_blocks(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
+    """One term at a time is prepared, and used for as many rows as the budget holds outputs for."""
+    step = max(int(PARTIAL_SUMS_SHARE * session.budget / (24 * expansion.n_outputs + 8)), 1)
+    for span in spans(source.n_rows, step):
+        rows, total = View(source, np.arange(*span)), np.zeros((span[1] - span[0], expansion.n_outputs))
+        for term in expansion.terms:
+            total += np.concatenate(list(_blocks(session, replace(term), rows, _Wanted(None, np.asarray, wanted.tol))))
+        yield wanted.then(total)
 
 
 def _blocks(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:

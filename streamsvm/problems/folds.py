@@ -16,13 +16,15 @@ import numpy as np
 
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint
+from streamsvm.kernels.base import Kernel
+from streamsvm.passes.fingerprint import run_fingerprint
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.classes import class_counts
-from streamsvm.storage.checkpoint_file import read_fingerprint
+from streamsvm.storage.checkpoint_file import FORMAT, read_fingerprint
 from streamsvm.storage.datasets.groups import Groups, rarity_ranks
 from streamsvm.storage.files.column import Column
-from streamsvm.storage.files.remote import exists
+from streamsvm.storage.hdf5.file import format_of
 from streamsvm.storage.keys import Workspace, blocks_of
 
 _GROUPS = "the digest of the groups of rows"
@@ -81,14 +83,14 @@ def calibration_folds(session: Session, data: Data, n_folds: int, seed: int) -> 
     return folds
 
 
-def with_its_groups(checkpoint: Checkpoint | None, data: Data) -> tuple[Checkpoint | None, Data]:
-    """The checkpoint of the calibration's folds, tied to their groups. One saved without groups goes on without."""
-    if checkpoint is None:
-        return None, data
-    if exists(checkpoint.path) and _GROUPS not in read_fingerprint(checkpoint.path):
+def with_its_groups(session: Session, checkpoint: Checkpoint, data: Data, kernel: Kernel) -> tuple[Checkpoint, Data]:
+    """The folds' checkpoint, tied to their groups. One that this run saved without groups goes on without them."""
+    if (keys := data.groups()) is None:
+        return checkpoint, data
+    saved = read_fingerprint(checkpoint.path) if format_of(checkpoint.path) == FORMAT else {}
+    if saved and saved == checkpoint.parameters | run_fingerprint(session, data, kernel):
         return checkpoint, Data(data.source, data.y, data.weight)
-    blocks = () if (keys := data.groups()) is None else blocks_of(keys)
-    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks, 0)
+    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks_of(keys), 0)
     return replace(checkpoint, parameters=checkpoint.parameters | {_GROUPS: f"{digest:x}"}), data
 
 

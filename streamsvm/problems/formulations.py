@@ -13,6 +13,7 @@ import numpy as np
 
 from streamsvm.problems.labels import Labels
 from streamsvm.solver.dual import Dual
+from streamsvm.solver.linear.intervals import Intervals
 
 FEW_PROBLEMS = 45  # the pairs of ten classes; up to this many, a small cost for each problem does not matter
 
@@ -60,6 +61,15 @@ class Problem(ABC):
         """The positions of the problem's members among these rows."""
         mask = self._includes(labels) & (labels.weight > 0)
         return np.flatnonzero(mask if self.only is None else mask & self.only(labels))
+
+    @property
+    def cost(self) -> float:
+        """The factor on the bounds: C, in a problem that has one."""
+        return vars(self).get("C", 1.0)
+
+    def intervals(self, labels: Labels) -> Intervals:
+        """Where each row's output has no loss, and the row's weight in the loss. Only a supervised problem has them."""
+        raise NotImplementedError
 
     @property
     def starts_at_zero(self) -> bool:
@@ -115,6 +125,9 @@ class Separation(Problem):
     def between(self, positive: int, negative: int) -> Self:
         """The same problem for this pair of classes."""
         return replace(self, split=Split(positive, negative, self.split.weights))
+
+    def intervals(self, labels: Labels) -> Intervals:
+        return Intervals.margins(self.split.signed_weights(labels)[:, 0] * self._includes(labels))
 
     def _includes(self, labels: Labels) -> np.ndarray | bool:
         split, y = self.split, labels.y
@@ -205,6 +218,9 @@ class Regression(Problem):
         bound = self.C * labels.weight[:, None]
         target = (labels.y[:, None] - self.origin) + [-self.epsilon, self.epsilon]
         return Dual(target, bound * [0, -1], bound * [1, 0], self.n_constraints)
+
+    def intervals(self, labels: Labels) -> Intervals:
+        return Intervals.tube(labels.y, self.epsilon, labels.weight)
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsvm.rows.classes import LABEL_STEP, label_step
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import Selection, View, positions
 from streamsvm.storage.files.column import Column, MemoryColumn
-
-LABEL_STEP = 1 << 14
-_LABEL_BYTES = 1 << 18
-_TEXT_ROWS = 1024  # since the next block's labels may be much longer than the last one's
-
-
-def label_step(dtype: np.dtype) -> int:
-    """How many labels of this type make a block. Text takes four bytes a letter, and indicators one a label."""
-    return min(_LABEL_BYTES // max(dtype.itemsize, 1), _TEXT_ROWS if dtype.kind in "USO" else LABEL_STEP) or 1
 
 
 class Labels(NamedTuple):
@@ -29,6 +21,10 @@ class Labels(NamedTuple):
 
     def subset(self, index: np.ndarray) -> "Labels":
         return Labels(self.rows[index], self.y[index], self.weight[index])
+
+
+def joined(pieces: list[Labels]) -> Labels:
+    return Labels(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def _no_groups() -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.lines import Lines, begin_lines, fill_line
 from streamsvm.kernels.cpu.simd import aligned, claim, fma, item, load, pack_lanes, padded, store
 from streamsvm.kernels.threads import ThreadGroup

@@ -8,7 +8,7 @@ for quadratic programs (Nocedal and Wright, Numerical Optimization, chapter 16),
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 
 MOST_FREE = 384  # the cost grows with the cube of their number
 

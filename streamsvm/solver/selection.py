@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.simd import item
 from streamsvm.solver.dual import Dual, Iterate
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 
 _MOST_PASSES = 200
 _RIDGE, _RELATIVE_RIDGE = 1e-12, 1e-11  # the Hessian is singular if all the values are equal

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.simd import (
     add,
     div,

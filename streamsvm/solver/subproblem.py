@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import PACK_BYTES, padded
 from streamsvm.kernels.operator import KernelOperator, NeighbourSearch, Subset
 from streamsvm.kernels.threads import workspace

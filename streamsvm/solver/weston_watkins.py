@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 
 MARGIN = 2.0
 _LEAST_SWEEP_COST = 100  # a sweep counts as at least so many steps, so that a stalled solve meets the limit too

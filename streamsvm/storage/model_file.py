@@ -16,6 +16,7 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
+from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.rows.validation import require_valid
@@ -187,10 +188,15 @@ def _is_consistent(model: Model) -> bool:
     expansion, n_classes = model.expansion, 0 if model.classes is None else len(model.classes)
     n_outputs = {"ovo": math.comb(n_classes, 2), "ovr": n_classes, "multilabel": n_classes}.get(model.scheme, 1)
     n_outputs = n_outputs if model.eigenvalues is None else len(model.eigenvalues)
-    per_vector = (model.support, model.vector_classes, getattr(expansion.routing, "vector_leaves", None))
+    per_vector = (model.support, model.vector_classes)
     return (
-        expansion.coefficients.shape == (expansion.vectors.n_rows, n_outputs)
-        and expansion.intercepts.shape == (n_outputs,)
+        all(_has_outputs(term, n_outputs) for term in expansion.terms)
         and (model.table is None or model.table.starts[-1] == model.n_features)
         and all(values is None or len(values) == expansion.vectors.n_rows for values in per_vector)
     )
+
+
+def _has_outputs(term: Expansion, n_outputs: int) -> bool:
+    n_vectors, routing = term.vectors.n_rows, term.routing
+    has_shape = term.coefficients.shape == (n_vectors, n_outputs) and term.intercepts.shape == (n_outputs,)
+    return has_shape and not term.addends and (routing is None or len(routing.vector_leaves) == n_vectors)

@@ -36,12 +36,12 @@ RECORDS = {
     "Model": Record(
         Model,
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
-        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows",
+        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table",
     ),
     "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),
     "TableColumn": Record(TableColumn),  # a dataset stores these two under their own names as well
-    "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing"),
+    "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing addends"),
     "Routing": Record(Routing, "tree vector_leaves intercepts"),
     "PartitionTree": Record(PartitionTree, "columns normals cuts children"),
     "Scaling": Record(Scaling, "factor offset"),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.estimators.inputs import Input, Reader
+from streamsvm.fitting.inputs import Input, Reader
 from streamsvm.tuning.folds import LEAST_CLASS_ROWS, stratum_sizes
 
 

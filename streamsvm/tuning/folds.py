@@ -12,12 +12,12 @@ from sklearn.base import is_classifier
 from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.parameters import seed_of
-from streamsvm.estimators.predicting import Predictor
-from streamsvm.estimators.targets import checked_classes, count_classes, groups_of
+from streamsvm.estimators.base import Predictor
 from streamsvm.execution.memory_plan import PILOT_SHARE
 from streamsvm.execution.session import Session
+from streamsvm.execution.settings import seed_of
+from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.targets import checked_classes, count_classes, groups_of
 from streamsvm.problems.folds import Blocks, assign_folds, assign_groups, permuted
 from streamsvm.rows.mask import RowMask
 from streamsvm.rows.source import spans

@@ -14,28 +14,30 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import clone
 
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.inspection import AdviceWarning
-from streamsvm.estimators.narration import narrated
-from streamsvm.estimators.parameters import INCIDENTAL, NONE, PATH, described, kernel_of, whole
-from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.base import Predictor, opened_for, recipe_of, settled, trial_copy
+from streamsvm.estimators.parameters import NONE, PATH, defining, described, kernel_of, whole
+from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Progress
+from streamsvm.fitting.fitted import require_predictor
+from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.inspection import AdviceWarning
+from streamsvm.fitting.narration import narrated
 from streamsvm.passes.fingerprint import kernel_fingerprint
-from streamsvm.tuning.defaults import default_grid
+from streamsvm.tuning.defaults import TABLE_ROWS, default_grid
 from streamsvm.tuning.enrichment import Enrichment
 from streamsvm.tuning.folds import Fold, drawn_sample, make_folds, with_groups, without_shared_groups
 from streamsvm.tuning.jobs import JobRunner, SearchJob
 from streamsvm.tuning.learned import SearchSpace, learns_once, with_learned_kernel
 from streamsvm.tuning.metrics import Metric, metric_of
 from streamsvm.tuning.result import Cell, SearchResult, in_brief
-from streamsvm.tuning.resume import folds_fingerprint, is_plain, metric_fingerprint, resumed
-from streamsvm.tuning.validation import checked_input, trial_copy
+from streamsvm.tuning.resume import checkpointed, folds_fingerprint, is_plain, metric_fingerprint
+from streamsvm.tuning.validation import checked_input
 
 _GROWTH = 3  # each round has this many times the rows of the one before, and this many times fewer cells
 _TIMED_SECONDS = 3.0  # a round's pace means little before that
@@ -79,7 +81,8 @@ def grid_search(
         A name such as "f1" or "roc_auc", a scorer of scikit-learn's or its name, or a function of
         (true, predicted) for which greater is better. By default "accuracy", or "r2" for regression.
     start_rows
-        Begin on a sample of at least this size, and drop the worse combinations as it grows.
+        Begin on a sample of at least this size, and drop the worse combinations as it grows. For a table,
+        1,500 by default.
     checkpoint
         A file to save the scores in, and to resume from.
     refit
@@ -89,7 +92,8 @@ def grid_search(
     positive
         The class that "f1", "precision", "recall" and "average_precision" are about; by default the last.
     max_rows
-        Search on a sample of about this many rows, if there are more. A rare class gets more than its share of a
+        Search on a sample of about this many rows, if there are more; for a table, 18,000 by default.
+        A rare class gets more than its share of a
         sample, and is weighed back.
     """
     (NONE | whole(10)).check("max_rows", max_rows)
@@ -97,12 +101,17 @@ def grid_search(
         raise ValueError("max_rows draws a sample, so folds must be a number")
     (NONE | whole(10)).check("start_rows", start_rows)
     (NONE | PATH).check("checkpoint", checkpoint)
+    require_predictor(estimator)
+    X, y, sample_weight = opened_for(estimator, X, y, sample_weight)  # so that the refit need not read a table again
     inputs = checked_input(estimator, X, y, sample_weight)
+    given, estimator = estimator, settled(estimator, inputs.table)
+    if inputs.table is not None and isinstance(folds, Integral):
+        start_rows, max_rows = start_rows or TABLE_ROWS[0], max_rows or TABLE_ROWS[1]
     if inputs.labels is None:
         raise ValueError("a search needs y, or a dataset with labels, to score its predictions")
     axes = _checked_axes(estimator, default_grid(estimator, inputs.table) if grid is None else grid)
     metric_used, space = metric_of(estimator, metric, positive, inputs), SearchSpace(estimator, axes, inputs, folds, {})
-    with narrated(estimator.verbose, "jobs"), Session(estimator._resources()) as session:
+    with narrated(estimator.verbose, "jobs"), Session(recipe_of(estimator).resources.unlimited()) as session:
         if learns_once(estimator, axes):
             space = with_learned_kernel(session, space, checkpoint)
         is_local, inputs, size = space.folds is not folds, space.inputs, space.inputs.source.n_rows
@@ -116,16 +125,16 @@ def grid_search(
         splits = make_folds(estimator, inputs, space.folds)
         splits = without_shared_groups(inputs, splits) if is_local else splits
         search = _Search(space.estimator, space.axes, metric_used, splits, strides, enrichment)
-        saving: Any = nullcontext(lambda: None)
+        run, saving = Run(session), cast(Any, nullcontext())
         if checkpoint is not None:
             fingerprint = search.fingerprint(inputs) | folds_fingerprint(session, inputs, search.folds)
-            saving = resumed(checkpoint, fingerprint | space.fingerprint, search.scores)
-        with saving as on_change:
-            best = search.run(JobRunner(session, space.estimator, inputs), on_change)
+            saving = checkpointed(run, checkpoint, fingerprint | space.fingerprint, search.scores)
+        with saving:
+            best = search.run(run, JobRunner(session, space.estimator, inputs))
     table = list(search.table(inputs.source.n_rows))
     search.warn_if_on_edge(best)
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-    fitted = clone(estimator).set_params(**table[best].params).fit(X, y, **weights) if refit else None
+    fitted = clone(given).set_params(**table[best].params).fit(X, y, **weights) if refit else None
     return SearchResult(search.metric.name, table[best].params, table[best].score, fitted, table)
 
 
@@ -141,7 +150,7 @@ def _checked_axes(estimator: Predictor, grid: Any) -> dict[str, list[Any]]:
             raise ValueError(f"grid[{name!r}] must be a list of at least one value; got {values!r}")
     axes = {name: values.tolist() if isinstance(values, np.ndarray) else list(values) for name, values in grid.items()}
     for values in product(*axes.values()):
-        type(estimator)(**parameters | dict(zip(axes, values, strict=True)))._check_parameters()
+        settled(type(estimator)(**parameters | dict(zip(axes, values, strict=True))), None)
     return axes
 
 
@@ -170,11 +179,11 @@ class _Search:
 
     def fingerprint(self, inputs: Input) -> dict[str, str]:
         """What a saved search must share with this one, apart from the data."""
-        parameters, ignored = self.estimator.get_params(deep=False), INCIDENTAL | set(self.axes)
+        parameters = self.estimator.get_params(deep=False)
         kernels = [kernel_of(one, 0, 0) for one in self.axes.get("kernel", [parameters.get("kernel")]) if callable(one)]
         functions = kernel_fingerprint(kernels, inputs.source) | metric_fingerprint(self.metric)
         return (
-            {name: described(value) for name, value in parameters.items() if name not in ignored}
+            {name: text for name, text in defining(parameters).items() if name not in self.axes}
             | functions
             | {
                 "the estimator": type(self.estimator).__name__,
@@ -184,9 +193,9 @@ class _Search:
             }
         )
 
-    def run(self, runner: JobRunner, on_change: Callable[[], None]) -> int:
-        """Run all rounds, and return the best cell. `on_change` is called whenever there are new scores."""
-        remaining, listener = list(range(len(self.cells))), runner.session.on_progress
+    def run(self, run: Run, runner: JobRunner) -> int:
+        """Run all rounds, and return the best cell."""
+        remaining = list(range(len(self.cells)))
         for number, (stride, scores) in enumerate(zip(self.strides, self.scores, strict=True)):
             jobs = product(self._paths(remaining), range(len(self.folds)))
             missing = [(path, fold) for path, fold in jobs if np.isnan(scores[path, fold]).any()]
@@ -194,9 +203,9 @@ class _Search:
             started = time.monotonic()
             for done, ((path, fold), result) in enumerate(zip(missing, results, strict=True), 1):
                 scores[path, fold] = result
-                on_change()
-                if listener:
-                    listener(self._progress(number, done, len(missing), time.monotonic() - started))
+                run.tick()
+                if run.session.on_progress:
+                    run.session.report(self._progress(number, done, len(missing), time.monotonic() - started))
             remaining = self._ranked(remaining, scores)[: max(math.ceil(len(remaining) / _GROWTH), _FINALISTS)]
         return remaining[0]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.base import Predictor, recipe_of, trial_copy
 from streamsvm.execution.memory_plan import Plan
 from streamsvm.execution.session import Session, reporting
+from streamsvm.fitting.inputs import Input
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.passes.statistics import sample_of
 from streamsvm.rows.block import Block
@@ -22,7 +22,6 @@ from streamsvm.tuning.folds import Fold, stratified_sample
 from streamsvm.tuning.metrics import Metric
 from streamsvm.tuning.path import path_outputs
 from streamsvm.tuning.subsets import subset
-from streamsvm.tuning.validation import trial_copy
 
 _LABEL_BYTES = 32  # for a row's label, weight and group, and the predictions that the label is compared with
 _SHARED = "first_index", "feature_names", "label_names", "table", "are_groups_final"
@@ -47,7 +46,7 @@ class JobRunner:
     def __init__(self, session: Session, estimator: Predictor, inputs: Input) -> None:
         self.session, self.inputs, executor = session, inputs, session.executor
         source = inputs.source
-        plan = Plan.of(session.budget, source, sample_of(session, source), estimator._kernel(), 1)
+        plan = Plan.of(session.budget, source, sample_of(session, source), recipe_of(estimator).kernel.kernel, 1)
         self.budget = (session.budget - source.n_rows * (source.row_bytes + _LABEL_BYTES)) // executor.n_threads
         self.shared = None
         if self.budget >= plan.budget_for(2 * source.n_rows):

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.estimators.formulation import Formulation
-from streamsvm.estimators.inputs import Input, in_encoding
-from streamsvm.estimators.kernel_machine import KernelMachine
-from streamsvm.estimators.preparing import features_entry, prepared
+from streamsvm.estimators.base import recipe_of, trial_copy
 from streamsvm.execution.session import Session
+from streamsvm.fitting.inputs import Input, in_encoding
+from streamsvm.fitting.learning.neighbourhoods import Neighbourhoods
+from streamsvm.fitting.learning.saved import kernel_entry, kernel_in
+from streamsvm.fitting.learning.trials import WHOLE_ROWS, splits_for
+from streamsvm.fitting.pipeline import formulated
+from streamsvm.fitting.preparing import features_entry, prepared
 from streamsvm.kernels.base import Composite, Kernel
 from streamsvm.model.recoding import without_limits
 from streamsvm.passes.statistics import KernelSpec, each_row_key
@@ -23,11 +26,8 @@ from streamsvm.problems.strata import Strata
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.search_file import read_search
-from streamsvm.training.learning.neighbourhoods import Neighbourhoods
-from streamsvm.training.learning.saved import kernel_entry, kernel_in
-from streamsvm.training.learning.trials import WHOLE_ROWS, splits_for
+from streamsvm.trainers.trainer import Formulation
 from streamsvm.tuning.subsets import loaded
-from streamsvm.tuning.validation import trial_copy
 
 _MULTIPLES = 0.5, 1.0, 2.0
 
@@ -51,15 +51,13 @@ def learns_once(estimator: Any, axes: dict[str, list[Any]]) -> bool:
 
 def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | os.PathLike | None) -> SearchSpace:
     fixed = {name: values[0] for name, values in space.axes.items() if len(values) == 1}
-    estimator: KernelMachine = trial_copy(space.estimator, **fixed)
+    estimator = trial_copy(space.estimator, **fixed)
     saved = read_search(checkpoint)[0] if checkpoint is not None and exists(checkpoint) else {}
-    whole = prepared(estimator, session, space.inputs) if (entry := features_entry(saved)) else space.inputs
-    formulation, spec = estimator._formulate(session, whole), estimator._kernel_spec()
-    if kernel := kernel_in(saved, spec.kernel, whole.source.n_features):
-        kernel = KernelSpec(kernel, None, spec.scale).fitted(session, whole.source)
-    else:
-        kernel = estimator._with_learned_kernel(session, formulation).kernel
-    assert kernel is not None
+    recipe = recipe_of(estimator, space.inputs.table)
+    whole = prepared(session, recipe, space.inputs) if (entry := features_entry(saved)) else space.inputs
+    if known := kernel_in(saved, (spec := recipe.kernel).kernel, whole.source.n_features):
+        recipe = replace(recipe, kernel=KernelSpec(known, None, spec.scale))
+    kernel = (formulation := formulated(session, recipe, whole)).fitted_kernel(session)
     axes = {name: values for name, values in space.axes.items() if name != "gamma"} | _kernel_axes(spec.kernel, kernel)
     space = space._replace(axes=axes, fingerprint=kernel_entry(kernel) | entry)
     if whole.table is not None:  # the folds need the features that the gammas are for, and set their own limits
@@ -73,7 +71,7 @@ def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | 
     # nu is a share of all the rows, and means something else in a neighbourhood.
     if hasattr(estimator, "nu") or "class_weight" in axes or (is_weighted and classes and classes.is_multilabel):
         return space
-    splits = splits_for(Neighbourhoods(session, formulation.data, estimator._method().seed), kernel)
+    splits = splits_for(Neighbourhoods(session, formulation.data, recipe.trainer.method.seed), kernel)
     splits = [split for split in splits if len(np.unique(formulation.data.labels(split.train).y, axis=0)) > 1]
     if not splits:
         return space

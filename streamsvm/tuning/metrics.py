@@ -1,5 +1,6 @@
 """How held-out predictions are scored. A greater score is always better."""
 
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,11 +12,11 @@ import numpy as np
 from sklearn import metrics
 from sklearn.base import is_regressor
 
-from streamsvm.estimators.inputs import Input
-from streamsvm.estimators.inspection import AdviceWarning
 from streamsvm.estimators.parameters import described
-from streamsvm.estimators.scoring import Accuracy, Errors
-from streamsvm.estimators.verdicts import position_of
+from streamsvm.evaluation.scoring import Accuracy, Errors
+from streamsvm.evaluation.verdicts import position_of
+from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.inspection import AdviceWarning
 from streamsvm.rows.source import MemoryRows
 from streamsvm.tuning.folds import stratum_sizes
 
@@ -128,7 +129,7 @@ def metric_of(estimator: Any, metric: Any, positive: Any, inputs: Input) -> Metr
         if metric in (None, choice.name):
             return choice
     if metric in metrics.get_scorer_names():
-        is_for_values = metrics.get_scorer(metric)._score_func.__module__.endswith("_regression")
+        is_for_values = _function_of(metrics.get_scorer(metric)).__module__.endswith("_regression")
         if is_for_values == is_regressor(estimator):
             return _of_scorer(estimator, metric, metrics.get_scorer(metric))
     names = ", ".join(f'"{choice.name}"' for choice in choices)
@@ -139,11 +140,17 @@ def metric_of(estimator: Any, metric: Any, positive: Any, inputs: Input) -> Metr
 
 
 def _of_scorer(estimator: Any, name: str, scorer: Any) -> Metric:
-    needs_probabilities = getattr(scorer, "_response_method", None) in ("predict_proba", ("predict_proba",))
+    needs_probabilities = bool(re.search(r"response_method=('predict_proba'|\('predict_proba',\))", repr(scorer)))
     if needs_probabilities and is_regressor(estimator):
         raise ValueError(f"the metric {name} needs probabilities of classes, which {type(estimator).__name__} lacks")
-    takes_weights = "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
+    takes_weights = "sample_weight" in signature(_function_of(scorer)).parameters
     return Metric(name, scorer, is_scorer=True, needs_probabilities=needs_probabilities, takes_weights=takes_weights)
+
+
+def _function_of(scorer: Any) -> Callable[..., Any]:
+    """The metric of scikit-learn's that the scorer names, or else a stand-in that takes no weights."""
+    named = re.match(r"make_scorer\((\w+)", repr(scorer))
+    return vars(metrics).get(named[1] if named else "", lambda truth, predicted: None)
 
 
 def _for_positive_class(name: str, positive: Any, inputs: Input) -> Metric:

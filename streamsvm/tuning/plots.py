@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamsvm.estimators.predicting import Predictor
+from streamsvm.estimators.base import Predictor
 from streamsvm.evaluation.drawing import BLUE, ORANGE, literal
 from streamsvm.model.report import Report
 from streamsvm.rows.block import dense
@@ -88,7 +88,7 @@ def plot_features(estimator: Any) -> "Figure":
 
     That is half the feature's mean share in gamma × distance². A sum of kernels gets a bar for each part.
     """
-    model = estimator._fitted()
+    model = estimator.fitted_.model
     vectors, leaves = model.expansion.vectors, [one for one in model.expansion.kernel.leaves() if hasattr(one, "gamma")]
     if not leaves or not vectors.n_rows:
         raise ValueError("the picture needs a model with vectors, and a kernel with a gamma")
@@ -115,14 +115,14 @@ def plot_boundary(estimator: Predictor, X: Any, y: Any = None) -> "Figure":
 
     `X` and `y` are the rows to show and their labels, as for the `estimator`'s `fit`.
     """
-    inputs, model = estimator._aligned_input(X, y), estimator._fitted()
+    inputs, model = (fitted := estimator.fitted_).aligned(X, y), fitted.model
     if inputs.source.n_features != 2 or model.scheme in ("regression", "multilabel"):
         raise ValueError("the picture needs a model that gives each row one class, from exactly two features")
     n_rows = inputs.source.n_rows
     shown = np.unique(np.linspace(0, n_rows - 1, _MOST_POINTS, dtype=np.int64))
     rows, classes = dense(inputs.source.take(shown)), np.array([-1, 1]) if model.classes is None else model.classes
     across, up = _mesh(rows)
-    outputs = estimator._gathered(estimator._outputs, np.column_stack([across.flat, up.flat]))
+    outputs = fitted.gathered(fitted.outputs, np.column_stack([across.flat, up.flat]))
     regions = model.predictions(outputs).reshape(across.shape)
     labels = estimator.predict(inputs)[shown] if inputs.labels is None else inputs.labels(0, n_rows).reshape(-1)[shown]
     figure, axes = _canvas(f"{type(estimator).__name__}, {model.report.support_vectors:,} support vectors")

@@ -1,12 +1,10 @@
 """Save a search's scores as they come, and resume the search from them."""
 
 import inspect
-import math
 import os
-import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial, reduce
 from numbers import Real
 from types import CodeType, FunctionType
@@ -14,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.estimators.inputs import Input
 from streamsvm.estimators.parameters import described
+from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
+from streamsvm.execution.settings import Checkpoint
+from streamsvm.fitting.inputs import Input
 from streamsvm.passes.fingerprint import described_data, require_same
 from streamsvm.rows.source import spans
-from streamsvm.storage.files.atomic import require_writable
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.search_file import read_search, write_search
 from streamsvm.tuning.folds import Fold
@@ -29,28 +28,22 @@ _SAVE_SECONDS = 1.0
 _METHOD = {"the folds and samples": "keep groups together, and are weighed back"}
 
 
-@contextmanager
-def resumed(path: str | os.PathLike, fingerprint: dict[str, str], scores: np.ndarray) -> Iterator[Callable[[], None]]:
-    """Fill `scores` from the file, if it exists. Yields a function to call whenever they change, which saves them."""
-    require_writable(path)
+def checkpointed(
+    run: Run, path: str | os.PathLike, fingerprint: dict[str, str], scores: np.ndarray
+) -> AbstractContextManager:
+    """Fill `scores` from the file, if it exists, and save them as they change. No error can leave them half made."""
     fingerprint = fingerprint if is_plain(path) else fingerprint | _METHOD
-    if exists(path):
+
+    def restore() -> None:
         saved_fingerprint, saved = read_search(path)
         require_same(path, saved_fingerprint, fingerprint)
         scores[:] = saved
-    saved_at = -math.inf
 
-    def save_if_due() -> None:
-        nonlocal saved_at
-        if time.monotonic() - saved_at >= _SAVE_SECONDS:
-            write_search(path, fingerprint, scores)
-            saved_at = time.monotonic()
-
-    try:
-        yield save_if_due
-    finally:
+    def save() -> None:
         if not np.isnan(scores).all():  # a file without scores would only make the corrected call fail
             write_search(path, fingerprint, scores)
+
+    return run.checkpointed(Checkpoint(path, _SAVE_SECONDS, fingerprint), restore, save, survived=BaseException)
 
 
 def is_plain(path: str | os.PathLike | None) -> bool:

@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from streamsvm.estimators.inputs import Input, Reader
 from streamsvm.execution.session import Session
+from streamsvm.fitting.inputs import Input, Reader
 from streamsvm.passes.statistics import read_rows
 from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import MemoryRows

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
-from streamsvm.estimators.inputs import Input, read_input
-from streamsvm.estimators.predicting import Predictor, require_predictor
-from streamsvm.estimators.preparing import in_order_of_gammas
+from streamsvm.estimators.base import Predictor, continued_model, read_for, recipe_of, trial_copy
 from streamsvm.execution.session import Session
+from streamsvm.fitting.fitted import require_predictor
+from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.preparing import in_order_of_gammas
 from streamsvm.tuning.folds import make_folds, with_groups
 from streamsvm.tuning.subsets import subset
 
@@ -29,7 +29,7 @@ def predict_held_out(
     estimator: Predictor, inputs: Input, folds: Any, predict: Callable[[Any, Input], np.ndarray]
 ) -> np.ndarray:
     """Like `held_out_predictions`, but `predict(model, rows)` makes each fold's predictions."""
-    with Session(estimator._resources()) as session:
+    with Session(recipe_of(estimator).resources.unlimited()) as session:
         inputs = with_groups(session, inputs)
     splits, n_rows = make_folds(estimator, inputs, folds), inputs.source.n_rows
     held_out = np.bitwise_or.reduce([fold.test.bits for fold in splits])
@@ -43,21 +43,9 @@ def predict_held_out(
 
 
 def checked_input(estimator: Predictor, X: Any, y: Any, sample_weight: Any = None) -> Input:
-    """Check the estimator and its input, and return the input in a form that can be split into folds."""
+    """The input, in a form that can be split into folds."""
     require_predictor(estimator)
-    estimator._check_parameters()
-    kernel = estimator._kernel()
-    inputs = in_order_of_gammas(estimator, read_input(estimator, kernel, X, y, sample_weight))
+    recipe, _, inputs = read_for(estimator, X, y, sample_weight)
+    inputs = in_order_of_gammas(recipe.kernel, inputs, continued_model(estimator))
     # A Gram matrix's rows carry their numbers, as in LIBSVM's files, so a fold of them need not be square.
-    return replace(inputs, first_index=0) if kernel.is_precomputed else inputs
-
-
-def trial_copy(estimator: Predictor, **parameters: Any) -> Any:
-    """An unfitted copy without a checkpoint. It takes those of the `parameters` that the estimator has."""
-    known = estimator.get_params(deep=False)
-    trial = clone(estimator).set_params(**{name: value for name, value in parameters.items() if name in known})
-    for name, value in ({"checkpoint": None} | parameters).items():
-        if name in estimator._parameters():  # a subclass may set these without naming them in its `__init__`
-            setattr(trial, name, value)
-    trial._is_trial = True
-    return trial
+    return replace(inputs, first_index=0) if recipe.kernel.kernel.is_precomputed else inputs

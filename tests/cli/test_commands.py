@@ -217,7 +217,9 @@ def test_a_warning_is_one_line_beside_strict_json(cli):
 def test_a_terminal_gets_a_progress_bar_while_data_comes_from_standard_input(cli):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
-    unthrottled = "import streamsvm.exact.monitor as r; r._PROGRESS_SECONDS = 0; from streamsvm.cli.main import main"
+    unthrottled = (
+        "import streamsvm.trainers.exact.monitor as r; r._PROGRESS_SECONDS = 0; from streamsvm.cli.main import main"
+    )
     line = [sys.executable, "-c", f"{unthrottled}; exit(main())", "train", "--strategy", "incremental", "-", "model.h5"]
     environment, shown = os.environ | {"TQDM_MININTERVAL": "0"}, b""
     with open("two.txt") as text, subprocess.Popen(line, stdin=text, stderr=terminal, env=environment) as process:

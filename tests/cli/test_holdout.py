@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 import streamsvm
-from streamsvm.estimators import known_rows
-from streamsvm.estimators.holdout import recovered_split
+from streamsvm.evaluation.holdout import recovered_split
+from streamsvm.fitting import known_rows
 from streamsvm.storage.model_file import read_model, write_model
 from tests.people import customers
 
@@ -31,7 +31,7 @@ def held_out(cli, table):
     """The rows of the table that `predict --holdout` takes, with their places as the index."""
     table.to_csv("now.csv", index=False)
     streamsvm.convert("now.csv", "now.h5", like="model.h5")
-    places = recovered_split(streamsvm.load("model.h5"), streamsvm.open_dataset("now.h5"), 0.25)[1].positions()
+    places = recovered_split(streamsvm.load("model.h5").fitted_, streamsvm.open_dataset("now.h5"), 0.25)[1].positions()
     assert cli("predict now.csv model.h5 out.csv --holdout 0.25 --json").json["rows"] == len(places)
     return table.iloc[places]
 

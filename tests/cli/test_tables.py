@@ -50,7 +50,7 @@ def test_the_threshold_that_evaluate_names_gives_its_figures(cli):
 
 def test_amounts_are_regressed_with_a_scaled_target(cli):
     outcome = cli("train days/0.csv days/1.csv days/2.csv model.h5 --label value --drop outcome,customer")
-    assert "this is a regression" in outcome.err and "of 300 rows" in outcome.out
+    assert "this is a regression" in outcome.err and "on 300 rows" in outcome.out
     assert cli("evaluate new.csv model.h5 --plot page.svg --json").json["r2"] > 0.75
     assert list(pd.read_csv(io.StringIO(cli("predict new.csv model.h5 -").out)).row) == list(range(1, 41))
     assert "epsilon" in cli(f"tune days m.h5 --label value --drop outcome,customer {SMALL} --json").json["best_params"]
@@ -88,12 +88,12 @@ def test_an_update_keeps_the_parameters_and_reaches_the_new_optimum(cli):
 
 
 def test_a_long_fit_is_routed_or_reduced_unless_the_user_insists(cli, monkeypatch):
-    monkeypatch.setattr("streamsvm.cli.tables._LEAST_LONG_ROWS", 0)
-    monkeypatch.setattr("streamsvm.cli.tables._LONGEST_EXACT_SECONDS", 0)
+    monkeypatch.setattr("streamsvm.estimators.choosing._LEAST_LONG_ROWS", 0)
+    monkeypatch.setattr("streamsvm.estimators.choosing._LONGEST_EXACT_SECONDS", 0)
     assert "routed" in cli(f"tune days model.h5 {ROLES} {SMALL}").err
     assert streamsvm.load("model.h5").finish == "route"
     assert cli(f"tune days model.h5 {ROLES} {SMALL} --finish exact --json").json["report"]["converged"]
-    monkeypatch.setattr("streamsvm.execution.memory_plan.most_support_vectors", lambda budget: 0)
+    monkeypatch.setattr("streamsvm.estimators.choosing.most_support_vectors", lambda budget: 0)
     tuned = cli(f"tune days model.h5 {ROLES} {SMALL} -b 1 --holdout 0.2 --json").json
     model = streamsvm.load("model.h5")
     assert (

@@ -9,11 +9,11 @@ from sklearn.datasets import dump_svmlight_file
 import streamsvm
 from streamsvm import SVC, SVR, OneClassSVM
 from streamsvm.cli.main import main
+from streamsvm.compression import compress, moving
 from streamsvm.kernels import RBF
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.scaling import Scaling
 from streamsvm.solver.linear.intervals import Intervals
-from streamsvm.training.compression import compress, moving
 from tests.oracle import blobs, wave
 
 

@@ -28,6 +28,6 @@ def test_no_row_that_is_held_out_or_of_weight_0_becomes_a_vector(tmp_path):
     [(Y.astype(str), "labels are like"), (np.append(Y[1:], np.nan), "NaN"), (np.c_[Y, Y], "column")],
 )
 def test_labels_that_cannot_be_scored_are_refused_before_the_work(labels, cause, monkeypatch):
-    monkeypatch.delattr("streamsvm.estimators.compressing.compress")
+    monkeypatch.delattr("streamsvm.compression.compress._compress")
     with pytest.raises(ValueError, match=cause):
         SVC().fit(X, Y).compress(X, labels, n_vectors=5)

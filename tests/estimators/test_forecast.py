@@ -9,16 +9,16 @@ from streamsvm import SVC, SVR, NuSVC, OneClassSVM
 from streamsvm.cli import console
 from streamsvm.cli.fitting import shortcuts
 from streamsvm.cli.main import main
-from streamsvm.estimators import kernel_machine
-from streamsvm.exact import monitor
 from streamsvm.execution.session import reporting
-from streamsvm.training.forecast import Allowance, Pilot, forecast
+from streamsvm.fitting import forecast
+from streamsvm.fitting.forecast import Allowance, Pilot, extrapolated
+from streamsvm.trainers.exact import monitor
 from tests.oracle import blobs, wave
 
 
 @pytest.fixture(autouse=True)
 def _short_pilots(monkeypatch):
-    monkeypatch.setattr(kernel_machine, "_FORECAST_TIME", kernel_machine._FORECAST_TIME._replace(least=0))
+    monkeypatch.setattr(forecast, "FORECAST_TIME", forecast.FORECAST_TIME._replace(least=0))
 
 
 @pytest.mark.parametrize("power", [1.0, 1.4, 2.0])
@@ -30,7 +30,7 @@ def test_a_power_law_is_continued_and_the_pilots_keep_to_their_share(power, monk
         clock[0] += (seconds := 1e-4 * size**power)
         return Pilot(size, seconds, size**2, round(30 * size**0.5), 3000 * size**0.5)
 
-    found = forecast(1_000_000, pilot, Allowance(0.08, 0, np.inf))
+    found = extrapolated(1_000_000, pilot, Allowance(0.08, 0, np.inf))
     assert found.seconds == pytest.approx(1e-4 * 1e6**power) and 0.02 < found.pilot_seconds / found.seconds <= 0.08
     assert (found.support_vectors, found.model_bytes) == pytest.approx((30_000, 3e6), rel=0.01)
 
@@ -63,8 +63,8 @@ def test_rare_classes_few_rows_and_a_checkpoint_do_not_trouble_it(tmp_path):
 @pytest.mark.parametrize("is_paced", [False, True])
 def test_progress_rises_through_a_solve_instead_of_standing_at_the_end(is_paced, monkeypatch):
     monkeypatch.setattr(monitor, "_PROGRESS_SECONDS", 0)
-    monkeypatch.setattr(kernel_machine, "_PACED_ROWS", 1000 if is_paced else 10**9)
-    monkeypatch.setattr(kernel_machine, "_PACE_TIME", Allowance(1, 100, 100))  # whatever the machine's speed
+    monkeypatch.setattr(forecast, "_PACED_ROWS", 1000 if is_paced else 10**9)
+    monkeypatch.setattr(forecast, "ROUGH_TIME", Allowance(1, 100, 100))  # whatever the machine's speed
     heard, (X, y) = [], blobs(20_000, spread=2)
     with reporting(heard.append):
         watched = SVC(n_jobs=1).fit(X, y)
@@ -82,7 +82,7 @@ def test_the_command_forecasts_and_warns_early_of_a_long_run(tmp_path, capsys, m
     assert json.loads(capsys.readouterr().out)["rows"] == 3000 and [one.name for one in tmp_path.iterdir()] == [
         "data.h5"
     ]
-    monkeypatch.setattr(kernel_machine, "_PACED_ROWS", 1000)
+    monkeypatch.setattr(forecast, "_PACED_ROWS", 1000)
     assert main(["train", "data.h5", "model.h5"]) == 0 and not capsys.readouterr().err
     monkeypatch.setattr(console, "LONG_SECONDS", 0)
     assert main(["train", "--scale", "standard", "data.h5", "model.h5"]) == 0

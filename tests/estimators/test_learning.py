@@ -8,16 +8,16 @@ from sklearn.exceptions import ConvergenceWarning
 import streamsvm
 from streamsvm import SVC, SVR, NuSVC, OneClassSVM, grid_search
 from streamsvm.cli.main import main
-from streamsvm.estimators import kernel_machine
 from streamsvm.execution.session import Session, reporting
 from streamsvm.execution.settings import Resources
+from streamsvm.fitting import pipeline
+from streamsvm.fitting.learning import family, learn, search, trials
+from streamsvm.fitting.learning.leave_one_out import Point, loss_and_gradient
+from streamsvm.fitting.learning.neighbourhoods import Neighbourhoods
 from streamsvm.kernels import RBF, Function, Linear
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.rows.source import MemoryRows
-from streamsvm.training.learning import family, learn, search, trials
-from streamsvm.training.learning.leave_one_out import Point, loss_and_gradient
-from streamsvm.training.learning.neighbourhoods import Neighbourhoods
 from streamsvm.tuning import learned
 from tests.oracle import blobs
 
@@ -79,7 +79,7 @@ def test_a_neighbourhood_is_the_nearest_of_all_the_rows_under_the_kernel():
 def test_a_checkpoint_keeps_the_learned_kernel(tmp_path, monkeypatch):
     X, y = chequers_among_noise(200)
     first = SVC(gamma="learn", scale="minmax", checkpoint=tmp_path / "run.h5").fit(X, y)
-    monkeypatch.setattr(kernel_machine, "learn", None)
+    monkeypatch.setattr(pipeline, "learn", None)
     again = SVC(gamma="learn", scale="minmax", checkpoint=tmp_path / "run.h5").fit(X, y)
     np.testing.assert_array_equal(again.decision_function(X), first.decision_function(X))
 
@@ -108,7 +108,7 @@ def test_a_search_learns_once_and_on_large_data_scores_on_neighbourhoods(tmp_pat
     assert len(result.table) == 6 and result.table[0].rows <= 1500 and result.best_params_["C"] == 10
     assert result.best_estimator_.score(*chequers_among_noise(2000, 1, 2)) > 0.95
     assert result.best_estimator_.scale == "standard" and any(one.note.startswith("best 0.9") for one in heard)
-    monkeypatch.setattr(kernel_machine, "learn", None)
+    monkeypatch.setattr(pipeline, "learn", None)
     assert streamsvm.grid_search(model, X, y, refit=False, **options).table == result.table
 
 

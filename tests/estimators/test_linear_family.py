@@ -111,7 +111,7 @@ def test_probabilities_are_as_good_as_an_exact_models_and_are_saved(model, kerne
 )
 @pytest.mark.parametrize("resources", [{}, TIGHT_BUDGET], ids=["in memory", "streamed"])
 def test_an_interrupted_fit_resumes_to_the_optimum(model, resources, tmp_path, monkeypatch):
-    from streamsvm.primal.run import RunState
+    from streamsvm.trainers.primal import RunState
 
     (X, y), real, calls = blobs(12_000, 20, spread=3), RunState.record, []
     model = type(model)(**model.get_params() | resources)

@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 import streamsvm
 from streamsvm import SVC, LinearSVC, NuSVC, ReducedSVC
 from streamsvm.cli.main import main
-from streamsvm.exact import tasks, updates
+from streamsvm.fitting import scores
 from streamsvm.kernels import threads as threads
-from streamsvm.primal.linear import newton_passes
-from streamsvm.primal.linear import train as linear
-from streamsvm.training import scores
+from streamsvm.trainers.exact import tasks, updates
+from streamsvm.trainers.linear import newton_passes
+from streamsvm.trainers.linear import train as linear
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 NO_TIME = 1e-9
@@ -119,7 +119,7 @@ def test_a_scan_of_some_of_the_problems_resumes_under_another_budget(tmp_path, m
         patch.setattr(updates, "_sweep", broken)
         model.set_params(memory="11MB").fit(X, y)
     assert interrupted[0][0] > 0 and interrupted[0][1] < 12
-    reopened = counted(monkeypatch, streamsvm.exact.finish, "_reopen")
+    reopened = counted(monkeypatch, streamsvm.trainers.exact.finish, "_reopen")
     assert model.set_params(memory="14MB").fit(X, y).report_.converged and not reopened
 
 

@@ -33,7 +33,7 @@ def disagreement(first, second, X):
 def test_stream_ends_near_the_exact_model_although_rows_are_dropped(model):
     X, y = data_for(model, 5000)
     stream = streamed(clone(model), X, y, 1000)
-    assert len(stream._retained.labels.rows) < 4000
+    assert len(stream._notes.retained.labels.rows) < 4000
     assert disagreement(stream, clone(model).fit(X, y), X) < 0.005
     assert np.array_equal(stream.support_vectors_, X[stream.support_])
     report = stream.report_

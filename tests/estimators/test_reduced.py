@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import streamsvm
 from streamsvm import ReducedSVC, ReducedSVR
 from streamsvm.execution.session import reporting
-from streamsvm.primal.reduced import objective
+from streamsvm.trainers.reduced import objective
 from tests.oracle import blobs, gram, wave
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")

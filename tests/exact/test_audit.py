@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
 from streamsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, grid_search
-from streamsvm.exact import checkpoint, tasks
+from streamsvm.fitting.goals import Regress
 from streamsvm.kernels import RBF
 from streamsvm.kernels.cpu import tiles
 from streamsvm.kernels.cpu.tiled import TiledOperator
@@ -18,6 +18,8 @@ from streamsvm.problems.formulations import Problem
 from streamsvm.solver.dual import Dual
 from streamsvm.solver.limits import SolverLimits
 from streamsvm.storage.checkpoint_file import read_checkpoint, write_checkpoint
+from streamsvm.trainers import trainer
+from streamsvm.trainers.exact import tasks
 from tests.oracle import blobs, kernel_part, svc_certificate, wave
 
 pytestmark = pytest.mark.usefixtures("unbatched")  # test_small.py plants faults in batches
@@ -41,7 +43,7 @@ def rewrite(path, change):
     snapshot = read_checkpoint(path)
     change(snapshot)
     snapshot.state["scan"] = None
-    write_checkpoint(path, snapshot, None)
+    write_checkpoint(path, snapshot)
 
 
 def assert_optimal(model, X=X, y=y):
@@ -149,13 +151,13 @@ def test_a_resumed_warm_start_does_not_use_the_earlier_models_gradient(tmp_path,
 
     saves = []
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "write_checkpoint", lambda path, snapshot, fits: saves.append(snapshot))
+        patch.setattr(trainer, "write_checkpoint", lambda path, snapshot: saves.append(snapshot))
         patch.setattr(
             tasks, "SolverLimits", lambda threads, size, *rest: SolverLimits(threads, 64, *rest)
         )  # many rounds
         job()
     assert saves[3].state["tracks"][0][3] == 0  # the steps are counted only when the solve ends
-    write_checkpoint(tmp_path / "run.h5", saves[3], None)
+    write_checkpoint(tmp_path / "run.h5", saves[3])
     assert_optimal(job())
     assert not caplog.records
 
@@ -236,8 +238,8 @@ def test_repeated_rows_are_solved_right_when_no_bound_is_zero():
             return Dual(labels.y[:, None], -labels.weight[:, None], labels.weight[:, None])
 
     class MedianSVR(SVR):
-        def _problem(self):
-            return Median()
+        def _goal(self):
+            return Regress(Median(), False)
 
     rows, targets = (values[np.arange(2400) % 200] for values in wave(200))
     ours, peer = MedianSVR(gamma=0.5).fit(rows, targets), svm.SVR(C=12, epsilon=0, gamma=0.5)

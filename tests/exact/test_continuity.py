@@ -13,9 +13,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import streamsvm
-from streamsvm.exact import monitor
 from streamsvm.execution.session import reporting
 from streamsvm.storage.checkpoint_file import read_checkpoint
+from streamsvm.trainers.exact import monitor
 from tests.oracle import blobs, svc_certificate, wave
 from tests.work import Work, counting, work_of
 

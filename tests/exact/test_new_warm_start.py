@@ -7,9 +7,9 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamsvm
 from streamsvm.cli.main import main
-from streamsvm.exact.slices import ActiveSet
-from streamsvm.exact.solving import solve_together
-from streamsvm.exact.starts.table import WARM_STARTS
+from streamsvm.trainers.exact.slices import ActiveSet
+from streamsvm.trainers.exact.solving import solve_together
+from streamsvm.trainers.exact.starts.table import WARM_STARTS
 from tests.oracle import blobs
 
 
@@ -42,12 +42,12 @@ def test_stopping_after_it_is_reported_as_an_approximation(supports):
     assert report.approximation == "the even_rows warm start alone" and not report.converged
 
 
-def test_the_command_line_and_the_error_message_follow_the_table(supports, tmp_path):
+def test_the_command_line_and_the_check_of_parameters_follow_the_table(supports, tmp_path):
     X, y = blobs(60)
     dump_svmlight_file(X, y, data := str(tmp_path / "rows.txt"), zero_based=False)
     assert main(["train", "-q", "--strategy", "even_rows", data, str(tmp_path / "model.h5")]) == 0
     assert len(supports) == 1
     with pytest.raises(SystemExit, match="2"):
         main(["train", "--strategy", "odd_rows", data])
-    with pytest.raises(ValueError, match=r'strategy must be "auto", .*"even_rows"; got \'odd_rows\''):
+    with pytest.raises(ValueError, match=r'strategy must be "auto", .*"hierarchical"; got \'odd_rows\''):
         streamsvm.SVC(strategy="odd_rows").fit(X, y)

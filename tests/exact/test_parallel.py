@@ -9,15 +9,15 @@ from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
 import streamsvm
-from streamsvm.exact.parallel import blocks, shards
-from streamsvm.exact.parallel.cells import narrow_blocks
-from streamsvm.exact.parallel.gradients import ShardedStore
 from streamsvm.execution.threads import ThreadExecutor
 from streamsvm.kernels import RBF
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.problems.labels import Data
 from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
+from streamsvm.trainers.exact.parallel import blocks, shards
+from streamsvm.trainers.exact.parallel.cells import narrow_blocks
+from streamsvm.trainers.exact.parallel.gradients import ShardedStore
 from tests.oracle import blobs, gram, svc_certificate, towns
 from tests.work import in_blocks
 

@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 import streamsvm
 from streamsvm import SVC
-from streamsvm.exact import train
-from streamsvm.exact.small import solving
 from streamsvm.solver import many
+from streamsvm.trainers.exact import train
+from streamsvm.trainers.exact.small import solving
 from tests.oracle import blobs, svc_certificate, wave
 from tests.work import without_batches
 
@@ -20,8 +20,8 @@ from tests.work import without_batches
 @pytest.fixture
 def alone(monkeypatch):
     """The number of problems in each call of the usual trainer."""
-    counts, real = [], train._train_each
-    monkeypatch.setattr(train, "_train_each", lambda *given: counts.append(len(given[-1])) or real(*given))
+    counts, real = [], train.open_run
+    monkeypatch.setattr(train, "open_run", lambda *given: counts.append(len(given[1].problems)) or real(*given))
     return counts
 
 

@@ -51,7 +51,7 @@ class Starts(WorkerPlugin):
     """Records how many coefficients are not zero at the start of each of a worker's solves."""
 
     def setup(self, worker):
-        from streamsvm.exact import tasks
+        from streamsvm.trainers.exact import tasks
 
         self.tasks, self.solve_dual, worker.starts = tasks, tasks.solve_dual, []
 

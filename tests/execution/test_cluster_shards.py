@@ -16,10 +16,10 @@ import pytest
 from distributed.comm.tcp import TCP
 
 from streamsvm import SVC, NuSVR, grid_search, open_dataset
-from streamsvm.exact.parallel.gradients import ShardedStore
 from streamsvm.execution.dask.cluster import Cluster
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.storage.checkpoint_file import read_checkpoint
+from streamsvm.trainers.exact.parallel.gradients import ShardedStore
 from tests.execution.processes import Census, Site, until
 from tests.oracle import blobs, svc_certificate, towns
 from tests.work import in_blocks
@@ -170,7 +170,8 @@ def test_the_workers_read_a_file_once_however_many_leaves_it_has(site, stored):
     model.fit(X[:3000], y[:3000])  # loads the code
     before = sum(worker.io_counters().read_chars for worker in workers)
     assert model.fit(data).report_.converged
-    assert X.nbytes < sum(worker.io_counters().read_chars for worker in workers) - before < 2.2 * X.nbytes
+    total = sum(worker.io_counters().read_chars for worker in workers) - before
+    assert X.nbytes < total - X.nbytes < 2.2 * X.nbytes  # beside the pass in which the model records its rows
 
 
 def test_twice_the_rows_and_leaves_take_no_more_than_twice_the_tasks(site):

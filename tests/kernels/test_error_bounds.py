@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from streamsvm.jit import target_has
+from streamsvm.compiling.jit import target_has
 from streamsvm.kernels import RBF, ChiSquared, Cosine, Function, Laplacian, Linear, Polynomial, Sigmoid
 from streamsvm.kernels.cache import CachedOperator
 from streamsvm.kernels.operator import EXTENDED, FLOAT32, FLOAT64

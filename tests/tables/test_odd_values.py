@@ -220,9 +220,9 @@ def test_a_checkpoint_and_a_first_chunk_have_the_encoding_of_a_fit():
 
 def test_a_gamma_for_each_feature_may_be_for_those_of_the_dataset_or_of_its_model():
     data = dataset(pd.concat([table(), odd_rows()]))[:300]
-    for names in (data.feature_names, SVC(scale="mixed").fit(data).feature_names_in_):
+    for names in (data.feature_names, SVC(scale="mixed").fit(data).feature_names_):
         model = SVC(scale="mixed", gamma=[0.5 * (name in ("a", "colour=red")) for name in names]).fit(data)
-        assert list(model.feature_names_in_) == list(names) and model.score(table(200, 1)) > 0.88
+        assert list(model.feature_names_) == list(names) and model.score(table(200, 1)) > 0.88
 
 
 def test_each_fold_of_a_search_learns_its_own_encoding():
@@ -256,7 +256,7 @@ def test_an_update_keeps_each_gamma_with_its_column_and_moves_on_to_later_dates(
     for name in ("new.csv", "new.h5"):
         assert not main(["train", name, f"{name}.model.h5", "--update", "old.h5", "-q"])
         model = streamsvm.load(f"{name}.model.h5")
-        assert dict(zip(model.feature_names_in_, model.gamma_, strict=True))["a"] == 0.5
+        assert dict(zip(model.feature_names_, model.gamma_, strict=True))["a"] == 0.5
         assert model.score(table(200, 2)) > 0.88
         assert column_of(model, "day").high - column_of(model, "day").origin == 299
 

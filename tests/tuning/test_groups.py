@@ -86,14 +86,16 @@ def test_a_class_of_one_person_is_named(converted):
         folds_of(converted(table.assign(y=table.id == "7"), id="id"))
 
 
-def test_folds_saved_for_other_ids_are_refused(converted, tmp_path):
+def test_folds_saved_for_other_ids_are_not_used(converted, tmp_path):
     table, model = visits(0.01), SVC(probability=True, checkpoint=tmp_path / "run.h5")
     data, other = converted(table, id="id"), converted(table.assign(id=table.index // 3), "other.h5", id="id")
     options = {"grid": {"C": [1]}, "checkpoint": tmp_path / "search.h5", "refit": False}
-    for run in (model.fit, lambda rows: grid_search(SVC(), rows, **options)):
-        run(data)
-        with pytest.raises(ValueError, match="from another run"):
-            run(other)
+    grid_search(SVC(), data, **options)
+    with pytest.raises(ValueError, match="from another run"):
+        grid_search(SVC(), other, **options)
+    first = model.fit(data).probA_.copy()
+    assert model.fit(other).probA_ == pytest.approx(SVC(probability=True).fit(other).probA_, abs=0.02)
+    assert model.probA_ != pytest.approx(first, abs=0.1)
 
 
 def rare_class(n_rows, share, seed=0):

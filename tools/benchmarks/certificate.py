@@ -10,9 +10,9 @@ from unittest.mock import patch
 import numpy as np
 
 import streamsvm
-from streamsvm.exact import finish
-from streamsvm.exact.small import train as batches
 from streamsvm.rows.block import dense
+from streamsvm.trainers.exact import finish
+from streamsvm.trainers.exact.small import train as batches
 from tools.benchmarks.cases import PARAMETERS, case
 from tools.benchmarks.harness import Row, load, timed
 

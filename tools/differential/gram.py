@@ -48,7 +48,7 @@ class Gram:
         self.model, rows = model, dense(X)
         self.vectors, width = rows[model.support_], rows.shape[1]
         self.centre, self.factor = np.zeros(width, LONG), np.ones(width, LONG)
-        if model.scale is not None:
+        if model.scale not in (None, "auto"):
             low, high, long = rows.min(axis=0), rows.max(axis=0), rows.astype(LONG)
             self.centre = long.mean(axis=0) if model.scale == "standard" else (low.astype(LONG) + high) / 2
             spread = long.std(axis=0) if model.scale == "standard" else (high.astype(LONG) - low) / 2
@@ -63,7 +63,7 @@ class Gram:
     @property
     def is_exact(self) -> bool:
         """False if the kernel depends on statistics of the rows, which the model has only to float64's rounding."""
-        return self.model.scale is None and (self.model.gamma != "scale" or self.model.kernel == "linear")
+        return self.model.scale in (None, "auto") and (self.model.gamma != "scale" or self.model.kernel == "linear")
 
     def sums(self, X: Any, coefficients: np.ndarray) -> Sized:
         """[row, output]: Σ coefficient × K(row, support vector), and Σ |coefficient| × S."""
@@ -152,13 +152,13 @@ class Gram:
     def _counted_columns(self, rows: np.ndarray, gammas: np.ndarray) -> np.ndarray:
         """Unscaled columns of 0 and 1 with one gamma. Their sums are counts, which float64 makes exactly and fast."""
         ours, theirs = (((block == 0) | (block == 1)).all(axis=0) for block in (rows, self.vectors))
-        return ours & theirs & (gammas == gammas[0]) & (self.model.scale is None)
+        return ours & theirs & (gammas == gammas[0]) & (self.model.scale in (None, "auto"))
 
     def _scaled(self, rows: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
         return (rows[:, columns] - self.centre[columns]) * self.factor[columns]
 
     def _scaling_size(self, rows: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
-        factor = _magnitude(self.factor[columns]) * (self.model.scale is not None)
+        factor = _magnitude(self.factor[columns]) * (self.model.scale not in (None, "auto"))
         return (np.abs(rows[:, columns]) + _magnitude(self.centre[columns])) * factor
 
 

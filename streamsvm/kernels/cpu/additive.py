@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu import tiles
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import (

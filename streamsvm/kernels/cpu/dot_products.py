@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu import tiles
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import item

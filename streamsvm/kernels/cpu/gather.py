@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import item
 from streamsvm.kernels.cpu.tiles import SPARSE, Packed
 from streamsvm.kernels.threads import workspace

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu import tiles
 from streamsvm.kernels.cpu.integers import INTEGER_PAIRS, as_integers, likely_unit, run_integer_panels
 from streamsvm.kernels.cpu.lines import Lines

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from streamsvm.jit import call_llvm, compiled, subroutine, target_has
+from streamsvm.compiling.jit import call_llvm, compiled, subroutine, target_has
 from streamsvm.kernels.cpu.simd import add, claim, filled, fma, intrinsic, item, lanewise, load, pack_lanes, store
 from streamsvm.kernels.cpu.tiles import DENSE, GROUP, TILE, Buffers, Packed, TileJob, activate, consume, fill_panel
 from streamsvm.rows.source import spans

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import subroutine
+from streamsvm.compiling.jit import subroutine
 from streamsvm.kernels.cpu.simd import add, exp2, fma, item, load_wide, pack_lanes, store, within_floor
 from streamsvm.kernels.cpu.tiles import FLOORS, GAUSSIAN, activate
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsvm.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.simd import PACK_BYTES
 from streamsvm.kernels.cpu.tiles import COARSE, GROUP, SPARSE, Packed, expand, separation
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import PACK_BYTES, filled, fma, item, load, pack_lanes, padded, store
 from streamsvm.kernels.operator import FLOAT64, ROUNDOFF, KernelOperator, Subset, Sums
 from streamsvm.kernels.threads import ThreadGroup

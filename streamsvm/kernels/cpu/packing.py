@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamsvm.jit import compiled
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.tiles import DENSE, SPARSE, Packed
 from streamsvm.rows.block import Block, csr, dense, is_sparse, widened
 from streamsvm.rows.scaling import Scaling

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.extending import models, register_model
 
-from streamsvm.jit import call_llvm, target_has
+from streamsvm.compiling.jit import call_llvm, target_has
 
 PACK_BYTES = 128 if target_has("avx512f") else 64
 WIDE_BYTES = 4 * PACK_BYTES

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsvm.jit import ANY_ORDER, compiled
+from streamsvm.compiling.jit import ANY_ORDER, compiled
 from streamsvm.kernels.cpu.simd import item
 from streamsvm.kernels.cpu.tiles import SPARSE, Packed, expand
 

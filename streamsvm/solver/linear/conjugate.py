@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.linear.design import Design
 from streamsvm.solver.linear.products import Rows, add_multiple, add_row, dot, row_dot

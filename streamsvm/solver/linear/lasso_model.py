@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsvm.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.solver.linear.newton import damped_cholesky
 from streamsvm.solver.linear.products import add_multiple, dot
 

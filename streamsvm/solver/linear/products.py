@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.rows.block import Block, is_sparse
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamsvm.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.solver.linear.newton import require_finite

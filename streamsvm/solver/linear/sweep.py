@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from streamsvm.jit import ANY_ORDER, call_llvm, compiled, subroutine
+from streamsvm.compiling.jit import ANY_ORDER, call_llvm, compiled, subroutine
 from streamsvm.kernels.cpu.simd import element_pointer, intrinsic
 from streamsvm.solver.linear.design import Design
 from streamsvm.solver.linear.products import add_row, row_dot

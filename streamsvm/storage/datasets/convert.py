@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from streamsvm.storage.datasets.builder import DatasetBuilder
 from streamsvm.storage.datasets.dataset import Dataset, open_dataset
 from streamsvm.storage.files.atomic import naming_when_full
 from streamsvm.storage.files.paths import expand
+from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.files.text import open_text
 from streamsvm.storage.hdf5.file import format_of, is_hdf5
 from streamsvm.storage.libsvm.line import EXPECTED
@@ -88,6 +89,18 @@ def convert(
         else:
             _add_text(builder, sources, budget, first_index)
         builder.commit()
+
+
+def temporary_dataset(source: Any, folder: str | os.PathLike | None, **options: Any) -> Dataset:
+    """As `convert` would write it, but to a file that goes when the dataset is closed, or is no longer in use."""
+    scratch = Scratch(folder)
+    with ExitStack() as on_error:
+        on_error.enter_context(scratch)
+        convert(source, path := scratch.path("data.h5"), **options)
+        data = open_dataset(path)
+        data.own_scratch, data.is_temporary = scratch, True
+        on_error.pop_all()
+    return data
 
 
 def _followed(like: Any) -> Followed:

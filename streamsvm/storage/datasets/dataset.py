@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from streamsvm.budget import budget_bytes
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, dense
+from streamsvm.rows.classes import class_counts, label_step
 from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.rows.view import select
@@ -22,6 +23,7 @@ from streamsvm.storage.datasets.splitting import Index, Side, groups_by_class, h
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.paths import Paths, expand
 from streamsvm.storage.files.remote import is_url
+from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.hdf5.file import locking_of, still_on_disk
 from streamsvm.storage.hdf5.matrix import StoredMatrix
 from streamsvm.storage.keys import Workspace, text_keys
@@ -37,7 +39,8 @@ class Dataset(JoinedRows):
 
     table: TableEncoding | None = None  # if the rows came from a table
     is_first_index_guessed = False  # whether it is 1 only because the text had no index 0
-    is_temporary = False  # whether it is a command's own copy of a text file, which workers need not be able to see
+    is_temporary = False  # whether it is our own copy of some text or frame, which workers need not be able to see
+    own_scratch: Scratch | None = None  # the folder of that copy
     side: Side | None = None  # if it is one of the two views that `split` gave
 
     def __init__(self, paths: Sequence[str], names: Names) -> None:
@@ -71,6 +74,14 @@ class Dataset(JoinedRows):
         if isinstance(key, Integral):
             return dense(self[[key]].read(0, 1))[0]
         return DatasetView(self, index_of(key, self.n_rows))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "own_scratch"}
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+        if self.own_scratch is not None:
+            self.own_scratch.close()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(dense(self.read(0, self.n_rows)), dtype)
@@ -126,6 +137,14 @@ class Dataset(JoinedRows):
         return sum(part.nnz or 0 for part in self.parts)
 
     @property
+    def left_out(self) -> np.ndarray:
+        """As `DatasetPart.left_out`, with the lines counted through all the parts."""
+        starts = np.cumsum([0, *(part.rows.n_rows + len(part.left_out) for part in self.parts)])
+        return np.concatenate(
+            [part.left_out + np.array([start, 0]) for part, start in zip(self.parts, starts, strict=False)]
+        )
+
+    @property
     def density(self) -> float:
         return self.nnz / max(self.n_rows * self.n_features, 1)
 
@@ -139,6 +158,17 @@ class Dataset(JoinedRows):
                 values = indicator(np.c_[values], part.label_names, self.label_names)
             pieces.append(values if values.dtype.kind == "U" else values.astype(self._label_type, copy=False))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def class_counts(self) -> dict[Any, int] | None:
+        """Rows per label, in order of first appearance. None without labels, or with too many to be classes."""
+        if (first := self.labels(0, 1)) is None:
+            return None
+        step = label_step(np.dtype((first.dtype, first.shape[1:])))
+        blocks = (np.asarray(self.labels(*span)) for span in spans(self.n_rows, step))
+        if self.label_names is None:
+            return class_counts(blocks)
+        counts = reduce(np.add, (np.count_nonzero(block, axis=0) for block in blocks))
+        return dict(zip(self.label_names.tolist(), counts.tolist(), strict=True))
 
     def weights(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
         """A file without weights, among files with them, counts as having ones."""

@@ -48,7 +48,7 @@ def require_libsvm_can_hold(
     features = {
         "the encoding of a table": is_from_table,
         "scaling": is_scaled,
-        "a sub-model for each cluster": is_routed,
+        "a sub-model for each cluster, or a sum of models": is_routed,
         "break_ties": scheme == "ovo" and parameters.get("break_ties"),
         "labels other than whole numbers of 32 bits": not whole,
         "a decision function for each class (it has one-vs-one only)": scheme == "ovr",
@@ -78,7 +78,7 @@ def write_libsvm_model(path: str | os.PathLike, stored: StoredModel) -> None:
     """Every number has the digits to read back exactly."""
     stored = replace(stored, model=stored.model.in_target_units())
     model, expansion = stored.model, stored.model.expansion
-    traits = {"is_scaled": expansion.kernel.leaves()[0].scaling is not None, "is_routed": expansion.routing is not None}
+    traits = {"is_scaled": expansion.kernel.leaves()[0].scaling is not None, "is_routed": not expansion.is_single}
     traits |= {"is_compressed": model.vector_classes is None, "is_from_table": model.table is not None}
     require_libsvm_can_hold(path, expansion.kernel, model.scheme, model.classes, stored.parameters, **traits)
     layout, vectors = Layout(None if model.classes is None else model.label_order), expansion.vectors

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import uint64 as u64  # as an index, it also spares the test for a negative one
 
-from streamsvm.jit import compiled, leading_zeros, subroutine
+from streamsvm.compiling.jit import compiled, leading_zeros, subroutine
 from streamsvm.rows.block import MAX_FEATURES
 
 MAX_INDEX = MAX_FEATURES - 1

@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block
@@ -35,6 +37,15 @@ def encoded_frame(frame: Any, table: TableEncoding) -> tuple[Block, Callable[[in
         return np.array(list(reader.classes))[found] if reader.kind == "text" else found
 
     return table.encoded(values), lambda start, stop: labels()[start:stop]
+
+
+def has_only_numbers(frame: Any) -> bool:
+    """Whether every cell is a number or a boolean, with no gap."""
+    is_plain = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+    return all(
+        any(test(column.type) for test in is_plain) and not compute.is_null(column, nan_is_null=True).true_count
+        for column in frame_batch(frame).columns.values()
+    )
 
 
 def _batch(frame: Any, names: list[str], table: TableEncoding) -> TableBatch:

@@ -1,0 +1,1 @@
+"""Compiling with numba, and the cache of machine code."""

@@ -1,0 +1,111 @@
+"""Accuracy and the scores of a regression, summed a block of rows at a time."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import assert_all_finite
+
+from streamsvm.evaluation.holdout import require_unseen
+from streamsvm.fitting.fitted import Fitted
+from streamsvm.fitting.targets import real_values, require_weight, weights_between
+
+
+class Accuracy:
+    """The weighted share of rows that are predicted correctly. With several labels, a row needs all of them right."""
+
+    def __init__(self) -> None:
+        self.rows, self.weight, self.correct = 0, 0.0, 0.0
+
+    def add(self, predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        ours, theirs = predicted.item(0), truth.item(0)
+        if any(isinstance(ours, text) != isinstance(theirs, text) for text in (str, bytes)):
+            raise ValueError(f"the model's labels are like {ours!r}, but the data's like {theirs!r}")
+        weights = np.ones(len(truth)) if weights is None else weights
+        self.correct += float(weights[(predicted == truth).reshape(len(truth), -1).all(axis=1)].sum())
+        self.rows, self.weight = self.rows + len(truth), self.weight + float(weights.sum())
+        return self
+
+    @property
+    def value(self) -> float:
+        return self.correct / self.weight
+
+
+class Errors:
+    """Weighted sums over pairs of a prediction and a target, from which the scores of a regression follow."""
+
+    def __init__(self) -> None:
+        self.rows, self.weight, self._squared_error = 0, 0.0, 0.0
+        self._origin, self._sums, self._products = np.zeros(2), np.zeros(2), np.zeros((2, 2))
+
+    def add(self, predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        pairs = np.column_stack([predicted, real_values(truth)])
+        weights = np.ones(len(truth)) if weights is None else weights
+        self._squared_error += float(weights @ (pairs[:, 0] - pairs[:, 1]) ** 2)
+        self._origin = self._origin if self.rows else pairs[0].copy()  # near the means, so that little cancels
+        pairs -= self._origin
+        self._sums += weights @ pairs
+        self._products += (weights * pairs.T) @ pairs
+        self.rows, self.weight = self.rows + len(truth), self.weight + float(weights.sum())
+        return self
+
+    @property
+    def value(self) -> float:
+        """R², which is undefined for a single row."""
+        spread, error = self._scatter()[1][1], self._squared_error
+        return math.nan if self.rows < 2 else float(1 - error / spread if spread > 0 else error == 0)
+
+    @property
+    def mean_squared_error(self) -> float:
+        return self._squared_error / self.weight
+
+    @property
+    def squared_correlation(self) -> float:
+        (ours, shared), (_, theirs) = self._scatter()
+        return shared**2 / (ours * theirs) if ours * theirs else math.nan
+
+    def _scatter(self) -> list[list[float]]:
+        """The covariance matrix of predictions and targets, times the total weight."""
+        return (self._products - np.outer(self._sums, self._sums) / self.weight).tolist()
+
+
+def empty_score(fitted: Fitted) -> Accuracy | Errors:
+    return Errors() if fitted.model.scheme == "regression" else Accuracy()
+
+
+def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
+    """The estimator's accuracy or R² on these rows. A dataset's own weights are for training only."""
+    X, y = fitted.opened(X, y)
+    inputs, score = fitted.aligned(X, y, sample_weight), empty_score(fitted)
+    if inputs.labels is None:
+        raise ValueError("scoring needs y, or a dataset with labels")
+    require_unseen(fitted, X, inputs)
+    for predicted in fitted.predictions(inputs):
+        span = score.rows, score.rows + len(predicted)
+        assert_all_finite(truth := inputs.labels(*span), input_name="y")
+        weights = None if sample_weight is None else weights_between(inputs, *span)
+        score.add(*comparable(fitted, predicted, truth, inputs.label_names), weights)
+    require_weight(score.weight)
+    return score.value
+
+
+def comparable(
+    fitted: Fitted, predicted: np.ndarray, truth: np.ndarray, label_names: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Predictions and true labels in one shape. `label_names` names the columns of a multi-label dataset."""
+    model = fitted.model
+    if model.scheme == "multilabel" and label_names is not None:
+        predicted, truth = _on_common_labels((predicted, model.classes), (truth, label_names))
+    if truth.size != predicted.size:
+        ours, theirs = (values.size // len(values) for values in (predicted, truth))
+        raise ValueError(f"y has {theirs} column(s), but {fitted.name} predicts {ours}")
+    return predicted, truth.reshape(predicted.shape)
+
+
+def _on_common_labels(*sets: tuple[np.ndarray, Any]) -> list[np.ndarray]:
+    """Widen two (indicator matrix, label names) pairs so that both have a column for every label of either."""
+    all_names, widened = np.union1d(*(names for _, names in sets)), []
+    for indicators, names in sets:
+        widened.append(np.zeros((len(indicators), len(all_names)), np.int8))
+        widened[-1][:, np.searchsorted(all_names, names)] = indicators.reshape(len(indicators), -1)
+    return widened

@@ -1,0 +1,155 @@
+"""A model, applied to whatever users pass as rows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamsvm.execution.settings import Resources
+from streamsvm.fitting.inputs import Input, in_encoding, read_input, require_names
+from streamsvm.fitting.raw_tables import is_file, opened
+from streamsvm.model.model import Model, Scheme, class_scores, most_voted
+from streamsvm.model.probability import probabilities
+from streamsvm.model.recoding import recoded, without_limits
+from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.passes.prediction import Then, outputs
+from streamsvm.rows.classes import label_step
+from streamsvm.rows.source import spans
+from streamsvm.rows.validation import column_names
+from streamsvm.rows.view import aligned
+from streamsvm.storage.datasets.alignment import warn_if_doubtful
+
+Answer = Callable[[np.ndarray], np.ndarray]  # from a block of [row, output] decision values to a method's result
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, with the settings of its estimator that matter after the fit. The tools on a model take this."""
+
+    model: Model
+    name: str  # the estimator's, for messages
+    resources: Resources
+    tol: float = math.inf
+    breaks_ties: bool = False  # whether decision values settle tied votes
+    is_by_pairs: bool = False  # whether a one-vs-one model gives its decision values by pairs of classes
+
+    def encoding(self) -> TableEncoding:
+        """How to read a table for this model. One that was fitted to a frame of numbers takes its columns."""
+        if (names := self.model.feature_names) is None:
+            raise ValueError("the data is a table, but the model's features have no names to match its columns to")
+        return self.model.table or TableEncoding(tuple(TableColumn(str(one), "number", math.nan) for one in names))
+
+    def opened(self, X: Any, y: Any = None, needs_labels: bool = True) -> tuple[Any, Any]:
+        """X and y, with a file, or a frame whose label is named, as a dataset in this model's encoding."""
+        if not (is_file(X) or isinstance(y, str)):
+            return X, y
+
+        def like() -> TableEncoding:
+            return self.encoding() if needs_labels else replace(self.encoding(), label=None, weight=None, id=None)
+
+        return opened(self.resources, X, y, like)[:2]
+
+    def aligned(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
+        """The input, with its columns checked and lined up with the model's."""
+        model, (X, y) = self.model, self.opened(X, y)
+        X = X if model.table is None else in_encoding(model.table, X)
+        require_names(model, column_names(X))  # first, since a frame with a wrong column may be all NaN
+        inputs = read_input(self.name, self.resources, model.expansion.kernel, X, y, sample_weight)
+        require_names(model, inputs.feature_names)
+        source, extra = inputs.source, int(model.expansion.kernel.is_precomputed)
+        if model.first_index is None and getattr(source, "is_first_index_guessed", False):
+            warn_if_doubtful("the data", source.n_features, model.n_features)
+        if inputs.is_from_text:  # an absent feature is a zero, so any width is right
+            source = aligned(source, inputs.first_index, model.first_index, model.n_features)
+        # LIBSVM's model files record only the highest index that a support vector uses.
+        elif source.n_features < model.n_features or (source.n_features > model.n_features and not model.is_libsvms):
+            raise ValueError(
+                f"X has {source.n_features - extra} features, but {self.name} is expecting "
+                f"{model.n_features - extra} features as input."
+            )
+        if inputs.table is None and model.table is not None:  # features as an array, as they are read from a dataset
+            source = recoded(source, model.array_table or without_limits(model.table), model.table)
+        return replace(inputs, source=source, first_index=model.first_index if inputs.is_from_text else None)
+
+    def rows(self, X: Any) -> Input:
+        """The same for rows that are only to be predicted, whatever labels they have."""
+        return self.aligned(*self.opened(X, needs_labels=False))
+
+    def outputs(self, inputs: Input, labels_of: Scheme | None = None, then: Then = np.asarray) -> Iterator[np.ndarray]:
+        """[row, output] decision values, or what `then` makes of them, in blocks whose labels are small too."""
+        classes = self.model.classes
+        for block in outputs(self.resources, self.model.expansion, inputs.source, labels_of, then, self.tol):
+            step = len(block) if classes is None else label_step(classes.dtype)
+            yield from (block[start:stop] for start, stop in spans(len(block), step))
+
+    def predictions(self, inputs: Input) -> Iterator[np.ndarray]:
+        model = self.model
+        if self.breaks_ties and (model.scheme == "ovo" or self.is_by_pairs):
+            return map(self._with_ties_broken, self.outputs(inputs))
+        if model.scheme == "ovo" and model.classes is not None:
+            return map(model.classes.take, self.outputs(inputs, "ovo", partial(most_voted, model.label_order)))
+        return map(model.predictions, self.outputs(inputs, model.scheme))
+
+    def decisions(self, inputs: Input) -> Iterator[np.ndarray]:
+        if self._counts_votes():
+            return self.outputs(inputs, then=partial(class_scores, self.model.label_order))
+        return map(self._decisions, self.outputs(inputs))
+
+    def answers(self) -> dict[str, Answer]:
+        """By the name of each method that the model can serve."""
+        model = self.model
+        answers: dict[str, Answer] = {"predict": self._with_ties_broken if self.breaks_ties else model.predictions}
+        if model.scheme != "regression":
+            answers["decision_function"] = self._decisions
+        if model.has_probabilities:
+            answers["predict_proba"] = partial(probabilities, model)
+        return answers
+
+    def blocks(self, X: Any, method: str | Sequence[str]) -> Iterator[Any]:
+        """A method's result for consecutive blocks of rows, or for a list of methods a tuple of their results."""
+        known = self.answers()
+        names: list[Any] = list(method) if isinstance(method, list | tuple) else [method]
+        if not names or not all(isinstance(name, str) and name in known for name in names):
+            lack = "a regression has no classes to give probabilities for"
+            lack = lack if self.model.scheme == "regression" else "probabilities need a fit with probability=True"
+            advice = f"; {lack}" if "predict_proba" in names else ""
+            raise ValueError(f"method must be among {list(known)} for this model; got {method!r}{advice}")
+        inputs = self.rows(X)
+        if method == "predict":
+            return self.predictions(inputs)
+        if isinstance(method, str):
+            return map(known[method], self.outputs(inputs))
+        return (tuple(known[name](block) for name in names) for block in self.outputs(inputs))
+
+    def gathered(self, blocks: Callable[[Input], Iterator[np.ndarray]], X: Any) -> np.ndarray:
+        """The blocks for X as one array, which is filled as they come so that they are not held beside it."""
+        inputs, whole, done = self.rows(X), np.empty(0), 0
+        for block in blocks(inputs):
+            if not done:
+                whole = np.empty((inputs.source.n_rows, *block.shape[1:]), block.dtype)
+            whole[done : done + len(block)] = block
+            done += len(block)
+        return whole
+
+    def _counts_votes(self) -> bool:
+        return self.model.scheme == "ovo" and not self.is_by_pairs
+
+    def _decisions(self, outputs: np.ndarray) -> np.ndarray:
+        if self._counts_votes():
+            return class_scores(self.model.label_order, outputs)
+        return outputs[:, 0] if self.model.scheme in ("binary", "novelty") else outputs
+
+    def _with_ties_broken(self, outputs: np.ndarray) -> np.ndarray:
+        if self.is_by_pairs:
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.model.scheme == "ovo" and self.model.classes is not None:
+            return self.model.classes[self._decisions(outputs).argmax(axis=1)]
+        return self.model.predictions(outputs)
+
+
+def require_predictor(estimator: object) -> None:
+    if not hasattr(type(estimator), "predict_blocks"):
+        raise ValueError(f"estimator must be one of streamsvm's that predicts, such as SVC(); got {estimator!r}")

@@ -1,0 +1,42 @@
+"""All that a fit needs to know, as an estimator names it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from streamsvm.execution.settings import Checkpoint, Resources
+from streamsvm.fitting.goals import Goal
+from streamsvm.kernels.base import Kernel
+from streamsvm.passes.statistics import KernelSpec
+from streamsvm.trainers.trainer import Trainer
+
+
+class Subsample(NamedTuple):
+    """The rows to train on first."""
+
+    amount: float  # a number of the rows if it is a whole number, and otherwise a share of them
+    selection: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str  # the estimator's, for messages
+    goal: Goal
+    kernel: KernelSpec
+    trainer: Trainer
+    resources: Resources
+    checkpoint: Checkpoint | None = None
+    subsample: Subsample | None = None
+    has_probabilities: bool = False
+    warm_start: bool = False
+    is_trial: bool = False  # a search's own fit, which gives no advice and keeps no record of its rows
+    verbose: int = 0
+
+    @property
+    def learns_kernel(self) -> bool:
+        return self.kernel.gamma == "learn"
+
+
+def automatic_values(kernel: Kernel, is_table: bool) -> dict[str, Any]:
+    """What "auto" means. A table's columns come in any units, while other rows are taken as LIBSVM takes them."""
+    is_scaled = is_table and all(leaf.takes_scaling and not leaf.is_precomputed for leaf in kernel.leaves())
+    return {"scale": "mixed" if is_scaled else None, "scale_target": is_table}

@@ -1,1 +1,0 @@
-"""Linear and reduced-basis models, which are trained as weight vectors."""

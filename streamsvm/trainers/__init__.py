@@ -1,0 +1,1 @@
+"""The ways to solve a formulation, behind the protocol of `trainer.py`."""

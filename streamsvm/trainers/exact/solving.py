@@ -1,0 +1,145 @@
+"""Solve active sets on the executor.
+
+Each solve returns its outcome. Its coefficients also go into the problem's state as soon as the driver hears of
+them, and so in the middle of a long solve too, which is how a checkpoint loses no more than one interval.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamsvm.budget import release_freed
+from streamsvm.kernels.prepared import Prepared
+from streamsvm.problems.coefficients import union
+from streamsvm.solver.dual import Iterate
+from streamsvm.trainers.exact.context import Context
+from streamsvm.trainers.exact.slices import ActiveSet, Solved, in_slices
+from streamsvm.trainers.exact.tasks import DualTask, Outcome, solve_block, solve_duals
+
+_SLICE_SECONDS = 0.1, 60.0  # the least and the most that a worker solves between two messages to the driver
+_BATCH_ROWS, _BATCHES_A_SLOT = 16_000, 4
+_LEAST_COUNTED_ROWS = 100  # a smaller problem takes about as long
+
+
+def solve_together(context: Context, name: str, rows: np.ndarray, sets: Iterable[ActiveSet]) -> Iterator[Solved]:
+    """Solve active sets that all lie within `rows`, which are read and prepared once."""
+    executor = context.executor
+    release_freed()
+    shared = executor.share(f"{name}-rows", Prepared, context.kernel, context.rows(rows))
+    n_variables = min(len(rows), context.problem_sizes.max()) * context.variables_per_row
+    at_once = context.plan.solvers_for(len(rows), n_variables)
+
+    def solve(groups: Iterator[list[ActiveSet]]) -> Iterator[list[Outcome]]:
+        calls = ((shared, [_task(context, active, rows) for active in group]) for group in groups)
+        return executor.map(name, solve_duals, calls, at_once)
+
+    groups = _batches(context, sets) if executor.is_remote else ([active] for active in sets)
+    for solved in in_slices(groups, solve, partial(_commit, context)):
+        yield from solved
+
+
+def solve_apart(
+    context: Context,
+    name: str,
+    groups: Iterable[Sequence[ActiveSet]],
+    at_once: int,
+    rows_of: Callable[[np.ndarray], Any],
+) -> Iterator[list[Solved]]:
+    """Solve each group of active sets as a task on its own rows, for which `rows_of` gives what stands."""
+    executor = context.executor
+
+    def call(group: list[ActiveSet]) -> tuple:
+        rows = union([active.rows for active in group])
+        return context.kernel, rows_of(rows), [_task(context, one, rows) for one in group]
+
+    release_freed()
+    return in_slices(
+        groups, lambda work: executor.map(name, solve_block, map(call, work), at_once), partial(_commit, context)
+    )
+
+
+def _batches(context: Context, sets: Iterable[ActiveSet]) -> Iterator[list[ActiveSet]]:
+    """Small sets in batches that repay a message, as long as that leaves a few batches for each slot."""
+    most_sets = len(context.problem_sizes) / (_BATCHES_A_SLOT * context.executor.slots)
+    most_rows = min(_BATCH_ROWS, context.plan.block_rows)
+    batch, n_rows = [], 0
+    for active in sets:
+        batch.append(active)
+        if (n_rows := n_rows + max(len(active.rows), _LEAST_COUNTED_ROWS)) >= most_rows or len(batch) >= most_sets:
+            yield batch
+            batch, n_rows = [], 0
+    if batch:
+        yield batch
+
+
+def _task(context: Context, active: ActiveSet, rows: np.ndarray) -> DualTask:
+    state, size, plan = active.state, len(active.rows), context.plan
+    dual = state.problem.dual(context.data.labels(active.rows))
+    if active.fixed_k_beta is not None:
+        dual = dual._replace(target=dual.target - active.fixed_k_beta[:, None])
+    k_beta = np.full(size, np.nan) if active.k_beta is None else active.k_beta
+    spare_rows = plan.active_rows / (plan.solvers + 1) - len(rows) * context.variables_per_row
+    spare_bytes = max(spare_rows * plan.row_bytes, 0)
+    return DualTask(
+        index=np.searchsorted(rows, active.rows),
+        dual=dual,
+        start=Iterate(state.beta.at(active.rows), k_beta, np.zeros(size) if active.error is None else active.error),
+        tol=active.tol,
+        scope=active.scope,
+        working_set=plan.working_set,
+        most_steps=-(-state.steps_left(context.method.max_iter) // active.n_blocks),
+        dtype=active.dtype,
+        seconds=_slice_seconds(context),
+        listener=None if context.executor.is_remote else _listener(context, active),
+        damping=1 if context.is_narrow else active.n_blocks,
+        wants_response=context.is_narrow and active.n_blocks > 1,
+        cache_bytes=min(spare_bytes, context.method.cache_bytes),
+        spare_bytes=spare_bytes,
+    )
+
+
+def _slice_seconds(context: Context) -> float:
+    """Half an interval, so that saving after every other slice loses no more than a whole one."""
+    return float(np.clip(context.run.save_interval / 2, *_SLICE_SECONDS)) if context.executor.is_remote else math.inf
+
+
+def _listener(context: Context, active: ActiveSet) -> Callable[[Callable[[], Outcome]], None]:
+    """Takes over a running solve's β now and then, ever less often, for the history and the checkpoint."""
+    heard = time.monotonic()
+
+    def listen(so_far: Callable[[], Outcome]) -> None:
+        nonlocal heard
+        pause = min(max(context.session.seconds / 4, 0.04), 1.0)
+        if time.monotonic() - heard >= pause or context.run.is_save_due():
+            with context.run.lock:
+                context.monitor.running[id(active)] = (outcome := so_far()).evaluations
+                _take_coefficients(context, active, outcome)
+            heard = time.monotonic()
+
+    return listen
+
+
+def _take_coefficients(context: Context, active: ActiveSet, outcome: Outcome) -> None:
+    state, monitor = active.state, context.monitor
+    with monitor.run.lock:
+        state.replace(active.rows, outcome.at.beta, active.may_wait and not outcome.paused)
+        if outcome.steps or outcome.finished:
+            state.multipliers = outcome.multipliers
+        if outcome.gap is not None:
+            monitor.record_gap(state, outcome.gap)
+        monitor.tick(_slice_seconds(context) if outcome.paused else 0.0)
+
+
+def _commit(context: Context, active: ActiveSet, outcome: Outcome) -> None:
+    with context.run.lock:
+        active.state.steps += outcome.steps
+        active.state.evaluations += outcome.evaluations
+        context.monitor.running.pop(id(active), None)
+        active.state.certificate = outcome.certificate
+        _take_coefficients(context, active, outcome)
+    if not (outcome.finished or context.executor.is_remote):  # local solves have been heard from already
+        context.executor.threads.check()

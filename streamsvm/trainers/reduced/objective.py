@@ -1,0 +1,221 @@
+"""Passes over the rows, for the loss and its gradient, and a sample of the rows, for its Hessian.
+
+A pass makes each kernel value once, and uses it at several step lengths for every problem. So a line search costs
+no further pass.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.execution.memory_plan import ReducedPlan
+from streamsvm.execution.settings import Progress
+from streamsvm.kernels.blas import serial_blas
+from streamsvm.kernels.cpu.simd import padded
+from streamsvm.kernels.operator import FLOAT32, FLOAT64, Subset
+from streamsvm.kernels.prepared import Prepared
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.passes.statistics import read_rows
+from streamsvm.problems.labels import Labels
+from streamsvm.problems.strata import noise
+from streamsvm.rows.block import Block
+from streamsvm.rows.source import spans
+from streamsvm.solver.linear.intervals import Intervals
+from streamsvm.trainers.primal import PrimalContext, RunState
+from streamsvm.trainers.reduced.loss import Loss
+from streamsvm.trainers.reduced.matrices import Factor, add_products, features
+
+_STEPS = np.array([1.3, 1.0, 0.7, 0.4, 0.15])
+_FINE_STEPS = np.append(1.3, 0.55 ** np.arange(11))  # with few active rows, a short step already activates many more
+_LEAST_STRIPES = 32  # runs of consecutive rows in a thinned pass, so that sorted data is seen all through
+_LEAST_TASK_VALUES = 1e6
+_LONG_PASS, _MOST_ERROR = 1e9, 1e-4  # from so many kernel values, float32 serves if each is likely to be so precise
+_FEW_LINES = 4
+_MOST_SAMPLED = 8  # times the rows that the Hessians ask for
+
+
+class Trial(NamedTuple):
+    """Where a pass evaluates one problem. The chance that it samples an active row is `rate` × the row's cost."""
+
+    problem: int
+    weights: np.ndarray
+    direction: np.ndarray
+    rate: float
+
+
+class Totals(NamedTuple):
+    """One problem's sums over the rows, at each step length."""
+
+    steps: np.ndarray
+    loss: np.ndarray
+    active_rows: np.ndarray
+    active_cost: np.ndarray
+    changed_cost: np.ndarray  # of the rows that the step makes active or inactive
+    gradient: np.ndarray
+
+
+class Sample(NamedTuple):
+    """Rows that may be active. None has a `noise` above the `ceiling`."""
+
+    rows: np.ndarray
+    ceiling: float
+    factor: float  # on the costs
+
+
+@dataclass(frozen=True)
+class _Request:
+    loss: Loss
+    trials: Sequence[Trial]
+    steps: np.ndarray
+    factor: float
+    tile_rows: int
+    dtype: np.dtype
+
+
+class Objective:
+    def __init__(self, context: PrimalContext, state: RunState, loss: Loss, plan: ReducedPlan, basis: Prepared) -> None:
+        self.context, self.state, self.loss, self.plan, self.basis = context, state, loss, plan, basis
+        executor = context.session.executor
+        self.shared = executor.share("basis", Prepared, basis.kernel, basis.block) if executor.is_remote else basis
+        self.size = basis.block.shape[0]
+        # As many rows as repay their products: 8 for each vector, and fewer once those would take many seconds.
+        self.sample_rows = int(np.clip(6e11 / self.size**2, 2 * self.size, max(8 * self.size, 8000)))
+        self.dtype = self.rough_dtype = FLOAT64  # of the passes now, and of those that are far from the optimum
+        if context.n_rows * self.size >= _LONG_PASS and basis.operator(FLOAT64).is_radial:
+            single = basis.operator(FLOAT32)
+            self.dtype = self.rough_dtype = single.dtype if single.likely_error < _MOST_ERROR else FLOAT64
+
+    def evaluate(self, trials: Sequence[Trial], stride: int) -> tuple[list[Totals], Sample]:
+        """One pass over about one row in `stride`, weighted to stand for all. With no direction, there is one step."""
+        context, session = self.context, self.context.session
+        executor, pieces = session.executor, list(self._pieces(stride))
+        n_rows, done = sum(piece.stop - piece.start for piece in pieces), 0
+        steps = _FINE_STEPS if any(trial.rate == np.inf for trial in trials) else _STEPS
+        steps = steps if any(trial.direction.any() for trial in trials) else np.zeros(1)
+        factor = context.costs.C * context.n_rows / n_rows
+        request = _Request(self.loss, trials, steps, factor, self.plan.tile_rows * 8 // self.dtype.itemsize, self.dtype)
+        calls = (
+            (self.shared, request, executor.rows(context.data.source, piece), context.data.labels(piece))
+            for piece in pieces
+        )
+        sums, sampled, ceiling = 0.0, [np.zeros(0, np.int64)], 1.0
+        most = _MOST_SAMPLED * self.sample_rows * min(len(trials), _MOST_SAMPLED)
+        for piece, (own, rows) in zip(pieces, executor.map("reduced", _sums, calls, executor.n_threads), strict=True):
+            sums, done = sums + own, done + piece.stop - piece.start
+            sampled.append(rows[noise(rows) < ceiling])
+            while sum(map(len, sampled)) > most:
+                ceiling /= 2
+                sampled = [rows[noise(rows) < ceiling] for rows in sampled]
+            session.report(Progress("reduced", self.state.passes + 1, done, n_rows, self.size, None))
+        self.state.passes += 1
+        self.state.feature_values += n_rows * self.size
+        totals = [Totals._make([steps, *one[:, :4].T, one[:, 4:]]) for one in np.swapaxes(sums, 0, 1)]
+        return totals, Sample(np.concatenate(sampled), ceiling, factor)
+
+    def hessian(self, penalty: Factor, trial: Trial, sample: Sample, active_rows: float) -> tuple[Factor, int]:
+        """An estimate of the Hessian at the trial's weights, and how many of the `active_rows` it was made from."""
+        session, data, n_used = self.context.session, self.context.data, 0
+        threads = session.executor.threads
+
+        def build() -> np.ndarray:
+            nonlocal n_used
+            matrix, n_used, total = penalty.matrix(threads), 0, 0.0
+            for span in spans(len(sample.rows), self.plan.hessian_rows):
+                labels = data.labels(sample.rows[slice(*span)])
+                intervals = _intervals(self.loss, labels, [trial], sample.factor)
+                chances = _chances(intervals, [trial])[0].clip(max=sample.ceiling)
+                if not len(drawn := np.flatnonzero(noise(labels.rows) < chances)):
+                    continue
+                values = features(threads, self.basis, read_rows(session, data.source, labels.rows[drawn]))
+                own = Intervals(*(part[0, drawn] for part in intervals))
+                active = own.are_active(trial.weights @ values)
+                curvatures, values = (2 * own.cost / chances[drawn])[active], values[:, active]
+                values *= np.sqrt(curvatures)
+                add_products(threads, matrix, values)
+                n_used, total = n_used + len(curvatures), total + curvatures.sum()
+                self.state.feature_values += len(drawn) * self.size
+            # A sample misses some vectors' neighbours altogether. The vectors themselves then stand for those.
+            if n_used and (missed := 1 - n_used / max(active_rows, 1)) > 0.01:
+                for span in spans(self.size, self.plan.hessian_rows):
+                    values = features(threads, self.basis, self.basis.block[slice(*span)])
+                    values *= np.sqrt(missed * total / max(n_used, self.size) / 2)
+                    add_products(threads, matrix, values)
+            return matrix
+
+        return Factor(build), n_used
+
+    def _pieces(self, stride: int) -> Iterator[slice]:
+        n_rows, slots = self.context.n_rows, self.context.session.executor.slots
+        step = max(-(-n_rows // (2 * slots)), int(_LEAST_TASK_VALUES / self.size))
+        step = min(self.plan.block_rows, step if stride == 1 else -(-n_rows // (stride * _LEAST_STRIPES)))
+        return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step * stride))
+
+
+def _intervals(loss: Loss, labels: Labels, trials: Sequence[Trial], factor: float) -> Intervals:
+    intervals = loss.intervals(labels, [trial.problem for trial in trials])
+    return intervals._replace(cost=factor * intervals.cost)
+
+
+def _chances(intervals: Intervals, trials: Sequence[Trial]) -> np.ndarray:
+    rates = np.array([[trial.rate] for trial in trials])
+    return np.minimum(np.where(intervals.cost > 0, rates, 0) * intervals.cost, 1)
+
+
+def _sums(
+    threads: ThreadGroup, basis: Prepared, request: _Request, block: Block, labels: Labels
+) -> tuple[np.ndarray, np.ndarray]:
+    """[step, problem, the fields of `Totals` side by side], and the rows that are drawn for the Hessians."""
+    trials, steps, size = request.trials, request.steps[:, None, None], basis.block.shape[0]
+    intervals = _intervals(request.loss, labels, trials, request.factor)
+    is_drawn = noise(labels.rows) < _chances(intervals, trials)
+    points = np.array([[trial.weights for trial in trials], [trial.direction for trial in trials]])
+    intercepts, coefficients = points[..., :1], points[..., 1:].astype(dtype := request.dtype).reshape(-1, size)
+    sums, operator = np.zeros((len(steps), len(trials), 5 + size)), basis.operator(dtype)
+    rows, buffer = operator.prepare_like(block), np.empty(size * padded(request.tile_rows, dtype), dtype)
+    with serial_blas():
+        for start, stop in spans(block.shape[0], request.tile_rows):
+            threads.check()
+            tile = buffer[: size * padded(stop - start, dtype)].reshape(size, -1)
+            operator.fill_gram(np.arange(size), Subset(rows, np.arange(start, stop)), tile, threads)
+            tile, own = tile[:, : stop - start], intervals.between(start, stop)
+            before, change = _times(coefficients, tile).reshape(2, len(trials), -1) + intercepts
+            was_active = own.are_active(before)
+            may_be_active = was_active | own.are_active(before + steps[0] * change)  # at any shorter step too
+            is_drawn[:, start:stop] &= may_be_active
+            if 2 * len(near := np.flatnonzero(may_be_active.any(axis=0))) < stop - start:
+                tile, before, change, was_active = (part[:, near] for part in (tile, before, change, was_active))
+                own = Intervals(*(part[:, near] for part in own))
+            outputs = before + steps * change
+            residuals, active = own.residuals(outputs), own.are_active(outputs)
+            slopes = 2 * own.cost * residuals
+            parts = (slopes * residuals / 2, active, active * own.cost, (active != was_active) * own.cost)
+            for column, part in enumerate((*parts, slopes)):
+                sums[..., column] += part.sum(axis=2)
+            sums[..., 5:] += _gradients(slopes, tile, request.steps)
+    return sums, labels.rows[is_drawn.any(axis=0)]
+
+
+def _gradients(slopes: np.ndarray, tile: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """slopes @ tile.T, for [step, problem, row] slopes.
+
+    A slope is linear in the step unless its sign changes, so two steps give the others, but for a few rows.
+    """
+    if len(steps) == 1:
+        return _times(slopes[0], tile.T)[None]
+    shares = np.transpose([steps - steps[-1], steps[0] - steps]) / (steps[0] - steps[-1])
+    ends = slopes[[0, -1]]
+    gradients = np.tensordot(
+        shares, _times(ends.reshape(2 * slopes.shape[1], -1), tile.T).reshape(2, slopes.shape[1], -1), 1
+    )
+    if len(bent := np.flatnonzero((np.sign(ends[0]) != np.sign(ends[1])).any(axis=0))):
+        rest = slopes[..., bent] - np.tensordot(shares, ends[..., bent], 1)
+        gradients += _times(rest.reshape(-1, len(bent)), tile[:, bent].T).reshape(gradients.shape)
+    return gradients
+
+
+def _times(lines: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """BLAS copies the matrix for a matrix product, which a few lines do not repay."""
+    lines = lines.astype(matrix.dtype, copy=False)
+    return lines @ matrix if len(lines) > _FEW_LINES else np.array([line @ matrix for line in lines])

@@ -1,0 +1,177 @@
+"""Train a reduced model from end to end: choose a basis, and find the best weights on it.
+
+Minimise ½ βᵀKβ + ½ b² + C Σ loss(f(x_i)), where f(x) = Σ_j β_j K(basis_j, x) + b and K is the basis' Gram matrix.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.execution.memory_plan import REDUCED_ROWS_SHARE, ReducedPlan
+from streamsvm.execution.run import Run
+from streamsvm.execution.session import Session
+from streamsvm.kernels.base import Kernel
+from streamsvm.kernels.blas import serial_blas
+from streamsvm.kernels.prepared import Prepared
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.report import Report
+from streamsvm.passes.statistics import read_rows
+from streamsvm.problems.formulations import FEW_PROBLEMS, Regression, Separation
+from streamsvm.rows.block import csr, dense
+from streamsvm.rows.source import MemoryRows
+from streamsvm.solver.linear.design import Design
+from streamsvm.storage.checkpoint_file import Snapshot
+from streamsvm.storage.hdf5.matrix import CSR_PARTS
+from streamsvm.trainers.primal import Costs, PrimalContext, RunState, primal_report
+from streamsvm.trainers.quick_models import fallback_context, use_class_means
+from streamsvm.trainers.reduced.basis import FIRST_BATCH, MOST_SPARE, Basis, BasisSpec, draw_whole, grow
+from streamsvm.trainers.reduced.loss import Loss, SquaredHinge, SquaredTube
+from streamsvm.trainers.reduced.matrices import features
+from streamsvm.trainers.reduced.weights import Weights, total_costs
+from streamsvm.trainers.trainer import Fit, Formulation, Judged, Trained, Trainer, Training
+
+_FALLBACK_SIZE = 32
+
+
+@dataclass(frozen=True)
+class ReducedTrainer(Trainer):
+    size: int
+    choice: str
+    start: Expansion | None = None  # its basis is kept, and its coefficients are the starting point
+    kernel: Kernel | None = None  # if it must stay that of the start
+    loss: Loss | None = None  # in place of that of the problems
+
+    def plan(self, run: Run, formulation: Formulation) -> Training:
+        return _Training(self, run, formulation)
+
+    def started_from(self, trained: Trained) -> Self:
+        start = trained.expansion
+        return replace(self, size=start.vectors.n_rows, choice="random", start=start, kernel=start.kernel)
+
+    def continuing(self, session: Session, formulation: Formulation, earlier: Fit) -> Self:
+        source, start = formulation.data.source, earlier.model.expansion
+        has_shape = start.coefficients.shape == (min(self.size, source.n_rows), len(formulation.problems))
+        return replace(self, start=start) if has_shape and earlier.model.n_features == source.n_features else self
+
+
+class _Training(Training):
+    def __init__(self, trainer: ReducedTrainer, run: Run, formulation: Formulation) -> None:
+        session, data, problems, start = run.session, formulation.data, formulation.problems, trainer.start
+        self.kernel, self.state = trainer.kernel or formulation.fitted_kernel(session), RunState.of(problems)
+        # The duality gap overstates the distance from the optimum by far, so there is no need to aim below tol.
+        context = PrimalContext(run, data, trainer.method, Costs.of(problems[0]), 2, goal_share=1.0, activity="reduced")
+        self.loss, self.spec, self.origin = _posed(trainer, formulation)
+        size = min(trainer.size, context.n_rows)
+        spare = (min(size // 4 + FIRST_BATCH, MOST_SPARE), MOST_SPARE) if trainer.choice == "greedy" else (0, 0)
+        shape = (len(problems), size, spare, self.kernel.is_psd)
+        self.plan = ReducedPlan.of(session.budget, data.source, session.executor.n_threads, *shape)
+        rows_fit = context.n_rows * data.source.row_bytes <= REDUCED_ROWS_SHARE * session.budget
+        self.in_memory = rows_fit and not session.executor.is_remote
+        self.context = context.loaded() if self.in_memory else context
+        self.strides = np.full(len(problems), int(start is not None))  # 0 until the first stage is chosen
+        self.basis = Basis(data.source.read(0, 0), np.zeros(0, np.int64))
+        if start is not None:
+            self.state.weights = np.vstack([start.intercepts - self.origin, start.coefficients.toarray()]).T
+            self.basis = Basis(start.vectors.read(0, start.vectors.n_rows), self.basis.rows, is_complete=True)
+
+    def train(self) -> Iterator[None]:
+        context, state, basis = self.context, self.state, self.basis
+        if context.run.save_interval < math.inf and basis.is_complete and not len(basis.rows) and basis.block.ndim == 1:
+            raise ValueError(
+                "checkpoint cannot be combined with warm_start on rows that are objects: no file holds those"
+            )
+        with serial_blas():
+            if self.spec.choice == "random" and not basis.is_complete:
+                draw_whole(context, state, self.spec, basis)
+            if not basis.is_complete:
+                yield from grow(context, state, self.loss, self.plan, self.kernel, self.spec, basis)
+            weights = self._weights(context, state)
+            self.strides[self.strides == 0] = weights.first_stride()
+            weights.minimise(self.strides)
+
+    def snapshot(self) -> Snapshot:
+        state, basis = self.state, self.basis
+        stage = "done" if state.is_over else "weights" if basis.is_complete else "basis"
+        arrays = {"basis/rows": basis.rows, "weights": state.weights, "strides": self.strides}
+        if basis.is_complete and not len(basis.rows):
+            vectors = sparse.csr_array(basis.block)
+            arrays |= {f"basis/{part}": getattr(vectors, part) for part in CSR_PARTS}
+        return Snapshot({"strategy": "reduced", "stage": stage, "passes": state.passes}, arrays)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        arrays, source, basis = snapshot.arrays, self.context.data.source, self.basis
+        basis.rows, basis.is_complete = arrays["basis/rows"], snapshot.state["stage"] != "basis"
+        if "basis/data" in arrays:
+            vectors = csr(arrays["basis/data"], arrays["basis/indices"], arrays["basis/indptr"], source.n_features)
+            basis.block = vectors if source.is_sparse else dense(vectors)
+        else:
+            rows, places = np.unique(basis.rows, return_inverse=True)
+            basis.block = read_rows(self.context.session, source, rows)[places]
+        self.strides, self.state.passes, self.state.weights = (
+            arrays["strides"],
+            snapshot.state["passes"],
+            arrays["weights"],
+        )
+
+    def result(self) -> Trained:
+        with serial_blas():
+            weights = (self._at_time_limit() if self.state.unstarted() else self.state).weights.T
+        vectors = MemoryRows(self.basis.block)
+        expansion = Expansion(self.kernel, vectors, sparse.csr_array(weights[1:]), weights[0] + self.origin)
+        name = f"a {self.spec.choice} basis of {vectors.n_rows:,} vectors"
+        report = _as_reduced(primal_report(self.context, self.state, self.in_memory), name)
+        report = replace(report, support_vectors=vectors.n_rows, kernel_evaluations=self.state.feature_values)
+        return Trained(expansion, report, judged=Judged(power=2))
+
+    def _weights(self, context: PrimalContext, state: RunState) -> Weights:
+        costs = total_costs(context, self.loss, len(state.primals))
+        return Weights(context, state, self.loss, self.plan, Prepared(self.kernel, self.basis.block), costs)
+
+    def _at_time_limit(self) -> RunState:
+        """A state with quick weights for the problems that `max_time` has left without a single step."""
+        context, state, spec, unstarted = self.context, self.state, self.spec, self.state.unstarted()
+        quick = fallback_context(context)
+        if len(unstarted) == len(state.primals) <= FEW_PROBLEMS or not isinstance(self.loss, SquaredHinge):
+            state = state.restarted()
+            draw_whole(quick, state, replace(spec, size=min(spec.size, _FALLBACK_SIZE)), self.basis)
+            self._weights(quick, state).minimise(np.ones(len(state.primals), int))
+            return state
+        if len(unstarted) == len(state.primals):
+            draw_whole(replace(context, run=quick.run), state, spec, self.basis)
+        vectors = Prepared(self.kernel, self.basis.block)
+        use_class_means(
+            context, unstarted, lambda rows: Design.of(features(ThreadGroup(), vectors, rows)[1:].T, None, 1), 1
+        )
+        for primal in unstarted:
+            primal.weights = np.roll(primal.weights, 1)  # a linear model has its intercept last
+        return state
+
+
+def _posed(trainer: ReducedTrainer, formulation: Formulation) -> tuple[Loss, BasisSpec, float]:
+    """The loss, the basis that is asked for, and what the loss subtracts from the outputs.
+
+    In regression that is the mean target, so that an offset in the targets changes nothing.
+    """
+    first, classes, spec = formulation.problems[0], formulation.classes, BasisSpec(trainer.size, trainer.choice)
+    if trainer.loss is not None:
+        return trainer.loss, spec, 0.0
+    if isinstance(first, Regression):
+        sums = [(labels.weight @ labels.y, labels.weight.sum()) for labels in formulation.data.label_blocks()]
+        mean = float(np.divide(*np.sum(sums, axis=0)))
+        return SquaredTube(first.epsilon, mean), spec, mean
+    splits = tuple(cast(Separation, problem).split for problem in formulation.problems)
+    if classes is not None and not classes.is_multilabel:
+        spec = replace(spec, class_counts=classes.counts, class_weights=formulation.class_weights)
+    return SquaredHinge(splits), spec, 0.0
+
+
+def _as_reduced(report: Report, approximation: str) -> Report:
+    """Mark a report as an approximation: its figures hold for the models on the basis, not for the exact SVM."""
+    message = "approximate: optimal among the models on this basis" if report.converged else report.message
+    problems = tuple(_as_reduced(problem, approximation) for problem in report.problems)
+    return replace(report, global_optimum=False, approximation=approximation, message=message, problems=problems)

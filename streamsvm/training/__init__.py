@@ -1,1 +1,0 @@
-"""What is built on the exact trainer: probabilities, subsampling, `partial_fit`, Weston and Watkins' problem."""
