@@ -14,14 +14,17 @@ import streamsvm
 
 pytestmark = pytest.mark.filterwarnings("ignore:the features are badly scaled")
 
-# C, gamma, objective, and test rows right. The benchmarks compare larger sets with LIBSVM.
+# C, gamma, objective, and test rows right (training rows where there is no test file)
 TWO_CLASS = {
     "svmguide1": (1, 0.25, -1061.5289, 2677),
     "a4a": (1, 0.05, -1637.5584, 23446),
     "ijcnn1": (16, 4, -14014.9515, 90408),
+    "a9a": (1, 0.05, -10725.8507, 13853),
+    "w8a": (5, 0.05, -5513.9271, 49337),
 }
 STRATEGIES = ["batch", "incremental", "hierarchical"]
 MANY_CLASS = {
+    "letter": (16, 4, None),
     "satimage": (16, 1, None),
     "dna": (8, 0.015625, None),
     "pendigits": (8, 0.5, "minmax"),
@@ -53,7 +56,7 @@ def kernel_sums(X, vectors, weights, gamma):
 
 @pytest.mark.parametrize(
     ("name", "strategy"),
-    [*product(["svmguide1", "a4a"], STRATEGIES), ("ijcnn1", "hierarchical")],
+    [*product(["svmguide1", "a4a"], STRATEGIES), *zip(["a9a", "w8a", "ijcnn1"], STRATEGIES, strict=True)],
 )
 def test_two_classes_reach_libsvms_objective_with_a_float64_gap_within_tol(real_data, dataset, name, strategy):
     C, gamma, objective, right = TWO_CLASS[name]
@@ -65,7 +68,7 @@ def test_two_classes_reach_libsvms_objective_with_a_float64_gap_within_tol(real_
     slope = sign - fit
     assert slope[beta < C * (sign > 0)].max() - slope[beta > -C * (sign < 0)].min() <= 1e-3
     assert beta @ (fit / 2 - sign) == pytest.approx(objective, rel=1e-5)
-    test = dataset(f"{name}.t")
+    test = dataset(name if name == "w8a" else f"{name}.t")
     assert abs(model.score(test) * len(test) - right) <= 0.0005 * len(test)
 
 
