@@ -126,7 +126,7 @@ def _outputs(arguments: Namespace) -> tuple[str, str]:
 
 
 def _grid(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> dict[str, list[Any]]:
-    from streamsvm.tuning.defaults import default_grid
+    from streamsvm.tuning.grid import default_grid
 
     fixed = options_set(arguments)
     grid = {

@@ -14,7 +14,7 @@ import numpy as np
 from streamsvm.kernels import Function
 from streamsvm.kernels.base import Kernel, named_kernels
 from streamsvm.rows.scaling import Scaling
-from streamsvm.trainers.exact.starts.table import WARM_STARTS
+from streamsvm.trainers.exact.train import WARM_STARTS
 
 _Documented = TypeVar("_Documented", bound=Callable)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from streamsvm.execution.calls import LazyBlock, counted, resolved
+from streamsvm.execution.executor import LazyBlock, counted, resolved
 from streamsvm.execution.heaps import thread_pool
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.source import RowSource

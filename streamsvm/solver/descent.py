@@ -11,8 +11,7 @@ import numpy as np
 
 from streamsvm.kernels.operator import Subset
 from streamsvm.solver.dual import KKTSummary
-from streamsvm.solver.neighbourhoods import neighbourhoods
-from streamsvm.solver.selection import ViolationScan, worst_violators
+from streamsvm.solver.selection import ViolationScan, neighbourhoods, worst_violators
 from streamsvm.solver.subproblem import Subproblem, distinct
 from streamsvm.solver.sweeps import suits_sweeps, sweep
 

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import starmap
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -16,15 +17,16 @@ from streamsvm.estimators.base import Predictor
 from streamsvm.execution.memory_plan import PILOT_SHARE
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import seed_of
-from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.inputs import Input, Reader
 from streamsvm.fitting.targets import checked_classes, count_classes, groups_of
+from streamsvm.passes.statistics import read_rows
 from streamsvm.problems.folds import Blocks, assign_folds, assign_groups, permuted
-from streamsvm.rows.mask import RowMask
-from streamsvm.rows.source import spans
+from streamsvm.rows.mask import RowMask, read_at
+from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.rows.view import View
 from streamsvm.storage.datasets.groups import Groups, rarity_ranks
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.keys import Workspace
-from streamsvm.tuning.subsets import loaded, subset
 
 _STEP = 1 << 16  # labels in a block; the shuffle works within blocks, so a search file's folds depend on it
 LEAST_CLASS_ROWS = 100
@@ -156,3 +158,59 @@ def _mask_of(index: Any, n_rows: int) -> RowMask:
     if not 0 < np.count_nonzero(mask) == rows.size:
         raise ValueError(f"each side of a fold must list some rows, once each, by positions from 0 to {n_rows - 1:,}")
     return RowMask(mask)
+
+
+def subset(inputs: Input, mask: RowMask) -> Input:
+    """A view of the masked rows. Nothing is read until it is needed."""
+    return replace(
+        inputs,
+        source=View(inputs.source, cast(np.ndarray, mask)),
+        labels=inputs.labels and partial(_read_masked, inputs.labels, mask),
+        weights=inputs.weights and partial(_read_masked, inputs.weights, mask),
+        groups=inputs.groups and partial(_read_masked, inputs.groups, mask),
+    )
+
+
+def loaded(session: Session, inputs: Input, rows: np.ndarray) -> Input:
+    """These rows, read into memory."""
+    readers = inputs.labels, inputs.weights, inputs.groups
+    labels, weights, groups = (read and MemoryColumn(read_at(read, rows)).read for read in readers)
+    source = MemoryRows(read_rows(session, inputs.source, rows))
+    return replace(inputs, source=source, labels=labels, weights=weights, groups=groups)
+
+
+def _read_masked(read: Reader, mask: RowMask, start: int, stop: int) -> np.ndarray:
+    return read_at(read, mask[slice(start, stop)])
+
+
+@dataclass(frozen=True)
+class Enrichment:
+    """A search's samples keep more than their share of a rare class. Weights give each class its share back."""
+
+    counts: Counter  # of each class in all the rows
+
+    @classmethod
+    def of(cls, estimator: Any, inputs: Input, least_rows: int) -> "Enrichment | None":
+        """None if even the smallest sample, of `least_rows`, has enough of every class without being given more."""
+        if least_rows >= inputs.source.n_rows or len(counts := stratum_sizes(estimator, inputs)) < 2:
+            return None
+        return cls(counts) if min(counts.values()) * least_rows < LEAST_CLASS_ROWS * inputs.source.n_rows else None
+
+    def weights(self, sample: Input) -> Reader:
+        """The class of which the sample has the least share keeps the weight 1."""
+        labels, own = sample.labels, stratum_sizes(None, sample)
+        assert labels is not None
+        names = sorted(own)
+        factors = np.array([self.counts[name] / own[name] for name in names])
+        return lambda start, stop: factors[np.searchsorted(names, labels(start, stop).ravel())] / factors.max()
+
+    def for_training(self, estimator: Any, sample: Input) -> Input:
+        """The sample with its weights, so that its model leans to each class as one of all the rows would.
+
+        The estimator's "balanced" weights become those of all the rows.
+        """
+        if estimator.class_weight == "balanced":
+            mean = self.counts.total() / len(self.counts)
+            estimator.class_weight = {name: mean / count for name, count in self.counts.items()}
+        ours, given = self.weights(sample), sample.weights
+        return replace(sample, weights=ours if given is None else lambda *span: ours(*span) * given(*span))

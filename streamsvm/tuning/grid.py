@@ -28,10 +28,9 @@ from streamsvm.fitting.fitted import require_predictor
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.inspection import AdviceWarning
 from streamsvm.fitting.narration import narrated
+from streamsvm.model.table import TableEncoding
 from streamsvm.passes.fingerprint import kernel_fingerprint
-from streamsvm.tuning.defaults import TABLE_ROWS, default_grid
-from streamsvm.tuning.enrichment import Enrichment
-from streamsvm.tuning.folds import Fold, drawn_sample, make_folds, with_groups, without_shared_groups
+from streamsvm.tuning.folds import Enrichment, Fold, drawn_sample, make_folds, with_groups, without_shared_groups
 from streamsvm.tuning.jobs import JobRunner, SearchJob
 from streamsvm.tuning.learned import SearchSpace, learns_once, with_learned_kernel
 from streamsvm.tuning.metrics import Metric, metric_of
@@ -47,6 +46,8 @@ _PLAIN = (
     "goes on as it began, with no regard for repeated rows or for a rare class's share of its samples, so its scores "
     "may be too good. Delete it to start afresh"
 )
+TABLE_ROWS = 1500, 18_000  # from and up to which a table is searched
+_EPSILONS = [0.02, 0.1, 0.5]  # in standard deviations of the target
 
 
 def grid_search(
@@ -270,3 +271,27 @@ class _Search:
 
 def _mean(scores: np.ndarray) -> float:
     return math.nan if np.isnan(scores).all() else float(np.nanmean(scores))
+
+
+def default_grid(estimator: Predictor, table: TableEncoding | None = None) -> dict[str, list[Any]]:
+    """LIBSVM's values of C and of gamma, for those of the two that change this estimator's model.
+
+    A scaled table needs fewer, around the gamma that suits the number of features that a row has other than 0.
+    """
+    estimator, recipe = settled(estimator, table), recipe_of(estimator, table)
+    costs, gammas = _powers(-5, 15), _powers(-15, 3)
+    if table is not None and estimator.scale == "mixed":
+        usual = -round(math.log2(table.entries))
+        costs, gammas = _powers(-3, 9), _powers(usual - 6, usual + 4)
+    if recipe.learns_kernel:  # learning finds the gammas, and needs no extreme C to make up for them
+        costs, gammas = _powers(-3, 7), ["learn"]
+    axes = {
+        "C": hasattr(estimator, "C") and costs,
+        "gamma": (recipe.kernel.kernel.needs_gamma or gammas == ["learn"]) and gammas,
+        "epsilon": hasattr(estimator, "epsilon") and getattr(estimator, "scale_target", False) and _EPSILONS,
+    }
+    return {name: list(values) for name, values in axes.items() if values}
+
+
+def _powers(first: int, last: int) -> list[Any]:
+    return [2.0**power for power in range(first, last + 1, 2)]

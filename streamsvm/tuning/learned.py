@@ -27,7 +27,7 @@ from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.search_file import read_search
 from streamsvm.trainers.trainer import Formulation
-from streamsvm.tuning.subsets import loaded
+from streamsvm.tuning.folds import loaded
 
 _MULTIPLES = 0.5, 1.0, 2.0
 

@@ -11,8 +11,7 @@ from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import require_predictor
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.preparing import in_order_of_gammas
-from streamsvm.tuning.folds import make_folds, with_groups
-from streamsvm.tuning.subsets import subset
+from streamsvm.tuning.folds import make_folds, subset, with_groups
 
 
 def held_out_predictions(estimator: Predictor, X: Any, y: Any = None, *, folds: Any = 5) -> np.ndarray:

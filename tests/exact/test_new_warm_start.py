@@ -7,9 +7,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamsvm
 from streamsvm.cli.main import main
-from streamsvm.trainers.exact.slices import ActiveSet
-from streamsvm.trainers.exact.solving import solve_together
-from streamsvm.trainers.exact.starts.table import WARM_STARTS
+from streamsvm.trainers.exact.solving import ActiveSet, solve_together
+from streamsvm.trainers.exact.train import WARM_STARTS
 from tests.oracle import blobs
 
 

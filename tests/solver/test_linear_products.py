@@ -7,7 +7,7 @@ from scipy import sparse
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.linear import conjugate
 from streamsvm.solver.linear.design import Design
-from streamsvm.solver.linear.lasso_model import model_minimum
+from streamsvm.solver.linear.lasso import model_minimum
 
 
 @pytest.fixture(params=[np.asarray, sparse.csr_array], ids=["dense", "sparse"])

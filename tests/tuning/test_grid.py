@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 import streamsvm
 from streamsvm import SVC, SVR, NuSVC, grid_search
 from streamsvm.kernels import RBF, Linear
-from streamsvm.tuning.path import can_use_path
+from streamsvm.tuning.jobs import can_use_path
 from tests.oracle import blobs, gram, wave
 from tests.work import counting
 

@@ -12,8 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from streamsvm import SVC, SVR, OneClassSVM
 from streamsvm.rows.mask import RowMask
-from streamsvm.tuning.folds import make_folds, stratified_sample
-from streamsvm.tuning.subsets import subset
+from streamsvm.tuning.folds import make_folds, stratified_sample, subset
 from streamsvm.tuning.validation import checked_input, held_out_predictions
 from tests.oracle import blobs, gram, wave
 

@@ -14,13 +14,12 @@ from uuid import uuid4
 
 from distributed import Future
 
-from streamsvm.execution.calls import LazyBlock, counted
 from streamsvm.execution.dask.arrays import DaskRows
 from streamsvm.execution.dask.connection import SchedulerConnection
 from streamsvm.execution.dask.kept import Kept
-from streamsvm.execution.dask.message import Message, TaskLimits, packed
-from streamsvm.execution.dask.worker import from_file, halt, perform, why_unreadable
+from streamsvm.execution.dask.worker import Message, TaskLimits, from_file, halt, packed, perform, why_unreadable
 from streamsvm.execution.dask.worker_blocks import WorkerBlocks, joined
+from streamsvm.execution.executor import LazyBlock, counted
 from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import Selection, View

@@ -1,22 +1,78 @@
-"""What runs on a Dask worker: a packed task, within the threads and memory that its job may use there."""
+"""The message that carries a task to a Dask worker, and how it runs there within its job's threads and memory."""
 
+import io
 import pickle
 import threading
 import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from distributed import get_worker
+import cloudpickle
+import numpy as np
+from distributed import Future, get_worker
 
 from streamsvm.budget import release_freed
-from streamsvm.execution.calls import resolved
 from streamsvm.execution.dask.kept import Kept
-from streamsvm.execution.dask.message import unpacked
+from streamsvm.execution.executor import resolved
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
 from streamsvm.rows.view import Selection, select
+
+
+class TaskLimits(NamedTuple):
+    """How much of its worker's threads and time a task may use."""
+
+    job: str  # one fit or prediction
+    group: str  # the tasks of one call of `map`
+    at_once: int  # how many tasks of the group may compute at once on one worker
+    seconds_left: float  # a duration, since the machines' clocks need not agree
+
+
+class Message(NamedTuple):
+    content: bytes  # the pickled call, which Dask neither searches nor unpickles on the way
+    futures: list[Future]  # those that the call names
+
+
+class _Packer(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.futures: list[Future] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, Future):
+            return None
+        self.futures.append(value)
+        return len(self.futures) - 1
+
+    def reducer_override(self, value: Any) -> Any:
+        """Consecutive row numbers would be most of a scan's message, so they go as their two ends."""
+        is_index = type(value) is np.ndarray and value.dtype == np.int64 and value.ndim == 1 and len(value) > 64
+        if is_index and int(value[-1]) - int(value[0]) + 1 == len(value) and (value[1:] > value[:-1]).all():
+            return np.arange, (int(value[0]), int(value[-1]) + 1)
+        return super().reducer_override(value)
+
+
+def packed(limits: TaskLimits, task: Callable[..., Any], arguments: tuple) -> Message:
+    packer = _Packer(file := io.BytesIO())
+    packer.dump((limits, task, arguments))
+    return Message(file.getvalue(), packer.futures)
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, pieces: Iterable[bytes], values: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(b"".join(pieces)))
+        self.values = values
+
+    def persistent_load(self, number: int) -> Any:
+        return self.values[number]
+
+
+def _unpacked(pieces: Iterable[bytes], values: Sequence[Any]) -> tuple[TaskLimits, Callable[..., Any], tuple]:
+    """The call again, with the values in the places of its futures."""
+    return _Unpacker(pieces, values).load()
 
 
 class _Gate:
@@ -51,7 +107,7 @@ def _job(job: str) -> _JobState:
 
 def perform(pieces: list[bytes], values: list[Any]) -> Any:
     """Run a packed call, given the values of its futures."""
-    limits, task, arguments = unpacked(pieces, [one.value() if isinstance(one, Kept) else one for one in values])
+    limits, task, arguments = _unpacked(pieces, [one.value() if isinstance(one, Kept) else one for one in values])
     worker, job = get_worker(), _job(limits.job)
     width = min(limits.at_once, worker.state.nthreads)
     threads = ThreadGroup(worker.state.nthreads // width, job.stop, time.monotonic() + limits.seconds_left)

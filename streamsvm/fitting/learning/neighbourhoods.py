@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.execution.calls import SharedRows
+from streamsvm.execution.executor import SharedRows
 from streamsvm.execution.memory_plan import SAMPLE_SHARE, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Kernel

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from streamsvm.compiling.jit import ANY_ORDER, compiled
 from streamsvm.kernels.cpu import locality, tiles
 from streamsvm.kernels.cpu.gather import gathered
 from streamsvm.kernels.cpu.lines import MOST_FEATURES, Lines
 from streamsvm.kernels.cpu.packing import RowPacking
-from streamsvm.kernels.cpu.simd import WIDE_BYTES
-from streamsvm.kernels.cpu.single import dots_with
+from streamsvm.kernels.cpu.simd import WIDE_BYTES, item
+from streamsvm.kernels.cpu.tiles import SPARSE, Packed, expand
 from streamsvm.kernels.operator import (
     FLOAT32,
     FLOAT64,
@@ -163,7 +164,7 @@ class TiledOperator(KernelOperator):
 
     def _matvec_singly(self, index: np.ndarray, coefficients: Any, rows: Subset) -> Sums:
         gram = self.activation.of(
-            np.array([dots_with(self.packed, index, rows.operator.packed, r) for r in rows.index])
+            np.array([_dots_with(self.packed, index, rows.operator.packed, r) for r in rows.index])
         )
         values = np.einsum("ij,j->i", gram, coefficients) if coefficients.ndim == 1 else gram @ coefficients
         weights = magnitudes(coefficients)
@@ -275,3 +276,24 @@ def require_in_range(largest: float) -> None:
         raise ValueError(
             'kernel values overflow on these rows: scale the features (scale="standard"), or lower gamma or degree'
         )
+
+
+def _dots_with(vectors: Packed, index: np.ndarray, rows: Packed, row: int) -> np.ndarray:
+    """The tile entries of one row with the vectors, before their activation. A tile would leave lanes idle."""
+    dots = np.empty(len(index))
+    _dots(vectors, index, rows, row, np.empty(rows.width), dots)
+    return dots
+
+
+@compiled(fastmath=ANY_ORDER)
+def _dots(vectors: Packed, index: np.ndarray, rows: Packed, row: int, point: np.ndarray, dots: np.ndarray) -> None:
+    expand(rows, row, point)
+    for position in range(len(index)):
+        vector, dot = item(index, position), 0.0
+        if vectors.layout == SPARSE:
+            for at in range(item(vectors.indptr, vector), item(vectors.indptr, vector + 1)):
+                dot += item(vectors.values, at) * item(point, item(vectors.indices, at))
+        else:
+            for feature in range(vectors.width):
+                dot += item(vectors.values, vector * vectors.width + feature) * item(point, feature)
+        dots[position] = dot + item(vectors.terms, vector) + rows.terms[row]

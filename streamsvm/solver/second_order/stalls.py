@@ -8,13 +8,15 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy import linalg
 
 from streamsvm.kernels.blas import serial_blas
-from streamsvm.kernels.operator import FLOAT64, KernelOperator
+from streamsvm.kernels.operator import FLOAT64, KernelOperator, Subset
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.rows.source import spans
 from streamsvm.solver.descent import descend, start_from_samples
 from streamsvm.solver.dual import KKTSummary, kkt_violations
 from streamsvm.solver.linear.design import Design
-from streamsvm.solver.second_order.features import cholesky_features
 from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
 from streamsvm.solver.second_order.systems import FeatureSystem, NewtonSystem, RowSystem
 from streamsvm.solver.subproblem import Subproblem
@@ -25,6 +27,8 @@ _MULTIPLICATIONS_A_STEP = 1e5  # that a matrix product makes in the time of an S
 _MOST_COMPLETE_STEPS = 3
 _LEAST_BYTES = 2e6
 _ROW_NUMBERS = 40  # that the interior-point method holds for each variable
+_BLOCK = 64
+_NEGLIGIBLE = 1e-13  # of a row's own kernel value
 
 
 class StallBreaker:
@@ -119,3 +123,32 @@ class StallBreaker:
         design = Design.centred(values)
         is_low_rank = FeatureSystem.cost(count, len(design.offset)) < RowSystem.cost(count)
         return chosen, FeatureSystem(design) if is_low_rank else RowSystem(design)
+
+
+def cholesky_features(
+    operator: KernelOperator, index: np.ndarray, most_rank: int, threads: ThreadGroup
+) -> tuple[np.ndarray | None, int]:
+    """[row, feature], or None if the rank is over `most_rank`, and the number of kernel values that were made.
+
+    These explicit features are a Cholesky factor of the Gram matrix. Its pivots are drawn a block at a time, in
+    proportion to what the factor still misses of the diagonal (Chen, Epperly, Tropp and Webber, 2022).
+    """
+    pieces = (index[start:stop] for start, stop in spans(len(index), _BLOCK))
+    diagonal = np.concatenate([operator.gram(own, Subset(operator, own), threads).diagonal() for own in pieces])
+    factor, missing = np.empty((min(most_rank + _BLOCK, len(index)), len(index))), diagonal.copy()
+    rank, made, random = 0, _BLOCK * len(index), np.random.default_rng(0)
+    while len(open_rows := np.flatnonzero(missing > _NEGLIGIBLE * np.abs(diagonal) * (1 + rank / _BLOCK))):
+        if rank >= most_rank:
+            return None, made
+        threads.check()
+        pivots = open_rows[np.argsort(random.exponential(size=len(open_rows)) / missing[open_rows])[:_BLOCK]]
+        lines = operator.gram(index[pivots], Subset(operator, index), threads) - factor[:rank, pivots].T @ factor[:rank]
+        scales = 1 / np.sqrt(missing[pivots])
+        # A pivot that the block's others nearly explain is left for later, since it would magnify their errors.
+        upper, order, count, _ = linalg.lapack.dpstrf(lines[:, pivots] * scales * scales[:, None], 1e-3)
+        kept, made = order[:count] - 1, made + lines.size
+        new = linalg.solve_triangular(upper[:count, :count], lines[kept] * scales[kept, None], "T", check_finite=False)
+        factor[rank : rank + count], rank = new, rank + count
+        missing -= np.einsum("fr,fr->r", new, new)
+        missing[pivots[kept] if count else pivots] = 0
+    return factor[:rank].T, made

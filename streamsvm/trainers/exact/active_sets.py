@@ -7,9 +7,8 @@ import numpy as np
 
 from streamsvm.problems.strata import noise
 from streamsvm.solver.dual import Dual, Iterate, KKTSummary, kkt_violations
-from streamsvm.trainers.exact.dual_state import DualState
-from streamsvm.trainers.exact.gradient_store import Question
-from streamsvm.trainers.exact.slices import ActiveSet
+from streamsvm.trainers.exact.solving import ActiveSet
+from streamsvm.trainers.exact.state import DualState, Question
 
 _SMALL_SET, _SET_SHARE = 2048, 1 / 8  # where memory allows, a set has so many rows, and that share of all rows
 _CHEAP_SHARE = 1 / 4  # of the rows, under which solving a set is cheap beside a pass

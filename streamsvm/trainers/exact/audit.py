@@ -20,7 +20,7 @@ from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 from streamsvm.solver.dual import Dual, Iterate
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import AuditResult, DualState, StoredRows
+from streamsvm.trainers.exact.state import AuditResult, DualState, StoredRows
 
 FEASIBILITY = 1e-8  # of Σ|β|: how far rounding may have moved an equality constraint
 INFEASIBLE = "the coefficients break their bounds or an equality constraint"

@@ -10,9 +10,7 @@ from streamsvm.model.report import Level, Step
 from streamsvm.problems.coefficients import Coefficients
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import Certificate, StoredRows
-from streamsvm.trainers.exact.gradient_store import GradientStore
-from streamsvm.trainers.exact.state import Clusters, State
+from streamsvm.trainers.exact.state import Certificate, Clusters, GradientStore, State, StoredRows
 
 _TREE = ("columns", "normals", "cuts", "children")
 

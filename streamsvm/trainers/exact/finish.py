@@ -11,12 +11,10 @@ from streamsvm.rows.source import spans
 from streamsvm.solver.finish import Attempt
 from streamsvm.trainers.exact.audit import INFEASIBLE, PROBLEMS_AT_ONCE, audit, choose_rows, is_feasible
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import DualState, StoredRows
 from streamsvm.trainers.exact.parallel.gradients import ShardedStore
-from streamsvm.trainers.exact.slices import ActiveSet
-from streamsvm.trainers.exact.solving import solve_together
+from streamsvm.trainers.exact.solving import ActiveSet, solve_together
 from streamsvm.trainers.exact.starts.feasible import cold_states, move_near
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.state import DualState, State, StoredRows
 from streamsvm.trainers.exact.streamed import Store, finish_streamed
 from streamsvm.trainers.exact.updates import DriverStore
 

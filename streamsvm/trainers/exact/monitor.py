@@ -8,8 +8,7 @@ import numpy as np
 from streamsvm.execution.run import Run
 from streamsvm.execution.settings import Progress
 from streamsvm.model.report import Step
-from streamsvm.trainers.exact.dual_state import DualState
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.state import DualState, State
 
 _PROGRESS_SECONDS = 0.2
 _MOST_SHARE = 0.95  # of a problem that has no certificate yet

@@ -22,9 +22,8 @@ from streamsvm.problems.coefficients import Coefficients, as_columns
 from streamsvm.rows.source import MemoryRows
 from streamsvm.solver.dual import Iterate
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import DualState
 from streamsvm.trainers.exact.starts.feasible import bounded
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.state import DualState, State
 from streamsvm.trainers.exact.tasks import DualTask, solve_dual
 
 _WORKING_SET = 512  # a warm start leaves few rows to move, so a smaller Gram matrix serves than for a cold start

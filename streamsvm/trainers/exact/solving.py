@@ -1,28 +1,116 @@
 """Solve active sets on the executor.
 
 Each solve returns its outcome. Its coefficients also go into the problem's state as soon as the driver hears of
-them, and so in the middle of a long solve too, which is how a checkpoint loses no more than one interval.
+them, and so in the middle of a long solve too, which is how a checkpoint loses no more than one interval. On a
+cluster, solves run in slices of time, so that the driver never knows much less than a worker does.
 """
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.budget import release_freed
+from streamsvm.kernels.operator import FLOAT32
 from streamsvm.kernels.prepared import Prepared
+from streamsvm.kernels.threads import Stopped
 from streamsvm.problems.coefficients import union
 from streamsvm.solver.dual import Iterate
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.slices import ActiveSet, Solved, in_slices
-from streamsvm.trainers.exact.tasks import DualTask, Outcome, solve_block, solve_duals
+from streamsvm.trainers.exact.state import DualState
+from streamsvm.trainers.exact.tasks import DualTask, Outcome, Scope, solve_block, solve_duals
 
 _SLICE_SECONDS = 0.1, 60.0  # the least and the most that a worker solves between two messages to the driver
 _BATCH_ROWS, _BATCHES_A_SLOT = 16_000, 4
 _LEAST_COUNTED_ROWS = 100  # a smaller problem takes about as long
+_ROUGH_GAP = 0.3  # of the targets' standard deviation, which for two classes is about the margin
+
+
+class ActiveSet(NamedTuple):
+    """Rows of one problem to solve together, while all other coefficients stay as they are."""
+
+    state: DualState
+    rows: np.ndarray
+    tol: float
+    scope: Scope = "part"
+    dtype: np.dtype = FLOAT32
+    k_beta: np.ndarray | None = None  # NaN, or None for all, where it is to come from the set's own β
+    error: np.ndarray | None = None
+    fixed_k_beta: np.ndarray | None = None  # what the vectors outside the set add to Kβ, if `k_beta` leaves that out
+    n_blocks: int = 1  # if the set is one of several blocks that are solved side by side
+    may_wait: bool = False  # whether its solution need not be in the state's β until that is settled
+
+
+Solved = tuple[ActiveSet, Outcome]
+
+
+@dataclass
+class _Group:
+    """The active sets of one task, and the latest outcome of each, with the steps of all its slices."""
+
+    sets: Sequence[ActiveSet]
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+
+    def unfinished(self) -> dict[int, ActiveSet]:
+        """Each set, as its last slice left it."""
+        left = {}
+        for number, active in enumerate(self.sets):
+            if (last := self.outcomes.get(number)) is None:
+                left[number] = active
+            elif not last.finished:
+                left[number] = active._replace(k_beta=last.at.k_beta, error=last.at.error)
+        return left
+
+    def take(self, outcomes: Sequence[Outcome], commit: Callable[[ActiveSet, Outcome], None]) -> None:
+        for number, outcome in zip(self.unfinished(), outcomes, strict=True):
+            commit(self.sets[number], outcome)
+            earlier = self.outcomes[number].steps if number in self.outcomes else 0
+            self.outcomes[number] = outcome._replace(steps=earlier + outcome.steps)
+
+
+def _in_slices(
+    groups: Iterable[Sequence[ActiveSet]],
+    solve: Callable[[Iterator[list[ActiveSet]]], Iterator[Sequence[Outcome]]],
+    commit: Callable[[ActiveSet, Outcome], None],
+) -> Iterator[list[Solved]]:
+    """Each group's final outcomes, in order. A group that paused is sent to `solve` again, ahead of new ones.
+
+    Once a solve was stopped, nothing more is sent, and what the running ones return is still committed.
+    """
+    fresh, stopped = iter(groups), False
+    begun: deque[_Group] = deque()
+    sent: deque[_Group] = deque()
+    paused: deque[_Group] = deque()
+
+    def work() -> Iterator[list[ActiveSet]]:
+        while not stopped:
+            if paused:
+                sent.append(paused.popleft())
+            elif (sets := next(fresh, None)) is not None:
+                begun.append(_Group(sets))
+                sent.append(begun[-1])
+            else:
+                return
+            yield list(sent[-1].unfinished().values())
+
+    while True:
+        for outcomes in solve(work()):
+            sent[0].take(outcomes, commit)
+            if (group := sent.popleft()).unfinished():
+                paused.append(group)
+            stopped = stopped or any(not (one.finished or one.paused) for one in outcomes)
+            while begun and not begun[0].unfinished():
+                group = begun.popleft()
+                yield list(zip(group.sets, group.outcomes.values(), strict=True))
+        if stopped:
+            raise Stopped
+        if not paused:
+            return
 
 
 def solve_together(context: Context, name: str, rows: np.ndarray, sets: Iterable[ActiveSet]) -> Iterator[Solved]:
@@ -38,7 +126,7 @@ def solve_together(context: Context, name: str, rows: np.ndarray, sets: Iterable
         return executor.map(name, solve_duals, calls, at_once)
 
     groups = _batches(context, sets) if executor.is_remote else ([active] for active in sets)
-    for solved in in_slices(groups, solve, partial(_commit, context)):
+    for solved in _in_slices(groups, solve, partial(_commit, context)):
         yield from solved
 
 
@@ -57,7 +145,7 @@ def solve_apart(
         return context.kernel, rows_of(rows), [_task(context, one, rows) for one in group]
 
     release_freed()
-    return in_slices(
+    return _in_slices(
         groups, lambda work: executor.map(name, solve_block, map(call, work), at_once), partial(_commit, context)
     )
 
@@ -143,3 +231,11 @@ def _commit(context: Context, active: ActiveSet, outcome: Outcome) -> None:
         _take_coefficients(context, active, outcome)
     if not (outcome.finished or context.executor.is_remote):  # local solves have been heard from already
         context.executor.threads.check()
+
+
+def rough_tol(context: Context, dual: DualState, rows: np.ndarray) -> float:
+    """If the finish follows, it will move these coefficients again, so a rough solution is enough."""
+    if context.method.finish != "exact":
+        return context.method.tol
+    spread = np.std(dual.problem.dual(context.data.labels(rows[:4096])).target) if len(rows) else 0.0
+    return max(context.method.tol, _ROUGH_GAP * float(spread or 0.1))

@@ -24,12 +24,9 @@ from streamsvm.solver.finish import (
 from streamsvm.trainers.exact.active_sets import Violators, active_set
 from streamsvm.trainers.exact.audit import choose_among, rows_worth_auditing, sample_size
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import Certificate, StoredRows
-from streamsvm.trainers.exact.gradient_store import Question
 from streamsvm.trainers.exact.parallel.blocks import Blocks
-from streamsvm.trainers.exact.slices import ActiveSet
-from streamsvm.trainers.exact.solving import solve_together
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.solving import ActiveSet, solve_together
+from streamsvm.trainers.exact.state import Certificate, Question, State, StoredRows
 
 _LEAST_ACTIVE_ROWS = 256  # for one of many problems
 _FILLED_SHARE, _MOST_FILLED = 1 / 32, 16_384  # of the rows, and in all

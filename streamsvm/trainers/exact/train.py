@@ -1,6 +1,6 @@
 """Exact training, from end to end: a cheap warm start, then the finish and its audit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -24,7 +24,6 @@ from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.files.column import Column
 from streamsvm.trainers.exact.checkpoint import restore, snapshot_of
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import StoredRows
 from streamsvm.trainers.exact.finish import finish_and_audit
 from streamsvm.trainers.exact.monitor import Monitor
 from streamsvm.trainers.exact.parallel.shards import Shards
@@ -32,10 +31,16 @@ from streamsvm.trainers.exact.result import result_of
 from streamsvm.trainers.exact.small.batches import SmallProblems
 from streamsvm.trainers.exact.small.train import train_small
 from streamsvm.trainers.exact.starts.feasible import cold_states
-from streamsvm.trainers.exact.starts.previous_model import KeptGradients, PreviousModel, kernel_identity, start_from
-from streamsvm.trainers.exact.starts.recognition import recognised
-from streamsvm.trainers.exact.starts.table import WARM_STARTS
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.starts.hierarchical import hierarchical
+from streamsvm.trainers.exact.starts.incremental import incremental
+from streamsvm.trainers.exact.starts.previous_model import (
+    KeptGradients,
+    PreviousModel,
+    kernel_identity,
+    recognised,
+    start_from,
+)
+from streamsvm.trainers.exact.state import State, StoredRows
 from streamsvm.trainers.exact.time_limit import fall_back_at_time_limit
 from streamsvm.trainers.trainer import N_FOLDS, Fit, Formulation, Trained, Trainer, Training
 
@@ -44,6 +49,14 @@ _MANY_PAIRS = 1000  # for so many pairs of classes, the budget is checked at the
 _FEW_PROBLEMS = 6  # so few are divided among the workers, even if only one has joined so far
 # Threads solve blocks from so many rows and threads for each problem. Short of that, sharing each tile does as well.
 _PARALLEL_ROWS, _NARROW_THREADS, _WIDE_THREADS = 100_000, 4, 16
+# The warm starts, by the name that `strategy` gives them. Each is a generator. It improves the coefficients, keeps them
+# feasible, and yields the state after each piece of work, when it may be saved. A resumed run calls it again with that
+# state, whose `done` says where to go on.
+WARM_STARTS: dict[str, Callable[[Context, State], Iterator[State]]] = {
+    "batch": lambda context, state: iter(()),  # the finish does it all
+    "incremental": incremental,
+    "hierarchical": hierarchical,
+}
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,7 @@ from streamsvm.rows.source import spans
 from streamsvm.solver.dual import K_BETA_ROUNDING
 from streamsvm.solver.finish import SKIPPED_SHARE
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.gradient_store import GradientStore, Page, Question
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.state import GradientStore, Page, Question, State
 
 Terms = dict[int, tuple[np.ndarray, np.ndarray]]  # by problem: positions among some vectors, and their coefficients
 _RowsByProblem = list[tuple[int, np.ndarray]]  # the number of a problem, and the rows whose Kβ is to be computed

@@ -20,11 +20,10 @@ from streamsvm.solver.dual import KKTSummary, duality_gap
 from streamsvm.solver.finish import FINAL
 from streamsvm.trainers.exact.audit import FEASIBILITY, PROBLEMS_AT_ONCE, audit
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import AuditResult, DualState, StoredRows
-from streamsvm.trainers.exact.report import report_of
+from streamsvm.trainers.exact.result import report_of
 from streamsvm.trainers.exact.starts.feasible import bounded
 from streamsvm.trainers.exact.starts.previous_model import PreviousModel
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.state import AuditResult, DualState, State, StoredRows
 from streamsvm.trainers.exact.streamed import finish_streamed
 from streamsvm.trainers.exact.train import open_run
 from streamsvm.trainers.exact.updates import DriverStore

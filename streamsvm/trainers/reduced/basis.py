@@ -19,7 +19,7 @@ from streamsvm.rows.block import Block, stack
 from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.primal import PrimalContext, RunState
-from streamsvm.trainers.reduced.loss import Loss
+from streamsvm.trainers.reduced.objective import Loss
 from streamsvm.trainers.reduced.quasi_newton import QuasiNewton
 from streamsvm.trainers.reduced.weights import Weights, total_costs
 

@@ -6,7 +6,7 @@ no further pass.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,13 +18,13 @@ from streamsvm.kernels.operator import FLOAT32, FLOAT64, Subset
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.passes.statistics import read_rows
+from streamsvm.problems.formulations import Split
 from streamsvm.problems.labels import Labels
 from streamsvm.problems.strata import noise
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 from streamsvm.solver.linear.intervals import Intervals
 from streamsvm.trainers.primal import PrimalContext, RunState
-from streamsvm.trainers.reduced.loss import Loss
 from streamsvm.trainers.reduced.matrices import Factor, add_products, features
 
 _STEPS = np.array([1.3, 1.0, 0.7, 0.4, 0.15])
@@ -34,6 +34,32 @@ _LEAST_TASK_VALUES = 1e6
 _LONG_PASS, _MOST_ERROR = 1e9, 1e-4  # from so many kernel values, float32 serves if each is likely to be so precise
 _FEW_LINES = 4
 _MOST_SAMPLED = 8  # times the rows that the Hessians ask for
+
+
+class Loss(Protocol):
+    """Each loss of a reduced model is cost × (the distance from a row's output to an interval)²."""
+
+    def intervals(self, labels: Labels, problems: Sequence[int]) -> Intervals:
+        """The costs are yet to be multiplied by C."""
+
+
+@dataclass(frozen=True)
+class SquaredHinge:
+    splits: tuple[Split, ...]
+
+    def intervals(self, labels: Labels, problems: Sequence[int]) -> Intervals:
+        return Intervals.margins(np.array([self.splits[number].signed_weights(labels)[:, 0] for number in problems]))
+
+
+@dataclass(frozen=True)
+class SquaredTube:
+    """The square of the ε-insensitive loss, for targets from which `origin` is subtracted."""
+
+    epsilon: float
+    origin: float
+
+    def intervals(self, labels: Labels, problems: Sequence[int]) -> Intervals:
+        return Intervals.tube(labels.y[None] - self.origin, self.epsilon, labels.weight[None])
 
 
 class Trial(NamedTuple):

@@ -30,8 +30,8 @@ from streamsvm.storage.hdf5.matrix import CSR_PARTS
 from streamsvm.trainers.primal import Costs, PrimalContext, RunState, primal_report
 from streamsvm.trainers.quick_models import fallback_context, use_class_means
 from streamsvm.trainers.reduced.basis import FIRST_BATCH, MOST_SPARE, Basis, BasisSpec, draw_whole, grow
-from streamsvm.trainers.reduced.loss import Loss, SquaredHinge, SquaredTube
 from streamsvm.trainers.reduced.matrices import features
+from streamsvm.trainers.reduced.objective import Loss, SquaredHinge, SquaredTube
 from streamsvm.trainers.reduced.weights import Weights, total_costs
 from streamsvm.trainers.trainer import Fit, Formulation, Judged, Trained, Trainer, Training
 

@@ -9,9 +9,8 @@ from streamsvm.kernels.operator import FLOAT64
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.rows.source import spans
 from streamsvm.trainers.primal import PrimalContext, RunState
-from streamsvm.trainers.reduced.loss import Loss
 from streamsvm.trainers.reduced.matrices import penalty_of
-from streamsvm.trainers.reduced.objective import Objective, Sample
+from streamsvm.trainers.reduced.objective import Loss, Objective, Sample
 from streamsvm.trainers.reduced.quasi_newton import QuasiNewton
 
 _GROWTH = 4

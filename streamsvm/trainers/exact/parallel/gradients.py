@@ -16,9 +16,8 @@ from streamsvm.problems.formulations import Problem
 from streamsvm.rows.source import spans
 from streamsvm.solver.dual import K_BETA_ROUNDING, Iterate
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import DualState
-from streamsvm.trainers.exact.gradient_store import Question
 from streamsvm.trainers.exact.parallel.shards import Half, Shard, Shards
+from streamsvm.trainers.exact.state import DualState, Question
 from streamsvm.trainers.exact.updates import Terms, block_sums, shared_vectors, skip_error_of
 
 

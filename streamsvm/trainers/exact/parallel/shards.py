@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.calls import LazyBlock
-from streamsvm.execution.executor import Executor
+from streamsvm.execution.executor import Executor, LazyBlock
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.rows.block import Block, stack

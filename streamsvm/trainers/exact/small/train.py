@@ -19,8 +19,7 @@ from streamsvm.rows.source import MemoryRows
 from streamsvm.trainers.exact.result import support_vectors
 from streamsvm.trainers.exact.small.audit import audit_batch
 from streamsvm.trainers.exact.small.batches import SmallProblems
-from streamsvm.trainers.exact.small.solving import Figures, solve_batch
-from streamsvm.trainers.exact.small.values import decision_values
+from streamsvm.trainers.exact.small.solving import Figures, decision_values, solve_batch
 from streamsvm.trainers.trainer import Trained
 
 _log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from streamsvm.problems.coefficients import Coefficients
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem, Separation
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.solver.dual import Dual
-from streamsvm.trainers.exact.dual_state import DualState
+from streamsvm.trainers.exact.state import DualState
 
 
 def cold_states(data: Data, problems: Sequence[Problem]) -> list[DualState]:

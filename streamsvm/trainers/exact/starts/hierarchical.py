@@ -10,32 +10,34 @@ from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from streamsvm.execution.executor import SharedRows
 from streamsvm.execution.memory_plan import ENTRY_BYTES, PAGE_BYTES, clustering_rows
 from streamsvm.execution.threads import DaskThreadExecutor
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Level
+from streamsvm.problems.coefficients import union
 from streamsvm.rows.block import Block
 from streamsvm.rows.classes import LABEL_STEP
-from streamsvm.rows.source import spans
+from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.storage.files.column import Column
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import DualState
 from streamsvm.trainers.exact.parallel.shards import Homes
-from streamsvm.trainers.exact.slices import ActiveSet
-from streamsvm.trainers.exact.solving import solve_apart
+from streamsvm.trainers.exact.solving import ActiveSet, rough_tol, solve_apart
 from streamsvm.trainers.exact.starts.clustering import MOST_COLUMNS, fit_tree
-from streamsvm.trainers.exact.starts.node_reader import NodeReader, Nodes
-from streamsvm.trainers.exact.starts.tolerance import rough_tol
-from streamsvm.trainers.exact.state import Clusters, State
+from streamsvm.trainers.exact.state import Clusters, DualState, State
 
 LEAF_ROWS = 4000
 MOST_LEAVES = 4096  # if memory allows, since the tree is fitted and walked one node at a time
 FAN_IN = 8  # siblings that are merged at once
 _MANY_VECTORS, _MOSTLY_VECTORS = 0.1, 0.5  # of the rows
+Nodes = Iterator[tuple[int, np.ndarray]]  # each node's number within its level, and its rows
+
+_BATCH_SHARE = 0.25  # of the rows that may be held for solving. As they are read, they take much less room.
 
 
 def hierarchical(context: Context, state: State) -> Iterator[State]:
@@ -113,7 +115,7 @@ def _assign(threads: ThreadGroup, tree: PartitionTree, block: Block) -> np.ndarr
 def _solve_level(context: Context, state: State, nodes: Nodes, n_nodes: int) -> Iterator[State]:
     """Solve every problem on each node: on all its rows at a leaf, and on its support vectors above that."""
     started, n_rows, at_once = time.monotonic(), 0, min(context.plan.solvers, n_nodes)
-    is_leaf, reader = not state.levels, NodeReader(context)
+    is_leaf, reader = not state.levels, _NodeReader(context)
     sent: deque[tuple[int, int, int]] = deque()  # each task's node, the node's rows, and the task's first problem
 
     def active_set(dual: DualState, rows: np.ndarray) -> ActiveSet:
@@ -195,3 +197,39 @@ def _by_node(context: Context, rows: np.ndarray, nodes: np.ndarray, capacity: in
 def _node_capacity(context: Context) -> int:
     """The most rows in one of the nodes that are solved side by side."""
     return context.capacity // (context.plan.solvers + 1)
+
+
+class _NodeReader:
+    """Reads many clusters at once. Their rows lie all over a file, so reading each alone would read most of it."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.shared: SharedRows | None = None
+
+    def ahead_of(self, nodes: Nodes) -> Nodes:
+        """The same nodes. When one is yielded, `rows_of` serves its rows."""
+        context = self.context
+        is_at_hand = context.executor.is_remote or context.shards or isinstance(context.data.source, MemoryRows)
+        for batch in _batches(nodes, 0 if is_at_hand else _BATCH_SHARE * context.capacity):
+            self.shared = None
+            if len(batch) > 1:
+                rows = union([own for _, own in batch])
+                self.shared = SharedRows(context.executor, "nodes", rows, context.rows(rows))
+            yield from batch
+        self.shared = None
+
+    def rows_of(self, rows: np.ndarray) -> Any:
+        return self.shared.some(rows) if self.shared else self.context.rows(rows)
+
+
+def _batches(nodes: Nodes, most_rows: float) -> Iterator[list[tuple[int, np.ndarray]]]:
+    batch: list[tuple[int, np.ndarray]] = []
+    n_rows = 0
+    for node in nodes:
+        if batch and n_rows + len(node[1]) > most_rows:
+            yield batch
+            batch, n_rows = [], 0
+        batch.append(node)
+        n_rows += len(node[1])
+    if batch:
+        yield batch

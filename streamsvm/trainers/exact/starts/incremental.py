@@ -10,11 +10,8 @@ import numpy as np
 
 from streamsvm.problems.coefficients import Coefficients, matches, union
 from streamsvm.trainers.exact.context import Context
-from streamsvm.trainers.exact.dual_state import DualState
-from streamsvm.trainers.exact.slices import ActiveSet
-from streamsvm.trainers.exact.solving import solve_together
-from streamsvm.trainers.exact.starts.tolerance import rough_tol
-from streamsvm.trainers.exact.state import State
+from streamsvm.trainers.exact.solving import ActiveSet, rough_tol, solve_together
+from streamsvm.trainers.exact.state import DualState, State
 from streamsvm.trainers.exact.updates import k_beta_of
 
 
