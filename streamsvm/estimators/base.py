@@ -25,12 +25,13 @@ from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.goals import Goal
 from streamsvm.fitting.inputs import Input, read_input
 from streamsvm.fitting.narration import say
-from streamsvm.fitting.raw_tables import is_file, opened, table_of
+from streamsvm.fitting.raw_tables import on_its_rows, opened
 from streamsvm.fitting.recipe import Recipe, Subsample, automatic_values
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.model.table import TableEncoding
 from streamsvm.passes.statistics import KernelSpec
+from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.storage.files.remote import require_local
 from streamsvm.storage.outputs import Kind, require_replaceable
 from streamsvm.trainers.trainer import Fit, Notes, Trainer
@@ -275,15 +276,14 @@ def recipe_of(estimator: Estimator, table: TableEncoding | None = None) -> Recip
 def opened_for(estimator: Estimator, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """The same arguments, with a raw table as a dataset. A wrong parameter is refused before a table is read."""
     estimator._check_parameters()
-    if estimator._kernel().kernel.is_precomputed and not is_file(X):
-        return X, y, sample_weight
-    return opened(estimator._resources(), X, y, sample_weight=sample_weight)
+    X, y = opened(estimator._resources(), estimator._kernel().kernel, X, y)
+    return X, y, on_its_rows(X, sample_weight, "sample_weight")
 
 
 def read_for(estimator: Estimator, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Recipe, Any, Input]:
     """For a fit to these arguments: its recipe, X with a raw table as a dataset, and the input."""
     X, y, sample_weight = opened_for(estimator, X, y, sample_weight)
-    recipe = _with_automatic_values(estimator, table_of(X))._recipe()
+    recipe = _with_automatic_values(estimator, X.table if isinstance(X, Dataset | Input) else None)._recipe()
     return recipe, X, read_input(recipe.name, recipe.resources, recipe.kernel.kernel, X, y, sample_weight)
 
 

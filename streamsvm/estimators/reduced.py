@@ -117,6 +117,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OnBasis):
         """Yield the components of consecutive blocks of rows, so that the whole need never be in memory."""
         return (fitted := self.fitted_).outputs(fitted.rows(X))
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The components' names. A table may have had more columns than were read, such as empty ones."""
+        return super().get_feature_names_out(input_features if self._fitted().table is None else None)
+
     @property
     def eigenvalues_(self) -> np.ndarray:
         """Those of the centred Gram matrix: each component's sum of squares over the training rows."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, in_encoding, read_input, require_names
-from streamsvm.fitting.raw_tables import is_file, opened
+from streamsvm.fitting.raw_tables import is_numbered_frame, on_its_rows, opened
 from streamsvm.model.model import Model, Scheme, class_scores, most_voted
 from streamsvm.model.probability import probabilities
 from streamsvm.model.recoding import recoded, without_limits
@@ -44,17 +44,24 @@ class Fitted:
 
     def opened(self, X: Any, y: Any = None, needs_labels: bool = True) -> tuple[Any, Any]:
         """X and y, with a file, or a frame whose label is named, as a dataset in this model's encoding."""
-        if not (is_file(X) or isinstance(y, str)):
-            return X, y
+        model, table = self.model, self.model.table
 
         def like() -> TableEncoding:
-            return self.encoding() if needs_labels else replace(self.encoding(), label=None, weight=None, id=None)
+            if not needs_labels:
+                return replace(self.encoding(), label=None, weight=None, id=None)
+            if isinstance(y, str) and model.classes is not None and isinstance(model.classes[0], str):
+                return replace(self.encoding(), label=y, label_kind="text")  # also where these few look like numbers
+            return self.encoding()
 
-        return opened(self.resources, X, y, like)[:2]
+        # A file without a header has its columns numbered from 1, where pandas starts at 0.
+        if table and table.width is None and is_numbered_frame(X):
+            X = X.rename(columns=str) if {one.name for one in table.columns} <= set(map(str, X.columns)) else X
+        return opened(self.resources, model.expansion.kernel, X, y, like)
 
     def aligned(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         """The input, with its columns checked and lined up with the model's."""
         model, (X, y) = self.model, self.opened(X, y)
+        sample_weight = on_its_rows(X, sample_weight, "sample_weight")
         X = X if model.table is None else in_encoding(model.table, X)
         require_names(model, column_names(X))  # first, since a frame with a wrong column may be all NaN
         inputs = read_input(self.name, self.resources, model.expansion.kernel, X, y, sample_weight)

@@ -65,17 +65,18 @@ class Classify(Goal):
         return _ClassifyChunk(self.problem, self.class_weight, self.is_pairwise, given if known is None else known)
 
     def _weights(self, data: Data, classes: Classes) -> np.ndarray:
-        return classes.weights(self.class_weight)
+        return _balanced(classes.counts) if self.class_weight == "balanced" else classes.weights(self.class_weight)
 
     def _against_the_rest(self, number: int, weights: tuple[float, ...] | None) -> Split:
         return Split(number, None, weights)
 
     def _posed(self, data: Data, classes: Classes, kernel: KernelSpec) -> Formulation:
+        classes = replace(classes, counts=_class_totals(data, classes, np.sign))  # rows of weight 0 do not count
         weights, n_classes = self._weights(data, classes), len(classes.names)
         posed = partial(Formulation, data, kernel=kernel, classes=classes, class_weights=weights)
         if classes.is_multilabel:
             return posed([self.problem(Split(label, None, tuple(own))) for label, own in enumerate(weights)])
-        if (n_present := np.count_nonzero(_class_totals(data, classes) * weights)) < 2:
+        if (n_present := np.count_nonzero(classes.counts * weights)) < 2:
             weighted = "" if n_classes < 2 else " with a weight above zero"
             raise ValueError(f"The number of classes has to be greater than one; got {n_present} class{weighted}")
         given = None if self.class_weight is None else tuple(weights)
@@ -95,10 +96,8 @@ class ClassifyAsLiblinear(Classify):
     """ "balanced" counts sample weights, and a class's weight does not count where it is among the rest."""
 
     def _weights(self, data: Data, classes: Classes) -> np.ndarray:
-        if self.class_weight != "balanced":
-            return super()._weights(data, classes)
-        totals = _class_totals(data, classes)
-        return totals.mean(axis=-1, keepdims=True) / np.where(totals > 0, totals, 1)
+        is_balanced = self.class_weight == "balanced"
+        return _balanced(_class_totals(data, classes, np.asarray)) if is_balanced else super()._weights(data, classes)
 
     def _against_the_rest(self, number: int, weights: tuple[float, ...] | None) -> Split:
         return Split(number) if weights is None else Split(number, None, (1.0, weights[number]), is_by_side=True)
@@ -142,17 +141,23 @@ class Describe(Goal):
         )
 
 
-def _class_totals(data: Data, classes: Classes) -> np.ndarray:
-    """`classes.counts`, with each row counted by its sample weight."""
+def _class_totals(data: Data, classes: Classes, share: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """`classes.counts`, with each row counted by the `share` of its sample weight."""
     if data.weight is None:
         return classes.counts
     totals = np.zeros(classes.counts.shape)
-    for block in data.label_blocks():
+    for _, y, weight in data.label_blocks():
         if classes.is_multilabel:
-            totals += np.column_stack([np.einsum("r,rl->l", block.weight, block.y == mark) for mark in (0, 1)])
+            totals += np.column_stack([np.einsum("r,rl->l", share(weight), y == mark) for mark in (0, 1)])
         else:
-            totals += np.bincount(block.y, block.weight, len(totals))
+            totals += np.bincount(y, share(weight), len(totals))
     return totals
+
+
+def _balanced(totals: np.ndarray) -> np.ndarray:
+    """Factors that give all classes the same total. A class that has only rows of weight 0 is as good as absent."""
+    mean = totals[totals > 0].mean() if totals.ndim == 1 else totals.mean(axis=1, keepdims=True)
+    return mean / np.where(totals > 0, totals, 1)
 
 
 def _origin(data: Data) -> float:

@@ -124,7 +124,7 @@ def _checked(
     if y is not None:
         inputs = replace(inputs, labels=_reader(y, "y", inputs.source.n_rows), label_names=None)
     if sample_weight is not None:
-        if np.isscalar(sample_weight):
+        if np.isscalar(sample_weight) and not isinstance(sample_weight, str):
             sample_weight = np.broadcast_to(sample_weight, inputs.source.n_rows)
         inputs = replace(inputs, weights=_reader(sample_weight, "sample_weight", inputs.source.n_rows))
     return inputs

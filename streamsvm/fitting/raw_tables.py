@@ -8,6 +8,7 @@ import numpy as np
 
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, is_dask
+from streamsvm.kernels.base import Kernel
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.validation import as_array, column_names
 from streamsvm.storage.datasets.convert import temporary_dataset
@@ -20,46 +21,58 @@ from streamsvm.storage.tables.options import Followed
 _OF_CONVERT = "Such options are those of streamsvm.convert; pass the dataset that it writes"
 
 
-def is_file(X: Any) -> bool:
-    return isinstance(X, str | os.PathLike)
+def _are_files(X: Any, kernel: Kernel) -> bool:
+    """Whether X is a path or a list of paths. For a kernel function, a list of strings is the rows themselves."""
+    paths = X if isinstance(X, list | tuple) and X and not kernel.takes_objects else [X]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
-def table_of(X: Any) -> TableEncoding | None:
-    return X.table if isinstance(X, Dataset | Input) else None
+def is_numbered_frame(X: Any) -> bool:
+    """Whether it is a pandas frame without names, as `read_csv(header=None)` gives."""
+    return hasattr(type(X), "infer_objects") and X.ndim == 2 and column_names(X) is None
 
 
 def opened(
-    resources: Resources, X: Any, y: Any, like: Callable[[], TableEncoding] | None = None, sample_weight: Any = None
-) -> tuple[Any, Any, Any]:
-    """X, y and the weights, with a file or a raw table as a dataset, whose own labels a column's name stands for.
+    resources: Resources, kernel: Kernel, X: Any, y: Any, like: Callable[[], TableEncoding] | None = None
+) -> tuple[Any, Any]:
+    """X and y, with files or a raw table as a dataset, whose own labels a column's name stands for.
 
     `like` gives the encoding that a table is to get. Arrays and frames of plain numbers stay as they are.
     """
-    label = y if isinstance(y, str) else None
-    if label is None and not is_file(X) and not _is_raw_frame(X):
-        return X, y, sample_weight
-    if not isinstance(X, Dataset):
-        X = _dataset(resources, X, label, like)
+    label, is_path = y if isinstance(y, str) else None, _are_files(X, kernel)
+    frame = X.rename(columns=str) if is_numbered_frame(X) else X
+    # A model reads a frame as it is, unless the labels are in it too.
+    if label is None and not is_path and (like is not None or kernel.is_precomputed or not _is_raw_frame(frame)):
+        return X, y
+    if is_path and any(map(part_class, paths := expand(X))):
+        X = open_dataset(paths)
+    elif is_path:
+        is_followed = label is not None or any(map(is_table, paths))
+        X = _converted(resources, paths, label=label, like=Followed(like()) if like and is_followed else None)
+    elif not isinstance(X, Dataset):
+        if column_names(frame) is None:
+            raise ValueError(f"y={label!r} names a column, so X must be a data frame or a table's path")
+        X = _converted(resources, frame, label=label, like=like and Followed(like()), drop=_copies_of(y, frame))
     if label is not None and (X.table is None or (X.table.label or "").casefold() != label.casefold()):
         raise ValueError(f"y={label!r} names a column, but the dataset's labels are not from one of that name")
-    return X, None if label is not None else _on_its_rows(X, y, "y"), _on_its_rows(X, sample_weight, "sample_weight")
+    return X, None if label is not None else on_its_rows(X, y, "y")
 
 
-def _dataset(resources: Resources, X: Any, label: str | None, like: Callable[[], TableEncoding] | None) -> Dataset:
-    is_frame = column_names(X) is not None
-    if not (is_frame or is_file(X) or (isinstance(X, list | tuple) and all(map(is_file, X)))):
-        raise ValueError(f"y={label!r} names a column, so X must be a data frame or a table's path")
-    source = X if is_frame else expand(X)
-    if not is_frame and any(map(part_class, source)):
-        return open_dataset(source)
-    is_followed = like is not None and (is_frame or label is not None or any(map(is_table, source)))
-    options = {"label": label, "like": Followed(like()) if like and is_followed else None, "memory": resources.memory}
+def _converted(resources: Resources, source: Any, **options: Any) -> Dataset:
     try:
-        return temporary_dataset(source, resources.scratch, **options)
+        return temporary_dataset(source, resources.scratch, memory=resources.memory, **options)
     except ValueError as error:
         if "(--" not in str(error):
             raise
         raise ValueError(f"{error}. {_OF_CONVERT}") from None
+
+
+def _copies_of(y: Any, frame: Any) -> list[str]:
+    """The column that y was taken from, if it is still in the frame. As a feature, it would give the labels away."""
+    name = str(y.name) if hasattr(type(y), "name") else None  # of a Series
+    if name is None or name not in (column_names(frame) or ()):
+        return []
+    return [name.strip()] if np.array_equal(as_array(frame[name], name), as_array(y, "y")) else []
 
 
 def _is_raw_frame(X: Any) -> bool:
@@ -73,9 +86,10 @@ def _is_raw_frame(X: Any) -> bool:
     return not has_only_numbers(X)
 
 
-def _on_its_rows(data: Dataset, values: Any, name: str) -> Any:
-    """A value for each of the table's lines becomes one for each row, if some lines were no rows."""
-    if values is None or np.isscalar(values) or not len(left_out := data.left_out[:, 0]):
+def on_its_rows(data: Any, values: Any, name: str) -> Any:
+    """A value for each line of a table that was just `opened` becomes one for each row, if some lines were no rows."""
+    is_opened = isinstance(data, Dataset) and data.is_temporary
+    if not is_opened or values is None or np.isscalar(values) or not len(left_out := data.left_out[:, 0]):
         return values
     values = as_array(values, name)
     return np.delete(values, left_out, axis=0) if len(values) == data.n_rows + len(left_out) else values

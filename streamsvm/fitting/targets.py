@@ -148,7 +148,7 @@ def _blocks(inputs: Input, warn: bool = True) -> Iterator[tuple[int, np.ndarray]
 def checked_classes(labels: np.ndarray) -> np.ndarray:
     """scikit-learn's check is slow, so it gets only the label that is likeliest to fail it."""
     if labels.dtype.kind == "O":
-        if isinstance(labels[0], str) and (others := [label for label in labels if not isinstance(label, str)]):
+        if 0 < len(others := [label for label in labels if not isinstance(label, str)]) < len(labels):
             raise ValueError(f"y mixes text with {others[0]!r}; every row needs a label, and all of one kind")
         check_classification_targets(labels[:1])
     elif labels.dtype.kind == "c" or (labels.dtype.kind == "f" and not _are_whole(labels)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Strata:
         rest = self.counts - least
         return least + rest * max(size - least.sum(), 0) // max(rest.sum(), 1)
 
-    def draw(self, size: int, quotas: np.ndarray, seed: int, weights: Iterable[np.ndarray] | None = None) -> np.ndarray:
+    def draw(self, size: int, quotas: np.ndarray, seed: Any, weights: Iterable[np.ndarray] | None = None) -> np.ndarray:
         """Sample rows in one pass, with at least its quota from each stratum, and return them in increasing order.
 
         This is the weighted reservoir sampling of Efraimidis and Spirakis (2006): each row gets an exponential key
@@ -81,4 +82,6 @@ def _smallest_keys(parts: list[np.ndarray], size: int, quotas: np.ndarray) -> np
     """Keep the best of the [(key, row, stratum), candidate] arrays: first to fill the quotas, and then by key."""
     candidates = np.concatenate(parts, axis=1)
     keys, strata = candidates[0], candidates[2].astype(np.int64)
+    if not quotas.any():
+        return candidates[:, np.argpartition(keys, min(size, len(keys)) - 1)[:size]]
     return candidates[:, np.lexsort((keys, _ranks_within(strata, keys) >= quotas[strata]))[:size]]

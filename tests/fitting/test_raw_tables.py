@@ -152,3 +152,58 @@ def test_a_columns_name_needs_a_table_that_has_it():
     streamsvm.convert("rows.csv", "rows.h5", label="tier")
     with pytest.raises(ValueError, match="not from one of that name"):
         streamsvm.SVC().fit("rows.h5", "plan")
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+def test_the_column_that_y_was_taken_from_is_no_feature(library):
+    frame = library(TABLE.assign(tier=TIERS))
+    model, expected = streamsvm.SVC().fit(frame, frame["tier"]), streamsvm.SVC().fit(TABLE, TIERS)
+    assert model.decision_function(NEW) == pytest.approx(expected.decision_function(NEW), abs=1e-9)
+
+
+def test_a_column_that_only_shares_the_name_of_y_is_a_feature():
+    assert "age" in streamsvm.SVR().fit(TABLE, TABLE.age.shift(-1, fill_value=40)).columns_
+
+
+@pytest.mark.parametrize("columns", [["income", "age", "plan", "joined"], ["income", "age"]])
+def test_a_frame_with_numbered_columns_is_read_as_one_with_names(columns):
+    new = NEW.dropna()[columns]
+    expected = streamsvm.SVC().fit(TABLE[columns], TIERS).decision_function(new)
+    model = streamsvm.SVC().fit(TABLE[columns].set_axis(range(len(columns)), axis=1), TIERS)
+    assert model.decision_function(new.set_axis(range(len(columns)), axis=1)) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_list_of_paths_needs_no_label():
+    model, both = (
+        streamsvm.OneClassSVM().fit(["rows.csv", "new.csv"]),
+        pd.concat(map(pd.read_csv, ["rows.csv", "new.csv"])),
+    )
+    expected = streamsvm.OneClassSVM().fit(both).decision_function(both)
+    assert model.decision_function(["rows.csv", "new.csv"]) == pytest.approx(expected, abs=1e-9)
+
+
+def test_labels_that_look_like_numbers_are_text_if_the_classes_are():
+    model = streamsvm.SVC().fit(TABLE, np.where(TIERS == "low", "01", "other"))
+    assert model.score(NEW.assign(truth="01"), "truth") == pytest.approx((model.predict(NEW) == "01").mean())
+
+
+def test_weights_of_a_score_stay_with_their_rows_when_a_line_is_no_row():
+    pd.concat([NEW[:50], pd.DataFrame([NEW.columns], columns=NEW.columns), NEW[50:]]).to_csv("lines.csv", index=False)
+    model, weights = streamsvm.SVC().fit(TABLE, TIERS), np.arange(200) % 3
+    with pytest.warns(UserWarning, match="header"):
+        found = model.score("lines.csv", np.insert(NEW_TIERS, 50, "low"), np.insert(weights, 50, 9))
+    assert found == pytest.approx(np.average(model.predict(NEW) == NEW_TIERS, weights=weights))
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_components_are_named_though_a_column_was_left_out():
+    frame = TABLE.assign(empty=np.nan)
+    names = streamsvm.KernelPCA(n_components=2).fit(frame).get_feature_names_out(frame.columns)
+    assert list(names) == ["kernelpca0", "kernelpca1"]
+
+
+def test_a_gap_in_the_first_label_and_a_name_for_the_weights_are_refused_plainly():
+    with pytest.raises(ValueError, match="y mixes text with nan; every row needs a label"):
+        streamsvm.SVC().fit(TABLE, pd.Series(TIERS).mask(TABLE.index == 0))
+    with pytest.raises(ValueError, match="sample_weight should be a 1d array, got 'age'"):
+        streamsvm.SVC().fit(TABLE, TIERS, "age")
