@@ -44,16 +44,14 @@ def run(arguments: Namespace) -> None:
             summary = Summary(estimator.fitted_, data, is_table or arguments.json or arguments.holdout is not None)
             _write(form, output, data, _scored(form.blocks(data), summary))
     if output != "-":
-        report, lines = _scores(summary, data.n_rows)
-        if (
-            is_table
-            and arguments.probability is not False
-            and (sigma := estimator.fitted_.model.error_scale) is not None
-        ):
+        report, lines = _scores(summary, data.n_rows, is_table)
+        sigma = estimator.fitted_.model.error_scale
+        if is_table and arguments.probability is not False and sigma is not None:
             report["error_scale"] = sigma
             lines.append(f"A prediction's error has about a Laplace distribution, with the scale sigma={sigma:g}")
-        saved = [f"saved {data.n_rows:,} predictions in {output}"] if is_table and output else []
-        show(arguments, report, ([] if is_table else notes) + lines + saved)
+        if output and isinstance(form, TableOutput):
+            lines.append(f"saved {form.n_written:,} predictions in {output}")
+        show(arguments, report, lines if is_table else notes + lines)
 
 
 def _scored(blocks: Iterator[tuple], summary: Any) -> Iterator[tuple]:
@@ -65,15 +63,16 @@ def _scored(blocks: Iterator[tuple], summary: Any) -> Iterator[tuple]:
         start += len(block[0])
 
 
-def _scores(summary: Any, n_rows: int) -> tuple[dict[str, Any], list[str]]:
+def _scores(summary: Any, n_rows: int, is_table: bool) -> tuple[dict[str, Any], list[str]]:
     from streamsvm.cli.scores import prediction_lines, score_report, twins_line
 
     if summary.score is None:
         return {"rows": n_rows}, []
-    report, lines, others = score_report(summary.score), prediction_lines(summary.score), summary.without_twins
+    report, lines = score_report(summary.score, is_table), prediction_lines(summary.score, is_table)
     if twins := summary.twins:
-        report["twins"] = twins | {"scores_without": score_report(others) if others.rows else None}
-        lines.append(twins_line(twins, ", ".join(prediction_lines(others)) if others.rows else "", n_rows))
+        others = summary.without_twins
+        report["twins"] = twins | {"scores_without": score_report(others, is_table) if others.rows else None}
+        lines.append(twins_line(twins, ", ".join(prediction_lines(others, is_table)) if others.rows else "", n_rows))
     return report, lines
 
 

@@ -62,7 +62,7 @@ class TableOutput:
         self.estimator, self.verdicts = estimator, Verdicts(estimator.fitted_, arguments.positive, arguments.threshold)
         self.has_probabilities = arguments.probability is not False and self.verdicts.has_probabilities
         self.has_scores = arguments.decision_values or not self.has_probabilities
-        self.has_every_row = arguments.holdout is None
+        self.has_every_row, self.n_written = arguments.holdout is None, 0
 
     def blocks(self, data: Dataset | Input) -> Iterator[tuple]:
         if self.verdicts.model.scheme == "regression":
@@ -97,6 +97,7 @@ class TableOutput:
                     for one, own in zip(parts, blank, strict=True)
                 ]
                 lines, ids = np.insert(lines, places, added), None if ids is None else np.insert(ids, places, "")
+            self.n_written += len(lines)
             columns, name = self._columns(*parts), data.table and data.table.id
             name = f"id_{name}" if name in dict(columns) else name
             yield [("row", lines + 1) if ids is None else (str(name), ids), *columns]

@@ -7,19 +7,21 @@ from streamsvm import Evaluation
 from streamsvm.evaluation.scoring import Accuracy, Errors
 
 _MOST_COLUMNS, _MOST_LINES = 12, 50
+_HEADLINE = "accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "average_precision", "log_loss", "rmse", "mae", "r2"
 _TITLES = {"f1": "F1", "f1_macro": "mean F1", "roc_auc": "ROC area", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
-def score_report(score: Accuracy | Errors) -> dict[str, Any]:
+def score_report(score: Accuracy | Errors, is_table: bool = False) -> dict[str, Any]:
     if isinstance(score, Accuracy):
         return {"rows": score.rows, "correct": int(score.correct), "accuracy": score.value}
-    return {"rows": score.rows} | {name: getattr(score, name) for name in ("mean_squared_error", "squared_correlation")}
+    libsvms = {name: getattr(score, name) for name in ("mean_squared_error", "squared_correlation")}
+    return {"rows": score.rows} | libsvms | (score.scores() if is_table else {})
 
 
-def prediction_lines(score: Accuracy | Errors) -> list[str]:
+def prediction_lines(score: Accuracy | Errors, is_table: bool) -> list[str]:
     if isinstance(score, Accuracy):
         return [f"Accuracy = {score.value * 100:g}% ({int(score.correct)}/{score.rows}) (classification)"]
-    return [f"{line} (regression)" for line in _regression_lines(score)]
+    return [scores_line(score.scores())] if is_table else [f"{line} (regression)" for line in _regression_lines(score)]
 
 
 def validation_lines(score: Accuracy | Errors) -> list[str]:
@@ -36,20 +38,8 @@ def _regression_lines(errors: Errors) -> list[str]:
 
 
 def scores_line(scores: dict[str, float]) -> str:
-    shown = (
-        "accuracy",
-        "balanced_accuracy",
-        "f1_macro",
-        "roc_auc",
-        "average_precision",
-        "log_loss",
-        "rmse",
-        "mae",
-        "r2",
-    )
-    return ", ".join(
-        f"{_TITLES.get(name, name.replace('_', ' '))} {_figure(scores[name])}" for name in shown if name in scores
-    )
+    shown = (name for name in _HEADLINE if name in scores)
+    return ", ".join(f"{_TITLES.get(name, name.replace('_', ' '))} {_figure(scores[name])}" for name in shown)
 
 
 def twin_lines(found: Evaluation) -> list[str]:

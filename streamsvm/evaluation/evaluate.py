@@ -12,7 +12,7 @@ from streamsvm.budget import budget_bytes
 from streamsvm.evaluation.holdout import Twins, recovered_split, twins_in
 from streamsvm.evaluation.importance import columns_of, importance_of
 from streamsvm.evaluation.result import Evaluation
-from streamsvm.evaluation.scoring import comparable
+from streamsvm.evaluation.scoring import comparable, opened_to_score
 from streamsvm.evaluation.tallies import ClassTally, RegressionTally
 from streamsvm.evaluation.thresholds import Thresholds
 from streamsvm.evaluation.verdicts import Verdicts
@@ -58,7 +58,7 @@ def evaluate(
         Score only those rows of the dataset `X` that were held out, as this share, from the estimator's training.
     """
     require_predictor(estimator)
-    X, y = (fitted := estimator.fitted_).opened(X, y)
+    X, y, _ = opened_to_score(fitted := estimator.fitted_, X, y)
     if holdout is not None:
         if not isinstance(X, Dataset) or y is not None:
             raise ValueError("holdout needs a table or a dataset with its own labels")

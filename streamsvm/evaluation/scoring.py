@@ -1,6 +1,7 @@
 """Accuracy and the scores of a regression, summed a block of rows at a time."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,9 @@ from sklearn.utils import assert_all_finite
 
 from streamsvm.evaluation.holdout import require_unseen
 from streamsvm.fitting.fitted import Fitted
+from streamsvm.fitting.raw_tables import opened
 from streamsvm.fitting.targets import real_values, require_weight, weights_between
+from streamsvm.rows.validation import column_names
 
 
 class Accuracy:
@@ -35,13 +38,14 @@ class Errors:
     """Weighted sums over pairs of a prediction and a target, from which the scores of a regression follow."""
 
     def __init__(self) -> None:
-        self.rows, self.weight, self._squared_error = 0, 0.0, 0.0
+        self.rows, self.weight, self._squared_error, self._absolute_error = 0, 0.0, 0.0, 0.0
         self._origin, self._sums, self._products = np.zeros(2), np.zeros(2), np.zeros((2, 2))
 
     def add(self, predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> Self:
         pairs = np.column_stack([predicted, real_values(truth)])
         weights = np.ones(len(truth)) if weights is None else weights
         self._squared_error += float(weights @ (pairs[:, 0] - pairs[:, 1]) ** 2)
+        self._absolute_error += float(weights @ np.abs(pairs[:, 0] - pairs[:, 1]))
         self._origin = self._origin if self.rows else pairs[0].copy()  # near the means, so that little cancels
         pairs -= self._origin
         self._sums += weights @ pairs
@@ -59,6 +63,9 @@ class Errors:
     def mean_squared_error(self) -> float:
         return self._squared_error / self.weight
 
+    def scores(self) -> dict[str, float]:
+        return {"rmse": math.sqrt(self.mean_squared_error), "mae": self._absolute_error / self.weight, "r2": self.value}
+
     @property
     def squared_correlation(self) -> float:
         (ours, shared), (_, theirs) = self._scatter()
@@ -73,9 +80,18 @@ def empty_score(fitted: Fitted) -> Accuracy | Errors:
     return Errors() if fitted.model.scheme == "regression" else Accuracy()
 
 
+def opened_to_score(fitted: Fitted, X: Any, y: Any, sample_weight: Any = None) -> tuple[Any, Any, Any]:
+    """A table's model reads a frame as it does a file, so a line of totals is not scored."""
+    if (table := fitted.model.table) is None:
+        return *fitted.opened(X, y), sample_weight
+    y = table.label if y is None and table.label in (column_names(X) or ()) else y
+    like = replace(table, weight=None, label=table.label if y is None or isinstance(y, str) else None)
+    return opened(fitted.resources, X, y, lambda: like, sample_weight)
+
+
 def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
     """The estimator's accuracy or R² on these rows. A dataset's own weights are for training only."""
-    X, y = fitted.opened(X, y)
+    X, y, sample_weight = opened_to_score(fitted, X, y, sample_weight)
     inputs, score = fitted.aligned(X, y, sample_weight), empty_score(fitted)
     if inputs.labels is None:
         raise ValueError("scoring needs y, or a dataset with labels")

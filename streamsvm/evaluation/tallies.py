@@ -1,6 +1,5 @@
 """The sums from which an evaluation follows, which grow neither with the rows nor by much with the classes."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -18,19 +17,16 @@ _RARE_SHARE = 1 / 3
 
 class RegressionTally:
     def __init__(self, n_rows: int) -> None:
-        self.errors, self.absolute, self.stride = Errors(), 0.0, 1 + n_rows // _SAMPLE_ROWS
+        self.errors, self.stride = Errors(), 1 + n_rows // _SAMPLE_ROWS
         self.sample: list[np.ndarray] = []
 
     def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
         truth = real_values(truth)
         self.sample.append(np.array([truth, predicted])[:, -self.errors.rows % self.stride :: self.stride].copy())
         self.errors.add(predicted, truth)
-        self.absolute += float(np.abs(truth - predicted).sum())
 
     def result(self, positive: None) -> Evaluation:
-        errors = self.errors
-        scores = {"rmse": math.sqrt(errors.mean_squared_error), "mae": self.absolute / errors.rows, "r2": errors.value}
-        return Evaluation(errors.rows, scores, _sample=np.hstack(self.sample))
+        return Evaluation(self.errors.rows, self.errors.scores(), _sample=np.hstack(self.sample))
 
 
 class ClassTally:

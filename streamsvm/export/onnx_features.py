@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsvm.export.onnx_graph import DOUBLE, STRING, Graph
 from streamsvm.model.model import Model
-from streamsvm.model.table import CYCLE_DAYS, UNKNOWN, TableColumn
+from streamsvm.model.table import CYCLE_DAYS, LOOKALIKES, UNKNOWN, TableColumn
 from streamsvm.storage.tables.amounts import Amounts
 from streamsvm.storage.tables.options import TextForm
 
@@ -42,11 +42,14 @@ def _encoded(graph: Graph, column: TableColumn) -> list[str]:
         values = graph("Where", graph("Less", values, 0.0), values, graph("Add", values, column.origin))
     is_missing, marks = graph("IsNaN", values), Amounts(column, TextForm(), True).missing_values
     for mark in np.union1d(marks, marks.astype(np.float32)):
-        is_missing = graph("Or", is_missing, graph("Equal", values, mark))
+        compared = graph("Floor", values) if column.kind == "date" and mark.is_integer() else values
+        is_missing = graph("Or", is_missing, graph("Equal", compared, mark))
     values = graph("Where", is_missing, column.fill, values)
     held = values = _finite(graph, values, f"the column {column.name!r} has a value that is not finite")
     for operator, limit in (("Max", column.low), ("Min", column.high)):
         held = held if limit is None else graph(operator, held, float(limit))
+    for operator, far in (("Less", column.far_below), ("Greater", column.far_above)):
+        held = graph("Where", graph(operator, values, far[0]), far[1], held) if far else held
     parts = [graph("Sub", held, float(column.origin))]
     for cycle in column.cycles:
         turns = graph("Div", values, CYCLE_DAYS[cycle])
@@ -66,17 +69,20 @@ def _codes(graph: Graph, column: TableColumn, texts: str) -> str:
     found = graph("LabelEncoder", texts, domain="ai.onnx.ml", **table)
     message = f"the column {column.name!r} has text with white space around it; trim that"
     found = graph.checked(found, graph("RegexFullMatch", texts, pattern=_PADDED), message)
-    if not column.is_normalised or not any(re.match(r"-?\d", one) for one in column.categories):
+    if not column.is_normalised:
         return found
-    is_in_doubt = graph("And", graph("RegexFullMatch", texts, pattern=_UNUSUAL), graph("Equal", found, _NOT_LISTED))
+    odd = "".join(rf"\x{{{ord(one):x}}}" for one, plain in LOOKALIKES.items() if plain in "".join(column.categories))
+    unusual = f"(?s:.*[{odd}].*)" + f"|{_UNUSUAL}" * any(re.match(r"-?\d", one) for one in column.categories)
+    is_in_doubt = graph("And", graph("RegexFullMatch", texts, pattern=unusual), graph("Equal", found, _NOT_LISTED))
     message = f"the column {column.name!r} needs text spelt as its categories, such as {column.categories[-1]!r}"
     return graph.checked(found, is_in_doubt, message)
 
 
 def _python_spellings(column: TableColumn) -> dict[str, str]:
-    """What `str` makes of small floats and of midnights, and true and false in any case."""
+    """What `str` makes of small floats and of midnights, true and false in any case, and typeset text."""
     words = {"".join(one): word for word in ("true", "false") for one in product(*zip(word, word.upper(), strict=True))}
     for one in column.categories if column.is_normalised else ():
+        words |= {one.replace(plain, odd): one for odd, plain in LOOKALIKES.items() if plain and plain in one}
         if re.fullmatch(r"-?0\.0000\d+", one):
             words[str(float(one))] = one
         elif re.fullmatch(r"\d{4}-\d\d-\d\d", one):

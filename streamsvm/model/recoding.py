@@ -13,6 +13,7 @@ from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import View
 
 _PIECE_VALUES = 1 << 16
+_NO_LIMITS = -np.inf, np.inf, -np.inf, 0.0, np.inf, 0.0
 
 
 def recoded(source: RowSource, table: TableEncoding, target: TableEncoding) -> RowSource:
@@ -26,7 +27,8 @@ def recoded(source: RowSource, table: TableEncoding, target: TableEncoding) -> R
 
 
 def without_limits(table: TableEncoding) -> TableEncoding:
-    return replace(table, columns=tuple(replace(column, low=None, high=None) for column in table.columns))
+    columns = (replace(column, low=None, high=None, far_below=(), far_above=()) for column in table.columns)
+    return replace(table, columns=tuple(columns))
 
 
 def _are_alike(first: TableEncoding, second: TableEncoding) -> bool:
@@ -71,20 +73,20 @@ class _Recoding:
         self.numbers = [column for column in target.columns if column.kind != "category"]
         self.old, self.new = ColumnValues(table, self.numbers), ColumnValues(target, self.numbers)
         self.fills = np.array([column.fill for column in self.numbers])
-        self.limits = np.array(list(map(_limits, self.numbers))).reshape(-1, 2).T
+        self.limits = np.array(list(map(_limits, self.numbers))).reshape(-1, len(_NO_LIMITS)).T
         self.cyclic = np.flatnonzero([bool(column.cycles) for column in self.numbers])
         constants = np.r_[self.fills[self.old.marked], self.limits.ravel()]
         is_computed = len(self.cyclic) or self.old.origins.any() or self.new.origins.any()
         self.fits_float32 = not is_computed and bool(fits_float32(constants).all())
         self.bounds = None  # of each feature, if only the limits differ
         if not self.is_sparse and _are_alike(without_limits(table), without_limits(target)):
-            self.bounds = np.full((2, self.width), [[-np.inf], [np.inf]])
+            self.bounds = np.repeat(np.c_[list(_NO_LIMITS)], self.width, axis=1)
             self.bounds[:, self.new.firsts] = self.limits - self.new.origins
 
     def __call__(self, block: Block, _: object = None) -> Block:
         dtype = block.dtype if self.fits_float32 else np.dtype(np.float64)
         if self.bounds is not None:
-            return np.clip(dense(block), *self.bounds.astype(dtype))
+            return _held(dense(block), *self.bounds.astype(dtype))
         step = 1 + _PIECE_VALUES // (self.entries if self.is_sparse else self.width)
         pieces = list(spans(block.shape[0], step)) or [(0, 0)]
         if self.is_sparse:
@@ -107,7 +109,7 @@ class _Recoding:
         is_missing = np.isnan(values := self.old(block))
         np.copyto(values, self.fills, where=is_missing)
         places = [self.new.firsts, self.new.marks]
-        features = [values.clip(*self.limits) - self.new.origins, is_missing[:, self.new.marked]]
+        features = [_held(values, *self.limits) - self.new.origins, is_missing[:, self.new.marked]]
         for number in self.cyclic:
             n_waves = 2 * len(self.numbers[number].cycles)
             places.append(self.new.firsts[number] + 1 + np.arange(n_waves))
@@ -115,8 +117,19 @@ class _Recoding:
         return np.concatenate(places), np.column_stack(features)
 
 
-def _limits(column: TableColumn) -> tuple[float, float]:
-    return -np.inf if column.low is None else column.low, np.inf if column.high is None else column.high
+def _limits(column: TableColumn) -> list[float]:
+    own = column.low, column.high, *(column.far_below or (None, None)), *(column.far_above or (None, None))
+    return [none if one is None else one for one, none in zip(own, _NO_LIMITS, strict=True)]
+
+
+def _held(values: np.ndarray, *limits: np.ndarray) -> np.ndarray:
+    low, high, low_fence, low_stand_in, high_fence, high_stand_in = limits
+    held = np.clip(values, low, high)
+    if np.isfinite(low_fence).any():
+        np.copyto(held, low_stand_in, where=values < low_fence)
+    if np.isfinite(high_fence).any():
+        np.copyto(held, high_stand_in, where=values > high_fence)
+    return held
 
 
 def _matching(own: dict[str, tuple[TableColumn, int]], wanted: TableColumn) -> tuple[TableColumn, int]:

@@ -23,6 +23,8 @@ MISSING_AMOUNTS = (
     *(f".{letter}" for letter in ("", "_", *ascii_letters)),
     *("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "0000-00-00", "0000-00-00 00:00:00"),
 )
+# What word processors and web pages put for plain characters, and the padding of fields of a fixed width.
+LOOKALIKES = dict(zip("\u00a0\u202f‘’“”–—", "  ''\"\"--", strict=True)) | {"\0": ""}
 DENSE_FROM = 1 / 3  # at this density a dense file is at most twice the size of CSR, and quicker to read
 UNKNOWN = -1  # the code of a category that has no feature
 
@@ -40,10 +42,14 @@ class TableColumn:
     categories: tuple[str, ...] = ()
     low: float | None = None  # the first feature takes a smaller value for this one; the cycles do not
     high: float | None = None  # and a larger value for this one
+    # A fence and a stand-in, or nothing: the first feature takes the stand-in for a value beyond the fence.
+    far_below: tuple[float, ...] = ()
+    far_above: tuple[float, ...] = ()
     # How the column's text was written. Columns that differ only in these have the same features.
     missing: tuple[str, ...] = field(default=(), compare=False)  # the user's own marks of a missing value
     decimal: str = field(default="", compare=False)  # the decimal mark; empty if there were only plain numbers
     has_thousands: bool = field(default=False, compare=False)  # whether the other mark separates thousands
+    unit: str = field(default="", compare=False)  # a sign of currency, or %, beside the numbers
     date_order: str = field(default="", compare=False)  # "dmy", "mdy" or "ymd", for dates such as 01/02/03
     date_formats: tuple[str, ...] = field(default=(), compare=False)  # the user's own, as for `strptime`
     is_normalised: bool = field(default=False, compare=False)  # whether a category's spelling ignores its storage
@@ -92,6 +98,8 @@ class TableColumn:
         is_missing = np.isnan(values)
         values = np.where(is_missing, self.fill, values) if is_missing.any() else values
         held = values if self.low is None and self.high is None else np.clip(values, self.low, self.high)
+        for is_beyond, far in ((np.less, self.far_below), (np.greater, self.far_above)):
+            held = np.where(is_beyond(values, far[0]), far[1], held) if far else held
         yield held - self.origin if self.origin else held
         for cycle in self.cycles:
             turns = values / CYCLE_DAYS[cycle]

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamsvm.execution.session import Session
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.model.limits import fences, limits
+from streamsvm.model.limits import fences, limits, with_stand_ins
 from streamsvm.model.recoding import ColumnValues
 from streamsvm.model.table import CYCLE_DAYS, TableColumn, TableEncoding
 from streamsvm.passes.statistics import bits_of, each_block, mixed, unmixed
@@ -147,7 +147,8 @@ def _limited(column: TableColumn, found: _Totals, values: np.ndarray, counts: np
         )
     elif not found.wide and max(-low, high) < np.finfo(np.float32).max:
         low, high = float(np.float32(low)), float(np.float32(high))
-    return replace(column, low=low, high=high) if np.isfinite(high - low) else column
+    column = replace(column, low=low, high=high) if np.isfinite(high - low) else column
+    return with_stand_ins(column, values, counts, [int(found.below), int(found.above)]) if tail else column
 
 
 def _share_out_of_phase(values: np.ndarray, counts: np.ndarray, cycle: str) -> float:

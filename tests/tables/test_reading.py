@@ -72,7 +72,7 @@ def test_a_file_gives_the_clean_files_rows(read, content, options):
     [
         (CLEAN + "z,1\n", "t.csv: line 5 has 2 field"),
         (CLEAN.replace("1.5", '"1,5"'), "row 3, column 'size': '4.25' is not a finite number.*one decimal mark"),
-        (CLEAN.replace("1.5", "$1.50").replace("4.25", "$4"), "row 1, column 'size'.*units"),
+        (CLEAN.replace("1.5", "$1.50").replace("4.25", "€4"), "row 3, column 'size'.*units"),
         (CLEAN.replace("-2", "inf"), "row 2, column 'size'"),
         (CLEAN.replace("yes", ""), "row 1, column 'y': the label is missing"),
         (CLEAN.replace("size", "colour"), "two columns named 'colour'"),

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 
 from streamsvm.model.table import TableColumn
 from streamsvm.storage.tables.dates import ORDERS, date_readings, order_of
-from streamsvm.storage.tables.numerals import ONLY, OTHER_MARK, Readings, number_readings
+from streamsvm.storage.tables.numerals import ONLY, OTHER_MARK, Readings, number_readings, unit_of, without_unit
 from streamsvm.storage.tables.options import CellError, TextForm
 from streamsvm.storage.tables.reading import TableBatch
-from streamsvm.storage.tables.spelling import characters, is_text, texts
+from streamsvm.storage.tables.spelling import characters, cleaned, is_text, texts
 
 _OTHERWISE = (
     "if it means that there is no value, give it in missing= (--missing); "
     "or if the column has categories, name it in categorical= (--categorical)"
 )
 _FAULTS = {
-    "number": ("a finite number", "Save numbers without units, and with one decimal mark throughout"),
+    "number": ("a finite number", "Save numbers without units or all with the same sign, and with one decimal mark"),
     "date": ("a date", 'Correct it, or give its form in date_format= (--date-format), such as "%d/%m/%Y"'),
     "time": ("a time", 'Correct it, or give its form in date_format= (--date-format), such as "%Hh%M"'),
 }
@@ -58,7 +59,7 @@ class Amounts:
         self._is_number = column.kind == "number"
         self._seen: set[str] = set()  # the conventions of the files so far
         self._formats: set[str] = set()  # those that fit
-        self._has_thousands = False
+        self._has_thousands, self._is_new = False, not is_known
         self._choices: dict[int, str] = {}
         self._doubts: dict[int, _Doubt] = {}
         self._file = 0
@@ -81,12 +82,26 @@ class Amounts:
 
     def read(self, batch: TableBatch) -> Readings:
         cells = batch.column(self.column.name)
+        cells = self._without_unit(texts(cells)) if self._is_number and is_text(cells) else cells
         readings, formats = self._readings(cells, self._candidates, self.column.missing_marks)
         self._formats.update(formats)
         if len(marks := self.missing_values):
             marks = np.append(marks, marks.astype(np.float32)) if cells.type == pa.float32() else marks
-            readings = {key: np.where(np.isin(one, marks), np.nan, one) for key, one in readings.items()}
+            for key, one in readings.items():  # a day stands for all its moments, such as 9999-12-31 23:59:59
+                is_marked = np.isin(one, marks) | (self.column.kind == "date" and np.isin(np.floor(one), marks))
+                readings[key] = np.where(is_marked, np.nan, one)
+        if self.column.unit == "%":  # without the sign, 12% may be written as 12 or as 0.12
+            is_signed = compute.match_substring(texts(batch.column(self.column.name)), "%").fill_null(False)
+            is_bare = ~is_signed.to_numpy(zero_copy_only=False)
+            readings = {key: np.where(is_bare & (np.abs(one) > 0), np.inf, one) for key, one in readings.items()}
         return readings
+
+    def _without_unit(self, cells: pa.Array) -> pa.Array:
+        """A column has one sign of currency, and any other stays unread. Its first rows say if it has percentages."""
+        if not self.column.unit and (unit := unit_of(cells)) and (unit != "%" or self._is_new):
+            self.column = replace(self.column, unit=unit)
+        self._is_new = False
+        return without_unit(cleaned(cells, self.column.missing_marks), self.column.unit) if self.column.unit else cells
 
     def accept(self, batch: TableBatch, readings: Readings) -> np.ndarray | Unsettled:
         """The values, from what `read` gave for these rows. One that no reading fits is an error."""

@@ -195,7 +195,8 @@ def _fits_float32(values: np.ndarray) -> bool:
 def described(column: TableColumn, form: TextForm) -> TableColumn:
     """The column with the marks and the formats that the user gives now, ahead of its own."""
     marks = (mark for name, mark in form.marks if name is None or name.casefold() == column.name.casefold())
-    missing = tuple(dict.fromkeys([*marks, *column.missing]))
+    spelt = (one for mark in marks for one in (mark, *as_categories(pa.array([mark]), column.is_normalised)))
+    missing = tuple(dict.fromkeys([*spelt, *column.missing]))
     return replace(column, missing=missing, date_formats=tuple(dict.fromkeys(form.date_formats + column.date_formats)))
 
 

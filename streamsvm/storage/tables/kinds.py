@@ -9,7 +9,7 @@ from pyarrow import compute, types
 
 from streamsvm.model.table import MISSING_AMOUNTS, Kind, TableColumn
 from streamsvm.storage.tables.dates import BARE_TEXT, DAY_TEXT, TIME_TEXT, date_readings, is_time_format
-from streamsvm.storage.tables.numerals import floats
+from streamsvm.storage.tables.numerals import UNITS, floats
 from streamsvm.storage.tables.reading import TableBatch
 from streamsvm.storage.tables.spelling import cleaned, is_interval, is_text
 
@@ -17,7 +17,7 @@ from streamsvm.storage.tables.spelling import cleaned, is_interval, is_text
 _LOOKS: dict[Kind, str] = {
     "date": rf"{DAY_TEXT}([ T,_:].*)?",
     "time": TIME_TEXT,
-    "number": r"true|false|[-+−('$€£ ]*[.,]?\d[\d.,'’_ \x{a0}\x{202f}]*(e[-+]?\d+)?[-%)$€£ \x{a0}]*",
+    "number": rf"true|false|[-+−('{UNITS} ]*[.,]?\d[\d.,'’_ \x{{a0}}\x{{202f}}]*(e[-+]?\d+)?[-){UNITS} \x{{a0}}]*",
 }
 _LEAST_BARE_DATE = 19_000_000
 _SAMPLE = 1000

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
-from streamsvm.storage.tables.spelling import characters, cleaned, is_text, plain, rewritten, texts
+from streamsvm.storage.tables.spelling import characters, cleaned, is_text, narrowed, plain, rewritten, texts
 
 # A column's values under each convention that its text may follow: a decimal mark, or an order of day and month.
 # NaN is a missing value, and infinity one that the convention cannot read.
@@ -20,6 +20,7 @@ _NEGATIVES = (("^−", "-"), (r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2"))  # as typese
 _FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
 _FRACTION = re.compile(r"(?![-+]?[1-9]\d?\d?[.,]\d{3}$)[-+]?\d+([.,])\d+")  # whose mark cannot separate thousands
 _TRIAL_ROWS = 16
+UNITS = "$€£¥₹%"
 
 
 def floats(column: pa.Array) -> np.ndarray:
@@ -34,7 +35,7 @@ def number_readings(column: pa.Array, missing: tuple[str, ...], decimals: Collec
     """`decimals` are the marks that are still in question."""
     if not is_text(column):
         return {ONLY: _typed(plain(column))}
-    text = characters(column := texts(column))
+    text = characters(column := narrowed(texts(column)))
     held = {mark for mark in OTHER_MARK if mark.encode() in text}
     if not held:
         return {ONLY: _read(column, ".", held, missing)}
@@ -42,6 +43,21 @@ def number_readings(column: pa.Array, missing: tuple[str, ...], decimals: Collec
         shown = {found[1] for one in column[:_TRIAL_ROWS].to_pylist() if (found := _FRACTION.fullmatch(one or ""))}
         decimals = sorted(shown) or decimals
     return {mark: _read(column, mark, held, missing) for mark in decimals}
+
+
+def unit_of(column: pa.Array) -> str:
+    """A sign of currency beside some number, or % beside most. Empty if there is none."""
+    text = characters(column)
+    for unit in (one for one in UNITS if one.encode()[-1] in text):
+        n_signed = compute.not_equal(without_unit(column, unit), column).true_count
+        if n_signed > (unit == "%") * compute.match_substring_regex(column, r"\d").true_count / 2:
+            return unit
+    return ""
+
+
+def without_unit(column: pa.Array, unit: str) -> pa.Array:
+    sign = rf"[{_SPACES}]*[{unit}][{_SPACES}]*"
+    return rewritten(column, [(rf"^([-+−( ]*){sign}([-+−(]?[\d.])|(\d){sign}([-) ]*)$", r"\1\2\3\4")])
 
 
 def _typed(column: pa.Array) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The batches of a table's rows, from files or a data frame. `values.py` gives their values a meaning."""
+"""The batches of a table's rows, from files or a data frame."""
 
 import io
 import itertools

@@ -112,6 +112,9 @@ class LabelColumn:
             (lengths <= _LONGEST_LABEL)[places],
             f"a label is limited to {_LONGEST_LABEL:,} characters",
         )
+        if self.column.is_normalised and not self.classes.keys() >= set(words):  # stray spaces make no new class
+            spellings = {one.strip(): one for one in [*sorted(words, key=len, reverse=True), *self.classes]}
+            words = [word if word in self.classes else spellings[word.strip()] for word in words]
         for word in words:
             if word not in self.classes:
                 self._point_out(word, batch.place)
@@ -121,7 +124,7 @@ class LabelColumn:
         return np.array([self.classes[word] for word in words], np.int32)[places]
 
     def _point_out(self, label: str, place: str) -> None:
-        """Warn of a label such as NA, and once of two that differ only in their case, spaces or full stops."""
+        """Warn of a label such as NA, and once of two that differ only in their case or full stops."""
         if not self._is_new or self._is_warned or len(self.classes) > MAX_CLASSES:
             return
         if label.strip() in MISSING_WORDS:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
-from streamsvm.model.table import MISSING
+from streamsvm.model.table import LOOKALIKES, MISSING
 
 _BOOLEANS = pa.array(["true", "false"])
 _TINY = re.compile(r"-?\d(\.\d+)?e-\d\d")  # as Python writes a small float
@@ -80,9 +80,18 @@ def _intervals(column: pa.Array) -> pa.Array:
     return pa.array([one and form.format(**one) for one in ends.to_pylist()], pa.string())
 
 
+def narrowed(column: pa.Array) -> pa.Array:
+    """With plain digits and signs for the full-width ones of East Asian keyboards."""
+    if b"\xef" not in characters(column):  # their first byte
+        return column
+    return compute.if_else(
+        compute.match_substring_regex(column, "[０-９]"), compute.utf8_normalize(column, "NFKC"), column
+    )
+
+
 def cleaned(column: pa.Array, marks: tuple[str, ...]) -> pa.Array:
     """Text without the spaces around it, and null for the `marks` of a missing value."""
-    trimmed = compute.utf8_trim_whitespace(texts(column))
+    trimmed = compute.utf8_trim_whitespace(narrowed(texts(column)))
     return compute.if_else(compute.is_in(trimmed, _as_array(marks)), None, trimmed)
 
 
@@ -119,9 +128,10 @@ def as_written(distinct: pa.Array, is_normalised: bool) -> list[str]:
 
 def as_categories(distinct: pa.Array, is_normalised: bool) -> list[str]:
     """pandas writes 1.0 for 1 in a column with gaps, and each program has its own case for true and false."""
-    words = compute.utf8_trim_whitespace(pa.array(as_written(distinct, is_normalised), pa.string()))
-    for space in "\u00a0\u202f" * is_normalised:  # those that do not break a line
-        words = compute.replace_substring(words, space, " ")
+    words = pa.array(as_written(distinct, is_normalised), pa.string())
+    for odd in filter(characters(words).decode().__contains__, LOOKALIKES if is_normalised else ()):
+        words = compute.replace_substring(words, odd, LOOKALIKES[odd])
+    words = compute.utf8_trim_whitespace(words)
     if re.search(rb"[.:]\d", characters(words)):  # the patterns are slow to compile, and most words need none
         words = rewritten(words, _PLAINER if is_normalised else [(r"^(-?\d+)\.0$", r"\1")])
     words = compute.if_else(compute.is_in(lower := compute.ascii_lower(words), _BOOLEANS), lower, words).to_pylist()
