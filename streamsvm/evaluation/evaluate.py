@@ -58,7 +58,7 @@ def evaluate(
         Score only those rows of the dataset `X` that were held out, as this share, from the estimator's training.
     """
     require_predictor(estimator)
-    X, y, _ = opened_to_score(fitted := estimator.fitted_, X, y)
+    X, y = opened_to_score(fitted := estimator.fitted_, X, y)
     if holdout is not None:
         if not isinstance(X, Dataset) or y is not None:
             raise ValueError("holdout needs a table or a dataset with its own labels")

@@ -1,6 +1,7 @@
 """Accuracy and the scores of a regression, summed a block of rows at a time."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,9 +10,12 @@ from sklearn.utils import assert_all_finite
 
 from streamsvm.evaluation.holdout import require_unseen
 from streamsvm.fitting.fitted import Fitted
-from streamsvm.fitting.raw_tables import opened
+from streamsvm.fitting.inputs import is_dask
+from streamsvm.fitting.raw_tables import on_its_rows
 from streamsvm.fitting.targets import real_values, require_weight, weights_between
 from streamsvm.rows.validation import column_names
+from streamsvm.storage.datasets.convert import temporary_dataset
+from streamsvm.storage.tables.options import CellError, Followed
 
 
 class Accuracy:
@@ -80,18 +84,20 @@ def empty_score(fitted: Fitted) -> Accuracy | Errors:
     return Errors() if fitted.model.scheme == "regression" else Accuracy()
 
 
-def opened_to_score(fitted: Fitted, X: Any, y: Any, sample_weight: Any = None) -> tuple[Any, Any, Any]:
-    """A table's model reads a frame as it does a file, so a line of totals is not scored."""
-    if (table := fitted.model.table) is None:
-        return *fitted.opened(X, y), sample_weight
-    y = table.label if y is None and table.label in (column_names(X) or ()) else y
-    like = replace(table, weight=None, label=table.label if y is None or isinstance(y, str) else None)
-    return opened(fitted.resources, X, y, lambda: like, sample_weight)
+def opened_to_score(fitted: Fitted, X: Any, y: Any) -> tuple[Any, Any]:
+    """A table's model reads a raw frame as it does a file, so a line of totals is not scored."""
+    table, names = fitted.model.table, column_names(X)
+    if table and names and names != table.feature_names.tolist() and not isinstance(y, str) and not is_dask(X):
+        like = Followed(replace(table, weight=None, label=table.label if y is None else None))
+        with suppress(CellError):  # it is raised again later, with the advice that suits a frame
+            X = temporary_dataset(X, fitted.resources.scratch, like=like, memory=fitted.resources.memory)
+            y = on_its_rows(X, y, "y")
+    return fitted.opened(X, y)
 
 
 def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
     """The estimator's accuracy or R² on these rows. A dataset's own weights are for training only."""
-    X, y, sample_weight = opened_to_score(fitted, X, y, sample_weight)
+    X, y = opened_to_score(fitted, X, y)
     inputs, score = fitted.aligned(X, y, sample_weight), empty_score(fitted)
     if inputs.labels is None:
         raise ValueError("scoring needs y, or a dataset with labels")

@@ -133,9 +133,9 @@ class TableEncoding:
         found = {}
         for one in self.columns:
             details = [f"the cycle of the {cycle}" for cycle in one.cycles] + ["missing values"] * one.marks_missing
-            kind = f"{len(one.categories):,} categories" if one.categories else one.kind
+            kind = f"{len(one.categories):,} categories" if one.categories[1:] else one.kind
             found[one.name] = f"{kind}, with {', '.join(details)}" if details else kind
-            if one.kind == "number" and one.low is not None and one.high is not None:
+            if one.kind == "number" and one.low is not None and (one.low, one.high) != (-0.25, 1.25):  # not of 0 and 1
                 found[one.name] += f", held between {one.low:.6g} and {one.high:.6g}"
         return found
 

@@ -20,7 +20,7 @@ from streamsvm.storage.tables.amounts import Amounts, Unsettled, end_file
 from streamsvm.storage.tables.features import FeatureColumn, NewColumn, described, warn_of_fills
 from streamsvm.storage.tables.lines import RowFinder
 from streamsvm.storage.tables.options import Followed, Roles, TextForm
-from streamsvm.storage.tables.reading import TableBatch
+from streamsvm.storage.tables.reading import FRAME, TableBatch
 from streamsvm.storage.tables.roles import LabelColumn, folded, ids, spelt_as, weights, with_names
 
 _Result = TypeVar("_Result")
@@ -110,7 +110,7 @@ class _Conversion:
             self.weight = Amounts(described(self.table.column_of_role(self.table.weight), form), form, bool(known))
         self.label_fault: ValueError | None = None
         self.has_labels = label is not None and (known is None or _has_values(first, label))
-        keeps_empty = known is not None and not is_appended and not self.has_labels
+        keeps_empty = not self.has_labels and (first.place == FRAME or (known is not None and not is_appended))
         self.finder = RowFinder(builder.left_out, builder.totals.n_rows, form.header, keeps_empty)
         self.queue, self.totals, self.has_unsettled = builder.new_queue(), BatchTotals(), False
 
