@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import streamsvm
-from streamsvm.storage.search_file import read_search, write_search
+from streamsvm.storage.checkpoint_file import read_search, write_search
 from tools.write_table_fixtures import COMMANDS, ESTIMATORS, FITS, MODELS, MODIFIED_NS, answers, fit, run, saves
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the new rows have gaps and new categories

@@ -39,7 +39,7 @@ def _facts(arguments: Namespace) -> dict[str, Any]:
     import numpy as np
 
     from streamsvm.budget import budget_bytes
-    from streamsvm.storage import checkpoint_file, model_file, search_file
+    from streamsvm.storage import checkpoint_file, model_file
     from streamsvm.storage.hdf5.file import format_of
     from streamsvm.storage.libsvm.header import is_libsvm_model
     from streamsvm.storage.libsvm.model import read_libsvm_model
@@ -51,8 +51,8 @@ def _facts(arguments: Namespace) -> dict[str, Any]:
         snapshot = checkpoint_file.read_checkpoint(path)
         position = {name: snapshot.state[name] for name in ("strategy", "stage", "passes")}
         return {"kind": "checkpoint"} | position | {"run": snapshot.fingerprint}
-    if found == search_file.FORMAT:
-        fingerprint, scores = search_file.read_search(path)
+    if found == checkpoint_file.SEARCH_FORMAT:
+        fingerprint, scores = checkpoint_file.read_search(path)
         return {"kind": "search", "scores": int(np.isfinite(scores).sum()), "run": fingerprint}
     if is_libsvm_model(path):
         return _model_facts(read_libsvm_model(path, budget_bytes(arguments.memory), 0, arguments.first_index))

@@ -23,8 +23,8 @@ MISSING_AMOUNTS = (
     *(f".{letter}" for letter in ("", "_", *ascii_letters)),
     *("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "0000-00-00", "0000-00-00 00:00:00"),
 )
-# What word processors and web pages put for plain characters, and the padding of fields of a fixed width.
-LOOKALIKES = dict(zip("\u00a0\u202f‘’“”–—", "  ''\"\"--", strict=True)) | {"\0": ""}
+# What word processors and web pages put for plain characters, and characters that do not show.
+LOOKALIKES = dict(zip("\u00a0\u202f‘’“”–—", "  ''\"\"--", strict=True)) | dict.fromkeys("\0\u200b\u200e\ufeff", "")
 DENSE_FROM = 1 / 3  # at this density a dense file is at most twice the size of CSR, and quicker to read
 UNKNOWN = -1  # the code of a category that has no feature
 

@@ -1,4 +1,4 @@
-"""The checkpoint file: a fingerprint, and a run's state as plain data."""
+"""The files that work resumes from: a fingerprint, with a run's state as plain data or a search's scores so far."""
 
 import os
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from streamsvm.storage.files.column import Column
 from streamsvm.storage.hdf5.archive import read_archive, write_archive
 
 FORMAT, VERSION = "streamsvm-checkpoint", 1
+SEARCH_FORMAT, SEARCH_VERSION = "streamsvm-search", 1
 _COLUMN = "fits"
 
 
@@ -46,3 +47,15 @@ def read_checkpoint(path: str | os.PathLike) -> Snapshot:
 def read_fingerprint(path: str | os.PathLike) -> dict[str, str]:
     with read_archive(path, FORMAT, VERSION) as archive:
         return archive.json("header")["fingerprint"]
+
+
+def write_search(path: str | os.PathLike, fingerprint: dict[str, str], scores: np.ndarray) -> None:
+    """`scores` is [round, cell, fold], with NaN where there is none yet."""
+    with write_archive(path, SEARCH_FORMAT, SEARCH_VERSION) as archive:
+        archive.put_json("fingerprint", fingerprint)
+        archive.put_array("scores", scores)
+
+
+def read_search(path: str | os.PathLike) -> tuple[dict[str, str], np.ndarray]:
+    with read_archive(path, SEARCH_FORMAT, SEARCH_VERSION) as archive:
+        return archive.json("fingerprint"), archive.array("scores")

@@ -23,9 +23,9 @@ from streamsvm.model.recoding import without_limits
 from streamsvm.passes.statistics import KernelSpec, each_row_key
 from streamsvm.problems.coefficients import union
 from streamsvm.problems.strata import Strata
+from streamsvm.storage.checkpoint_file import read_search
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.files.remote import exists
-from streamsvm.storage.search_file import read_search
 from streamsvm.trainers.trainer import Formulation
 from streamsvm.tuning.folds import loaded
 

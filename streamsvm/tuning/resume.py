@@ -19,8 +19,8 @@ from streamsvm.execution.settings import Checkpoint
 from streamsvm.fitting.inputs import Input
 from streamsvm.passes.fingerprint import described_data, require_same
 from streamsvm.rows.source import spans
+from streamsvm.storage.checkpoint_file import read_search, write_search
 from streamsvm.storage.files.remote import exists
-from streamsvm.storage.search_file import read_search, write_search
 from streamsvm.tuning.folds import Fold
 from streamsvm.tuning.metrics import Metric
 

@@ -36,11 +36,22 @@ def onnx_outputs(model, **columns):
         [" $ 1,200.50 ", " $ (3.00)", "$0.25"],
         ["1.200,50 €", "-3,00\u00a0€", "0,25 €"],
         ["1200.5%", "-3%", "0.25 %"],
+        ["\u200b1\u202f200.5", "–3", "0.25\u200e"],
         ["１２００．５", "－３", "0.25"],
     ],
 )
 def test_numbers_are_read_beside_one_sign_and_in_full_width(cells):
     assert np.asarray(converted(cells)).ravel().tolist() == [1200.5, -3, 0.25]
+
+
+def test_a_frames_text_with_a_sign_of_currency_is_numbers():
+    streamsvm.convert(pd.DataFrame({"x": ["$1,200.50", "$3"], "y": [0, 1]}), "rows.h5", label="y")
+    assert np.asarray(streamsvm.open_dataset("rows.h5")).ravel().tolist() == [1200.5, 3]
+
+
+def test_dates_are_read_with_spaces_that_do_not_break_and_marks_that_do_not_show():
+    data = converted(["1/13/2024 6:00\u202fPM", "\u200e1/\u200e14/\u200e2024", "15\u00a0Jan\u00a02024"])
+    assert np.asarray(data)[:, 0].tolist() == [0.75, 1, 2]
 
 
 @pytest.mark.parametrize(("trained", "later"), [("$5", "€5"), ("5%", "0.05"), ("5", "5%")])

@@ -1,5 +1,6 @@
 """LIBSVM's text models, written from ours and read into ours."""
 
+import math
 import os
 from dataclasses import replace
 from typing import IO, Any
@@ -10,8 +11,7 @@ from scipy import sparse
 from streamsvm.budget import available_bytes
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.expansion import Expansion
-from streamsvm.model.layout import Layout
-from streamsvm.model.model import Model, Scheme, single_class_model
+from streamsvm.model.model import Model, Scheme, pair_layout, single_class_model
 from streamsvm.model.report import Report
 from streamsvm.rows.block import csr, stack
 from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
@@ -29,6 +29,24 @@ from streamsvm.storage.model_file import StoredModel
 
 _SCRATCH_FORMAT = "streamsvm-scratch"
 _READING_BYTES = 24  # for each vector and class, at the least: the table of coefficients and its copies
+
+
+class Layout:
+    """Where LIBSVM's numbers are among a model's outputs.
+
+    LIBSVM takes the classes in `order`. A pair's value is positive for the earlier of the two, and a vector has
+    a coefficient for each class but its own. Without classes, a model is laid out as one pair.
+    """
+
+    def __init__(self, order: np.ndarray | None) -> None:
+        self.order = np.array([1, 0]) if order is None else order
+        outputs, signs, rivals = pair_layout(math.comb(len(self.order), 2))
+        own, other = self.order[:, None], self.order[rivals]
+        in_ours = own, other - (other > own)  # where each of LIBSVM's [class, rival] entries is in our tables
+        self.class_outputs = outputs[in_ours]
+        # Our binary output is positive for the later class, and every other output for the earlier one.
+        self.class_signs = signs * signs[in_ours] * (-1 if len(self.order) == 2 else 1)
+        self.pair_outputs, self.pair_signs = self.class_outputs[signs > 0], self.class_signs[signs > 0]
 
 
 def require_libsvm_can_hold(

@@ -114,6 +114,7 @@ class Amounts:
         fitting = {key: values for key, values in readings.items() if not np.isinf(values).any()}
         if not fitting:
             what, advice = _FAULTS[self.column.kind]
+            what = f"a number with {self.column.unit}" if self.column.unit else what
             at = max(int(np.isinf(values).argmax()) for values in readings.values())
             raise CellError(f"{self._cell(batch, at)} is not {what} like the others", f"{advice}; {_OTHERWISE}")
         first, *others = fitting.values()

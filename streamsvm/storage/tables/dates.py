@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
-from streamsvm.model.table import Kind
+from streamsvm.model.table import LOOKALIKES, Kind
 from streamsvm.storage.tables.numerals import ONLY, Readings, floats, unread
 from streamsvm.storage.tables.spelling import cleaned, distinct_values, plain, rewritten, texts
 
@@ -93,7 +93,7 @@ def order_of(form: str) -> str:
 
 
 def _in_full(form: str) -> str:
-    return re.sub("%.", lambda found: _SHORT_FORMS.get(found[0], found[0]), form)
+    return re.sub("%.", lambda found: _SHORT_FORMS.get(found[0], found[0]), form.translate(str.maketrans(LOOKALIKES)))
 
 
 def _either(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from pyarrow import compute, types
 
 from streamsvm.model.table import MISSING_AMOUNTS, Kind, TableColumn
 from streamsvm.storage.tables.dates import BARE_TEXT, DAY_TEXT, TIME_TEXT, date_readings, is_time_format
-from streamsvm.storage.tables.numerals import UNITS, floats
+from streamsvm.storage.tables.numerals import UNITS, floats, unit_of
 from streamsvm.storage.tables.reading import TableBatch
 from streamsvm.storage.tables.spelling import cleaned, is_interval, is_text
 
@@ -17,7 +17,7 @@ from streamsvm.storage.tables.spelling import cleaned, is_interval, is_text
 _LOOKS: dict[Kind, str] = {
     "date": rf"{DAY_TEXT}([ T,_:].*)?",
     "time": TIME_TEXT,
-    "number": rf"true|false|[-+−('{UNITS} ]*[.,]?\d[\d.,'’_ \x{{a0}}\x{{202f}}]*(e[-+]?\d+)?[-){UNITS} \x{{a0}}]*",
+    "number": rf"true|false|[-+−('{UNITS} ]*[.,]?\d[\d.,'_ ]*(e[-+]?\d+)?[-){UNITS} ]*",
 }
 _LEAST_BARE_DATE = 19_000_000
 _SAMPLE = 1000
@@ -32,7 +32,8 @@ def kind_of(batch: TableBatch, given: TableColumn) -> Kind | None:
         if batch.is_untyped(given.name) and not (given.date_formats or given.missing) and _has_plain_numbers(column):
             return "number"
         present = cleaned(column, MISSING_AMOUNTS + given.missing).drop_null()
-        return kind_of_text(compute.unique(present)[:_SAMPLE], given.date_formats, batch.is_untyped(given.name))
+        may_be_numbers = batch.is_untyped(given.name) or bool(unit_of(present) and not types.is_dictionary(column.type))
+        return kind_of_text(compute.unique(present)[:_SAMPLE], given.date_formats, may_be_numbers)
     if types.is_time(column.type):
         return "time"
     if types.is_timestamp(column.type) or types.is_date(column.type):
@@ -47,7 +48,7 @@ def kind_of(batch: TableBatch, given: TableColumn) -> Kind | None:
 
 
 def kind_of_text(distinct: pa.Array, formats: Sequence[str], may_be_numbers: bool = True) -> Kind | None:
-    """A file that has types would have given numbers theirs."""
+    """A file that has types would have given numbers theirs, unless they have a unit."""
     if not len(distinct):
         return None
     for form in formats:

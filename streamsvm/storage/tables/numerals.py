@@ -15,7 +15,6 @@ from streamsvm.storage.tables.spelling import characters, cleaned, is_text, narr
 Readings = dict[str, np.ndarray]
 ONLY = ""  # the key of a reading that needs no convention
 OTHER_MARK = {".": ",", ",": "."}
-_SPACES = r"'’ \x{a0}\x{202f}"
 _NEGATIVES = (("^−", "-"), (r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2"))  # as typeset, and as in accounts
 _FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
 _FRACTION = re.compile(r"(?![-+]?[1-9]\d?\d?[.,]\d{3}$)[-+]?\d+([.,])\d+")  # whose mark cannot separate thousands
@@ -47,7 +46,7 @@ def number_readings(column: pa.Array, missing: tuple[str, ...], decimals: Collec
 
 def unit_of(column: pa.Array) -> str:
     """A sign of currency beside some number, or % beside most. Empty if there is none."""
-    text = characters(column)
+    text = characters(column := narrowed(column))
     for unit in (one for one in UNITS if one.encode()[-1] in text):
         n_signed = compute.not_equal(without_unit(column, unit), column).true_count
         if n_signed > (unit == "%") * compute.match_substring_regex(column, r"\d").true_count / 2:
@@ -56,8 +55,7 @@ def unit_of(column: pa.Array) -> str:
 
 
 def without_unit(column: pa.Array, unit: str) -> pa.Array:
-    sign = rf"[{_SPACES}]*[{unit}][{_SPACES}]*"
-    return rewritten(column, [(rf"^([-+−( ]*){sign}([-+−(]?[\d.])|(\d){sign}([-) ]*)$", r"\1\2\3\4")])
+    return rewritten(column, [(rf"^([-+−( ]*)[{unit}] *([-+−(]?[\d.])|(\d) *[{unit}]([-) ]*)$", r"\1\2\3\4")])
 
 
 def _typed(column: pa.Array) -> np.ndarray:
@@ -79,7 +77,7 @@ def _read(column: pa.Array, decimal: str, held: set[str], missing: tuple[str, ..
             return floats(cleaned(pointed, missing))
     elif compute.match_substring_regex(column, rf"^-?[1-9]\d?\d?([{other}]\d{{3}})*$").false_count == 0:
         return floats(compute.replace_substring(column, other, ""))
-    column, gap = rewritten(cleaned(column, missing), _NEGATIVES), f"[{other}{_SPACES}]"
+    column, gap = rewritten(cleaned(column, missing), _NEGATIVES), f"[{other}' ]"
     grouped = rf"^[-+]?[1-9](\d?\d?({gap}\d{{3}})+|\d?({gap}\d\d)+{gap}\d{{3}})([{decimal}]\d*)?$"  # or as in India
     column = compute.if_else(
         compute.match_substring_regex(column, grouped),

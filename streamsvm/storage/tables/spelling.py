@@ -80,13 +80,20 @@ def _intervals(column: pa.Array) -> pa.Array:
     return pa.array([one and form.format(**one) for one in ends.to_pylist()], pa.string())
 
 
-def narrowed(column: pa.Array) -> pa.Array:
-    """With plain digits and signs for the full-width ones of East Asian keyboards."""
-    if b"\xef" not in characters(column):  # their first byte
+def _without_lookalikes(column: pa.Array) -> pa.Array:
+    if (text := characters(column)).isascii() and b"\0" not in text:
         return column
-    return compute.if_else(
-        compute.match_substring_regex(column, "[０-９]"), compute.utf8_normalize(column, "NFKC"), column
-    )
+    for odd in (one for one in LOOKALIKES if one.encode() in text):
+        column = compute.replace_substring(column, odd, LOOKALIKES[odd])
+    return column
+
+
+def narrowed(column: pa.Array) -> pa.Array:
+    """Without `LOOKALIKES`, and with plain digits and signs for the full-width ones of East Asian keyboards."""
+    if b"\xef" not in characters(column := _without_lookalikes(column)):  # their first byte
+        return column
+    is_wide = compute.match_substring_regex(column, "[０-９]")
+    return compute.if_else(is_wide, compute.utf8_normalize(column, "NFKC"), column)
 
 
 def cleaned(column: pa.Array, marks: tuple[str, ...]) -> pa.Array:
@@ -129,9 +136,7 @@ def as_written(distinct: pa.Array, is_normalised: bool) -> list[str]:
 def as_categories(distinct: pa.Array, is_normalised: bool) -> list[str]:
     """pandas writes 1.0 for 1 in a column with gaps, and each program has its own case for true and false."""
     words = pa.array(as_written(distinct, is_normalised), pa.string())
-    for odd in filter(characters(words).decode().__contains__, LOOKALIKES if is_normalised else ()):
-        words = compute.replace_substring(words, odd, LOOKALIKES[odd])
-    words = compute.utf8_trim_whitespace(words)
+    words = compute.utf8_trim_whitespace(_without_lookalikes(words) if is_normalised else words)
     if re.search(rb"[.:]\d", characters(words)):  # the patterns are slow to compile, and most words need none
         words = rewritten(words, _PLAINER if is_normalised else [(r"^(-?\d+)\.0$", r"\1")])
     words = compute.if_else(compute.is_in(lower := compute.ascii_lower(words), _BOOLEANS), lower, words).to_pylist()
