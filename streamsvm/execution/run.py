@@ -24,7 +24,7 @@ class Run:
     def __init__(self, session: Session) -> None:
         self.session, self.lock = session, threading.RLock()
         self.save_interval = math.inf
-        self.is_resumed = self.is_out_of_time = False
+        self.is_out_of_time = False
         self._save: Callable[[], None] = lambda: None
         self._saved = time.monotonic()
 
@@ -53,7 +53,6 @@ class Run:
         require_writable(checkpoint.path)
         if exists(checkpoint.path):
             restore()
-            self.is_resumed = True
             _log.info("resuming from %s", checkpoint.path)
         self._save, self.save_interval, is_whole = save, checkpoint.interval, False
         try:

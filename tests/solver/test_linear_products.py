@@ -22,6 +22,7 @@ def test_sums_over_rows(case):
     design, Z, index, amounts = case
     scatter = Z[index].T * amounts[index] @ Z[index]
     assert design.weighted_sum(amounts) == pytest.approx(amounts @ Z)
+    assert design.weighted_sum(amounts[index], index) == pytest.approx(amounts[index] @ Z[index])
     assert design.scatter(index, amounts) == pytest.approx(scatter)
     assert design.scatter_diagonal(index, amounts) == pytest.approx(scatter.diagonal())
     assert design.norms == pytest.approx((Z**2).sum(axis=1))
@@ -34,7 +35,7 @@ def test_conjugate_gradients_solve_the_system(case, is_dual, values_per_call, mo
     design, Z, index, amounts = case
     Z, amounts = Z[index], amounts[index]
     matrix = Z @ Z.T + np.diag(amounts) if is_dual else np.eye(41) + Z.T * amounts @ Z
-    target, system = np.sin(np.arange(len(matrix))), conjugate.ImplicitHessian(design, index, amounts, is_dual)
+    target, system = np.sin(np.arange(len(matrix))), conjugate.ImplicitHessian.of(design, index, amounts, is_dual)
     found = system.solve(ThreadGroup(1), target, matrix.diagonal(), 1e-10, 80)
     assert found == pytest.approx(np.linalg.solve(matrix, target), abs=1e-7)
 

@@ -1,6 +1,5 @@
 """Conjugate gradients for the Newton systems of the primal and the dual, preconditioned by a diagonal."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,9 @@ from streamsvm.solver.linear.products import Rows, add_multiple, add_row, dot, r
 _VALUES_PER_CALL = 2e7  # between two checks of the stop signal
 
 
-class _Matrix(NamedTuple):
+class ImplicitHessian(NamedTuple):
+    """With Z the `chosen` rows, and A the diagonal matrix of `amounts`: I + ZᵀAZ, or in the dual ZZᵀ + A."""
+
     rows: Rows
     offset: np.ndarray
     chosen: np.ndarray
@@ -21,35 +22,27 @@ class _Matrix(NamedTuple):
     is_dual: bool
     weights: np.ndarray  # where the dual's product keeps Zᵀv
 
-
-@dataclass(frozen=True, eq=False)
-class ImplicitHessian:
-    """With Z the rows of `index`, and A the diagonal matrix of `amounts`: I + ZᵀAZ, or in the dual ZZᵀ + A."""
-
-    design: Design
-    index: np.ndarray
-    amounts: np.ndarray
-    is_dual: bool
+    @classmethod
+    def of(cls, design: Design, chosen: np.ndarray, amounts: np.ndarray, is_dual: bool) -> "ImplicitHessian":
+        return cls(design.rows, design.offset, chosen, amounts, is_dual, np.zeros(len(design.offset)))
 
     @np.errstate(all="ignore")
     def solve(
         self, threads: ThreadGroup, target: np.ndarray, diagonal: np.ndarray, reduction: float, steps: int
     ) -> np.ndarray:
         """Go on until the residual is `reduction` times the target, or for so many steps. It may give 0 if singular."""
-        rows, offset, goal = self.design.rows, self.design.offset, reduction**2 * (target @ target)
-        matrix = _Matrix(rows, offset, self.index, self.amounts, self.is_dual, np.zeros(len(offset)))
-        vectors = np.zeros((5, len(target)))
+        vectors, goal = np.zeros((5, len(target))), reduction**2 * (target @ target)
         vectors[1], vectors[2], vectors[3] = target, target / diagonal, 1 / diagonal
-        at_once = 1 + int(_VALUES_PER_CALL / (len(rows.values) + len(offset)))
+        at_once = 1 + int(_VALUES_PER_CALL / (len(self.rows.values) + len(self.offset)))
         for taken in range(0, steps, at_once):
             threads.check()
-            if _take_steps(matrix, vectors, goal, min(at_once, steps - taken)):
+            if _take_steps(self, vectors, goal, min(at_once, steps - taken)):
                 break
         return vectors[0] if np.isfinite(vectors[0] @ vectors[0]) else np.zeros(len(target))
 
 
 @compiled(fastmath=ANY_ORDER)
-def _take_steps(matrix: _Matrix, vectors: np.ndarray, goal: float, steps: int) -> bool:
+def _take_steps(matrix: ImplicitHessian, vectors: np.ndarray, goal: float, steps: int) -> bool:
     """Returns whether there is no more to do."""
     x, residual, direction, inverse, product = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
     size = len(x)
@@ -70,7 +63,7 @@ def _take_steps(matrix: _Matrix, vectors: np.ndarray, goal: float, steps: int) -
 
 
 @subroutine
-def _multiply(matrix: _Matrix, vector: np.ndarray, product: np.ndarray) -> None:
+def _multiply(matrix: ImplicitHessian, vector: np.ndarray, product: np.ndarray) -> None:
     rows, offset, chosen, amounts, is_dual, weights = matrix
     total = 0.0
     if is_dual:

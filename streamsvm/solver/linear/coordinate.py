@@ -121,7 +121,8 @@ class CoordinateDescent:
             return False
         order = np.flatnonzero((cost > 0) & (~is_at_bound | (np.abs(outward) < violation)))
         limits = (_REDUCTION * violation, float(epochs * n_rows))
-        visits = sweep(arrays_of(self.design), self._table, self.power == 2, beta, self.weights, order, limits, seed)
+        arrays = self.design.rows, self.design.offset, self.design.offset_products, self.design.norms
+        visits = _sweep(arrays, self._table, self.power == 2, beta, self.weights, order, limits, seed)
         self.epochs += max(visits / n_rows, 1)
         if visits >= limits[1] and self.epochs > _SLOW_EPOCHS:
             self._move_free_variables(threads)
@@ -132,12 +133,12 @@ class CoordinateDescent:
         free = np.flatnonzero((self.beta != 0) & ((np.abs(self.beta) < self.intervals.cost) | (self.power == 2)))
         if self.power == 1 and len(free) > len(self.weights):
             return  # their Hessian is singular, so a step gains little, and throws the weights far off
-        rows, beta = self.design.subset(free), self.beta[free]
+        rows, beta = self.design.subset(free), self.beta[free]  # the steps read a copy faster than scattered rows
         ridge = (self.power - 1) * 0.5 / self.intervals.cost[free]
         lower, upper = np.where(beta > 0, 0, self._bounds[0][free]), np.where(beta > 0, self._bounds[1][free], 0)
         negative_gradient = self._negative_gradient(free, rows.times(self.weights))
         steps = min(_MOST_CG_STEPS, len(free), len(self.weights))
-        system = ImplicitHessian(rows, np.arange(len(free)), ridge, is_dual=True)
+        system = ImplicitHessian.of(rows, np.arange(len(free)), ridge, is_dual=True)
         direction = system.solve(threads, negative_gradient, self.design.norms[free] + ridge, 0.01, steps)
         # If the Hessian is singular the direction is far too long, and then only the way to the first bound is safe.
         first_bound = 1 / max((direction / (np.where(direction < 0, lower, upper) - beta)).max(initial=0), 1)
@@ -149,10 +150,6 @@ class CoordinateDescent:
                 self.beta[free] = moved
                 self.weights += shift
                 return
-
-
-def arrays_of(design: Design) -> tuple[Any, ...]:
-    return design.rows, design.offset, design.offset_products, design.norms
 
 
 @intrinsic
@@ -187,7 +184,7 @@ def _fetch(design: tuple[Any, ...], intervals: np.ndarray, beta: np.ndarray, nea
 
 
 @compiled(fastmath=ANY_ORDER)
-def sweep(
+def _sweep(
     design: tuple[Any, ...],
     intervals: np.ndarray,
     squared: bool,

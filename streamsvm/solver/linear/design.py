@@ -65,11 +65,11 @@ class Design:
         """Z w, for a vector or for each column of a matrix."""
         return self.values @ weights[:-1] + self.offset @ weights
 
-    def weighted_sum(self, amounts: np.ndarray) -> np.ndarray:
-        """Σ amounts[i] × z_i"""
+    def weighted_sum(self, amounts: np.ndarray, index: np.ndarray | None = None) -> np.ndarray:
+        """Σ amount × z, with an amount for each row, or for each of the rows of `index`."""
         total = amounts.sum() * self.offset
-        if is_sparse(self.values):
-            add_rows(self.rows, np.array(amounts, np.float64), total)
+        if index is not None or is_sparse(self.values):
+            add_rows(self.rows, np.arange(len(amounts)) if index is None else index, np.array(amounts, float), total)
         else:
             total[:-1] += self.values.T @ amounts
         return total
@@ -98,10 +98,9 @@ class Design:
         width, values = len(self.offset), self.values
         total = np.zeros((width, width))
         if is_sparse(values) and values.nnz < _SPARSE_PRODUCTS * values.shape[0] * width:
-            own, used = np.zeros(len(amounts)), np.flatnonzero(self.offset)
-            own[index] = amounts[index]
-            add_half_scatter(self.rows, index, own, total)
-            total[used] += np.outer(self.offset[used], self.weighted_sum(own) - own.sum() * self.offset / 2)
+            own, used = amounts[index], np.flatnonzero(self.offset)
+            add_half_scatter(self.rows, index, amounts, total)
+            total[used] += np.outer(self.offset[used], self.weighted_sum(own, index) - own.sum() * self.offset / 2)
             return total + total.T
         for start, stop in spans(len(index), max(_VALUES_AT_ONCE // width, width // 2)):
             piece = self.dense(index[start:stop])

@@ -44,20 +44,27 @@ class ProximalNewton(Newton):
 
     def advance(self, terms: LossTerms) -> None:
         require_finite(terms.hessian.trace() + terms.gradient.sum())
-        trial, as_asked, found = self.trial, self._measured_with(terms, 1), self._measured(terms)
-        gain, excess = 1 - found.objective / self.measure.objective, np.abs(terms.gradient).max() / self._strength - 1
+        trial, loss, largest = self.trial, terms.losses[0], np.abs(terms.gradient).max()
+        norm, along = np.abs(trial).sum(), terms.gradient @ trial
+
+        def measured(strength: float) -> Measure:
+            share, objective = 1 / max(largest / strength, 1), strength * norm + loss
+            return Measure(objective, max(objective - (share * (2 * loss - along) - share**2 * loss), 0), terms.inside)
+
+        found, penalty = measured(self._strength), self._strength * norm
+        gain, excess = 1 - found.objective / self.measure.objective, largest / self._strength - 1
         if self.previous is None:
-            self._separable_loss = _SEPARABLE_LOSS * terms.losses[0]
-        elif gain > 0 and terms.losses[0] < self._separable_loss and trial.any():  # make the penalty equal the loss
+            self._separable_loss = _SEPARABLE_LOSS * loss
+        elif gain > 0 and loss < self._separable_loss and norm:  # make the penalty equal the loss
             self._separable_loss = 0.0
-            self._set_strength(terms.losses[0] / self._penalties(trial))
+            self._set_strength(loss / penalty)
         elif gain > 0 and self._strength > 1 and (found.gap < _NEAR_PATH * found.objective or gain < _LEAST_GAIN):
-            self._set_strength(self._strength * min(3 * self._penalties(trial) / found.objective, 0.5))
+            self._set_strength(self._strength * min(3 * penalty / found.objective, 0.5))
         elif gain > -ROUNDING and 0 < excess < self._excess / 2:  # progress that the gap does not show yet
             self.measure = UNMEASURED
-        super().advance(terms)
+        self._move(terms, measured(self._strength))
         if self.weights is trial:
-            self._reported, self._excess = as_asked, excess
+            self._reported, self._excess = measured(1), excess
 
     def _set_strength(self, strength: float) -> None:
         """The trial point is then accepted, since objectives under different penalties cannot be compared."""
@@ -65,15 +72,6 @@ class ProximalNewton(Newton):
 
     def _penalties(self, points: np.ndarray) -> np.ndarray:
         return self._strength * np.abs(points).sum(axis=-1)
-
-    def _measured(self, terms: LossTerms) -> Measure:
-        return self._measured_with(terms, self._strength)
-
-    def _measured_with(self, terms: LossTerms, strength: float) -> Measure:
-        loss, share = terms.losses[0], 1 / max(np.abs(terms.gradient).max() / strength, 1)
-        objective = strength * np.abs(self.trial).sum() + loss
-        dual = share * (2 * loss - terms.gradient @ self.trial) - share**2 * loss
-        return Measure(objective, max(objective - dual, 0), terms.inside)
 
     def _step(self, terms: LossTerms) -> np.ndarray:
         found, own, gradient = self.weights.copy(), self.columns, terms.gradient / self._strength

@@ -108,8 +108,13 @@ class Newton:
         return self.measure
 
     def advance(self, terms: LossTerms) -> None:
+        self._hessian += terms.hessian
+        gradient, objective = self.trial + terms.gradient, self._penalties(self.trial) + terms.losses[0]
+        self._move(terms, Measure(objective, gradient @ gradient / 2, terms.inside))
+
+    def _move(self, terms: LossTerms, found: Measure) -> None:
         """Accept the trial point and try a Newton step from it, or else backtrack along the line that led to it."""
-        best, found, self.previous = self.measure, self._measured(terms), self.trial
+        best, self.previous = self.measure, self.trial
         is_no_worse = found.objective <= best.objective * (1 + ROUNDING)
         is_better = found.objective < best.objective * (1 - ROUNDING) or (is_no_worse and found.gap < best.gap / 2)
         if is_better or self.trial is self.weights:
@@ -120,11 +125,6 @@ class Newton:
 
     def _penalties(self, points: np.ndarray) -> np.ndarray:
         return np.square(points).sum(axis=-1) / 2
-
-    def _measured(self, terms: LossTerms) -> Measure:
-        self._hessian += terms.hessian
-        gradient = self.trial + terms.gradient
-        return Measure(self._penalties(self.trial) + terms.losses[0], gradient @ gradient / 2, terms.inside)
 
     def _step(self, terms: LossTerms) -> np.ndarray:
         factor = damped_cholesky(self._hessian), True
@@ -177,7 +177,7 @@ def _direction(
 ) -> np.ndarray:
     # The plain diagonal can do worse than no preconditioner; a blend does not (Hsia, Chiang and Lin, 2018).
     diagonal = 1 + 0.01 * design.scatter_diagonal(inside, amounts)
-    hessian = ImplicitHessian(design, inside, amounts[inside], is_dual=False)
+    hessian = ImplicitHessian.of(design, inside, amounts[inside], is_dual=False)
     return hessian.solve(threads, -gradient, diagonal, 0.1, _MOST_CG_STEPS)
 
 

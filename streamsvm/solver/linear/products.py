@@ -64,10 +64,10 @@ def add_row(rows: Rows, i: int, amount: float, w: np.ndarray) -> None:
 
 
 @compiled
-def add_rows(rows: Rows, amounts: np.ndarray, total: np.ndarray) -> None:
-    for i in range(len(amounts)):
-        if amounts[i] != 0:
-            add_row(rows, i, amounts[i], total)
+def add_rows(rows: Rows, index: np.ndarray, amounts: np.ndarray, total: np.ndarray) -> None:
+    for k in range(len(index)):
+        if amounts[k] != 0:
+            add_row(rows, index[k], amounts[k], total)
 
 
 @compiled

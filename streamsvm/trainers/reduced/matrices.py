@@ -10,6 +10,7 @@ from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
+from streamsvm.solver.linear.newton import require_finite
 
 STRIP = 256  # lines of a matrix that are computed at once
 _DAMPINGS = (0, *np.logspace(-14, 2, 9))
@@ -22,9 +23,7 @@ class Factor:
         """If rounding has made the matrix indefinite, it is built again, and its diagonal is raised."""
         for damping in _DAMPINGS:
             self.lower = build()
-            diagonal = np.abs(self.lower.diagonal())
-            if not np.isfinite(diagonal).all():
-                raise ValueError('the features are too large for float64 arithmetic; scale them (scale="standard")')
+            require_finite(diagonal := np.abs(self.lower.diagonal()))
             np.fill_diagonal(self.lower, diagonal * (1 + damping) + damping)
             if not linalg.lapack.dpotrf(self.lower.T, overwrite_a=True)[1]:
                 return
