@@ -33,7 +33,7 @@ class Classes:
     def weights(self, class_weight: Any) -> np.ndarray:
         """Each class's factor on C, in the shape of `counts`."""
         if class_weight == "balanced":
-            return self.counts.mean(axis=-1, keepdims=True) / np.maximum(self.counts, 1)
+            return balanced(self.counts)
         names, chosen = self.names.tolist(), class_weight or {}
         known = set(names)
         unknown = [name for name in chosen if name not in known]
@@ -42,6 +42,12 @@ class Classes:
             raise ValueError(f"class_weight has {unknown[0]!r}, which is not among the classes {names[:20]}")
         weights = np.array([chosen.get(name, 1.0) for name in names], dtype=np.float64)
         return np.column_stack([np.ones(len(names)), weights]) if self.is_multilabel else weights
+
+
+def balanced(totals: np.ndarray) -> np.ndarray:
+    """Factors that give all classes the same total. A class that has only rows of weight 0 is as good as absent."""
+    mean = totals[totals > 0].mean() if totals.ndim == 1 else totals.mean(axis=1, keepdims=True)
+    return mean / np.where(totals > 0, totals, 1)
 
 
 def class_counts(blocks: Iterable[np.ndarray], most: float = MAX_CLASSES) -> Counter | None:

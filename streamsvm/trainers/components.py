@@ -21,9 +21,10 @@ from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
 from streamsvm.passes.statistics import read_rows
+from streamsvm.problems.strata import Strata
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows, spans
-from streamsvm.trainers.reduced.basis import BasisSpec, draw
+from streamsvm.trainers.reduced.basis import draw
 from streamsvm.trainers.reduced.matrices import add_products, features
 from streamsvm.trainers.trainer import Formulation, Trained, Trainer, Training
 
@@ -63,7 +64,7 @@ class _Training(Training):
         size, executor = min(trainer.n_basis, source.n_rows), session.executor
         block_rows, tile_rows, self.at_once = components_plan(session.budget, source, executor.n_threads, size)
         self.pieces = list(spans(source.n_rows, min(block_rows, max(-(-source.n_rows // executor.slots), tile_rows))))
-        chosen = np.sort(draw(self.data, BasisSpec(size, "random"), size, np.zeros(0, np.int64), trainer.method.seed))
+        chosen = draw(Strata(self.data), size, np.zeros(0, np.int64), trainer.method.seed)
         basis = Prepared(self.kernel, read_rows(session, source, chosen))
         with serial_blas():
             self.projection = _Projection(basis, _coordinates(basis), tile_rows)

@@ -25,6 +25,7 @@ from streamsvm.passes.statistics import KernelSpec
 from streamsvm.problems.formulations import Problem
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.rows.classes import Classes
+from streamsvm.rows.mask import RowMask
 from streamsvm.storage.checkpoint_file import FORMAT, Snapshot, read_checkpoint, write_checkpoint
 from streamsvm.storage.files.column import Column
 from streamsvm.storage.hdf5.file import format_of
@@ -51,6 +52,18 @@ class Formulation:
 
     def fitted_kernel(self, session: Session) -> Kernel:
         return self.kernel.fitted(session, self.data.source) if isinstance(self.kernel, KernelSpec) else self.kernel
+
+    def has_weight(self, labels: Labels) -> np.ndarray:
+        """Marks the rows whose own weight and whose class's weight are above 0. No other may influence the model."""
+        by_class = self.class_weights
+        return (labels.weight > 0) & (by_class is None or by_class.ndim == 2 or by_class[labels.y] > 0)
+
+    def weighted_rows(self) -> RowMask | None:
+        """The rows that `has_weight` marks, or None if that is all of them."""
+        if self.data.weight is None and (self.class_weights is None or self.class_weights.all()):
+            return None
+        mask = RowMask(np.concatenate([self.has_weight(labels) for labels in self.data.label_blocks()]))
+        return mask if len(mask) < self.data.source.n_rows else None
 
     def on_sample(self, data: Data) -> Self:
         return replace(self, data=data, problems=[problem.lenient() for problem in self.problems])

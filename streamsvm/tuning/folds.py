@@ -188,13 +188,19 @@ class Enrichment:
     """A search's samples keep more than their share of a rare class. Weights give each class its share back."""
 
     counts: Counter  # of each class in all the rows
+    trained: Counter  # and in those of weight > 0
 
     @classmethod
     def of(cls, estimator: Any, inputs: Input, least_rows: int) -> "Enrichment | None":
         """None if even the smallest sample, of `least_rows`, has enough of every class without being given more."""
         if least_rows >= inputs.source.n_rows or len(counts := stratum_sizes(estimator, inputs)) < 2:
             return None
-        return cls(counts) if min(counts.values()) * least_rows < LEAST_CLASS_ROWS * inputs.source.n_rows else None
+        if min(counts.values()) * least_rows >= LEAST_CLASS_ROWS * inputs.source.n_rows:
+            return None
+        if (weights := inputs.weights) is None:
+            return cls(counts, counts)
+        blocks = zip(_strata(estimator, inputs), spans(inputs.source.n_rows, _STEP), strict=True)
+        return cls(counts, count_classes(labels[weights(*span) > 0] for labels, span in blocks))
 
     def weights(self, sample: Input) -> Reader:
         """The class of which the sample has the least share keeps the weight 1."""
@@ -210,7 +216,7 @@ class Enrichment:
         The estimator's "balanced" weights become those of all the rows.
         """
         if estimator.class_weight == "balanced":
-            mean = self.counts.total() / len(self.counts)
-            estimator.class_weight = {name: mean / count for name, count in self.counts.items()}
+            mean = self.trained.total() / len(self.trained)
+            estimator.class_weight = {name: mean / (self.trained[name] or 1) for name in self.counts}
         ours, given = self.weights(sample), sample.weights
         return replace(sample, weights=ours if given is None else lambda *span: ours(*span) * given(*span))

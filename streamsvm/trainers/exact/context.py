@@ -16,6 +16,7 @@ from streamsvm.problems.labels import Data
 from streamsvm.rows.view import Selection
 from streamsvm.trainers.exact.monitor import Monitor
 from streamsvm.trainers.exact.parallel.shards import Shards
+from streamsvm.trainers.trainer import Formulation
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Context:
     session: Session
     executor: Executor
     monitor: Monitor
-    data: Data
+    formulation: Formulation
+    data: Data  # the formulation's, with the rows in memory if they fit
     kernel: Kernel
     method: Method
     plan: Plan

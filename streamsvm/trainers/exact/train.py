@@ -228,7 +228,7 @@ def open_run(run: Run, formulation: Formulation, method: Method) -> tuple[Contex
     monitor = Monitor(run, state, source.n_rows, method.tol)
     shard_rows = plan.shard_rows(executor.n_threads, per_row * sizes.sum() / source.n_rows)
     shards = Shards(executor, data, shard_rows) if has_shards else None
-    parts = (session, executor, monitor, data, kernel, method, plan, method.tol, per_row, sizes)
+    parts = (session, executor, monitor, formulation, data, kernel, method, plan, method.tol, per_row, sizes)
     return Context(*parts, bool(is_narrow), bool(is_parallel), shards), state
 
 

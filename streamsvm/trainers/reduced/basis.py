@@ -16,28 +16,17 @@ from streamsvm.passes.statistics import read_rows
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.block import Block, stack
-from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.primal import PrimalContext, RunState
 from streamsvm.trainers.reduced.objective import Loss
 from streamsvm.trainers.reduced.quasi_newton import QuasiNewton
 from streamsvm.trainers.reduced.weights import Weights, total_costs
 
-CHOICES = ("greedy", "random")
 FIRST_BATCH, MOST_SPARE = 8, 600  # the latter is the most candidates that a round may draw and not add
 _CANDIDATES = 10  # for each vector that is added
 _STEPS_A_ROUND = 2
+_NEVER = 1e-100  # a row with this chance comes after all others
 _SAMPLE_ROWS, _ROWS_A_VECTOR, _ROWS_A_CLASS = 50_000, 32, 200  # on which candidates are compared
-
-
-@dataclass(frozen=True)
-class BasisSpec:
-    """The basis that is asked for."""
-
-    size: int
-    choice: str
-    class_counts: np.ndarray | None = None  # with these, each class is equally likely to give a vector
-    class_weights: np.ndarray | None = None  # a class of weight 0 gives none
 
 
 @dataclass
@@ -47,40 +36,27 @@ class Basis:
     is_complete: bool = False
 
 
-def draw(data: Data, spec: BasisSpec, count: int, taken: np.ndarray, seed: int) -> np.ndarray:
-    """Rows that have a weight and are not yet taken, in random order."""
-    rows, keys, random = np.zeros(0, np.int64), np.zeros(0), np.random.default_rng([seed, len(taken)])
-    for labels in data.label_blocks():
-        weights = labels.weight if spec.class_weights is None else labels.weight * spec.class_weights[labels.y]
-        drawn = random.exponential(size=len(weights)) * (
-            1 if spec.class_counts is None else spec.class_counts[labels.y]
-        )
-        free = np.flatnonzero((weights > 0) & (drawn < (keys[-1] if len(keys) == count else np.inf)))
-        free = free[~np.isin(labels.rows[free], taken)]
-        rows, keys = np.append(rows, labels.rows[free]), np.append(keys, drawn[free])
-        first = np.argsort(keys, kind="stable")[:count]
-        rows, keys = rows[first], keys[first]
-    return rows
+def draw(strata: Strata, count: int, taken: np.ndarray, seed: int) -> np.ndarray:
+    """Up to `count` rows that are not yet taken, in increasing order. Each class is equally likely to give one."""
+    is_multilabel = strata.data.y is not None and bool(strata.data.y.dtype.shape)
+    chances = np.ones(len(strata.counts)) if is_multilabel else 1 / np.maximum(strata.counts, 1)
+    weights = (np.where(np.isin(rows, taken), _NEVER, chances[own]) for rows, own in strata.blocks())
+    return strata.draw(min(count, strata.counts.sum() - len(taken)), 0 * strata.counts, [seed, len(taken)], weights)
 
 
-def draw_whole(context: PrimalContext, state: RunState, spec: BasisSpec, basis: Basis) -> None:
-    rows = np.sort(draw(context.data, spec, spec.size, basis.rows[:0], context.method.seed))
+def draw_whole(context: PrimalContext, state: RunState, size: int, basis: Basis) -> None:
+    rows = draw(Strata(context.data), size, basis.rows[:0], context.method.seed)
     basis.block, basis.rows, basis.is_complete = read_rows(context.session, context.data.source, rows), rows, True
     for primal in state.primals:
         primal.weights = np.zeros(1 + len(rows))
 
 
 def grow(
-    context: PrimalContext,
-    state: RunState,
-    loss: Loss,
-    plan: ReducedPlan,
-    kernel: Kernel,
-    spec: BasisSpec,
-    basis: Basis,
+    context: PrimalContext, state: RunState, loss: Loss, plan: ReducedPlan, kernel: Kernel, wanted: int, basis: Basis
 ) -> Iterator[None]:
     """Add vectors in rounds. The basis grows geometrically, so all rounds together cost a few times the last."""
-    sample = _sample(context, max(_SAMPLE_ROWS, _ROWS_A_VECTOR * spec.size))
+    strata = Strata(context.data)
+    sample = _sample(context, strata, max(_SAMPLE_ROWS, _ROWS_A_VECTOR * wanted))
     costs = total_costs(sample, loss, len(state.primals))
 
     def weights_on(block: Block) -> Weights:
@@ -88,16 +64,15 @@ def grow(
 
     while not basis.is_complete:
         size = len(basis.rows)
-        batch = min(max(size // 2, FIRST_BATCH), spec.size - size)
+        batch = min(max(size // 2, FIRST_BATCH), wanted - size)
         count = min(_CANDIDATES * batch, batch + MOST_SPARE, plan.vectors - size)
-        drawn = draw(context.data, spec, count + 1, basis.rows, context.method.seed)
-        candidates = np.sort(drawn[:count])
+        candidates = draw(strata, count, basis.rows, context.method.seed)
         block = stack([basis.block, read_rows(context.session, context.data.source, candidates)])
         chosen = np.arange(len(candidates))
         if len(candidates) > batch:
             chosen = _greedy_choice(_quadratics(weights_on(block), len(candidates)), batch)
         basis.block, basis.rows = block[np.r_[:size, size + chosen]], np.append(basis.rows, candidates[chosen])
-        basis.is_complete = len(basis.rows) == spec.size or len(drawn) <= batch
+        basis.is_complete = len(basis.rows) >= min(wanted, strata.counts.sum())
         for primal in state.primals:
             primal.weights = np.pad(primal.weights, (0, len(chosen)))
         if not basis.is_complete:
@@ -105,18 +80,22 @@ def grow(
         yield
 
 
-def _sample(context: PrimalContext, size: int) -> PrimalContext:
+def _sample(context: PrimalContext, strata: Strata, size: int) -> PrimalContext:
     """The same problems on about `size` rows, weighted to stand for all. Rare classes keep their rows."""
     if context.n_rows <= 2 * size:
         return context
-    strata, session = Strata(context.data), context.session
     quotas = np.maximum(strata.proportional_quotas(size), strata.counts.clip(max=_ROWS_A_CLASS))
     data = context.data.subset(strata.draw(0, quotas, context.method.seed))
-    labels, source = data.labels(slice(0, data.source.n_rows)), data.source
-    if source.n_rows * source.row_bytes <= REDUCED_ROWS_SHARE * session.budget and not session.executor.is_remote:
-        source = MemoryRows(source.read(0, source.n_rows))
+    labels = data.labels(slice(0, data.source.n_rows))
     weights = labels.weight * (strata.counts / np.maximum(quotas, 1))[strata.of(labels)]
-    return replace(context, data=Data(source, data.y, MemoryColumn(weights)))
+    sample = replace(context, data=Data(data.source, data.y, MemoryColumn(weights)))
+    return sample.loaded() if rows_fit(sample) else sample
+
+
+def rows_fit(context: PrimalContext) -> bool:
+    """Whether the rows are to be read once and kept in this process."""
+    session, n_bytes = context.session, context.n_rows * context.data.source.row_bytes
+    return n_bytes <= REDUCED_ROWS_SHARE * session.budget and not session.executor.is_remote
 
 
 def _quadratics(weights: Weights, count: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -11,7 +11,7 @@ from typing import Self, cast
 import numpy as np
 from scipy import sparse
 
-from streamsvm.execution.memory_plan import REDUCED_ROWS_SHARE, ReducedPlan
+from streamsvm.execution.memory_plan import ReducedPlan
 from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Kernel
@@ -22,14 +22,18 @@ from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
 from streamsvm.passes.statistics import read_rows
 from streamsvm.problems.formulations import FEW_PROBLEMS, Regression, Separation
+from streamsvm.problems.labels import Data
 from streamsvm.rows.block import csr, dense
-from streamsvm.rows.source import MemoryRows
+from streamsvm.rows.classes import LABEL_STEP
+from streamsvm.rows.mask import RowMask
+from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.rows.view import View
 from streamsvm.solver.linear.design import Design
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.hdf5.matrix import CSR_PARTS
 from streamsvm.trainers.primal import Costs, PrimalContext, RunState, primal_report
 from streamsvm.trainers.quick_models import fallback_context, use_class_means
-from streamsvm.trainers.reduced.basis import FIRST_BATCH, MOST_SPARE, Basis, BasisSpec, draw_whole, grow
+from streamsvm.trainers.reduced.basis import FIRST_BATCH, MOST_SPARE, Basis, draw_whole, grow, rows_fit
 from streamsvm.trainers.reduced.matrices import features
 from streamsvm.trainers.reduced.objective import Loss, SquaredHinge, SquaredTube
 from streamsvm.trainers.reduced.weights import Weights, total_costs
@@ -61,17 +65,19 @@ class ReducedTrainer(Trainer):
 
 class _Training(Training):
     def __init__(self, trainer: ReducedTrainer, run: Run, formulation: Formulation) -> None:
-        session, data, problems, start = run.session, formulation.data, formulation.problems, trainer.start
+        session, problems, start = run.session, formulation.problems, trainer.start
+        # The basis is chosen as if the rows of weight 0 were not there. On a given basis they change nothing.
+        self.source, self.weighted = formulation.data.source, formulation.weighted_rows() if start is None else None
+        data = formulation.data if self.weighted is None else _only(session, formulation, self.weighted)
         self.kernel, self.state = trainer.kernel or formulation.fitted_kernel(session), RunState.of(problems)
         # The duality gap overstates the distance from the optimum by far, so there is no need to aim below tol.
         context = PrimalContext(run, data, trainer.method, Costs.of(problems[0]), 2, goal_share=1.0, activity="reduced")
-        self.loss, self.spec, self.origin = _posed(trainer, formulation)
+        self.trainer, (self.loss, self.origin) = trainer, _posed(trainer, formulation)
         size = min(trainer.size, context.n_rows)
         spare = (min(size // 4 + FIRST_BATCH, MOST_SPARE), MOST_SPARE) if trainer.choice == "greedy" else (0, 0)
         shape = (len(problems), size, spare, self.kernel.is_psd)
         self.plan = ReducedPlan.of(session.budget, data.source, session.executor.n_threads, *shape)
-        rows_fit = context.n_rows * data.source.row_bytes <= REDUCED_ROWS_SHARE * session.budget
-        self.in_memory = rows_fit and not session.executor.is_remote
+        self.in_memory = rows_fit(context)
         self.context = context.loaded() if self.in_memory else context
         self.strides = np.full(len(problems), int(start is not None))  # 0 until the first stage is chosen
         self.basis = Basis(data.source.read(0, 0), np.zeros(0, np.int64))
@@ -80,16 +86,16 @@ class _Training(Training):
             self.basis = Basis(start.vectors.read(0, start.vectors.n_rows), self.basis.rows, is_complete=True)
 
     def train(self) -> Iterator[None]:
-        context, state, basis = self.context, self.state, self.basis
+        context, state, basis, size = self.context, self.state, self.basis, self.trainer.size
         if context.run.save_interval < math.inf and basis.is_complete and not len(basis.rows) and basis.block.ndim == 1:
             raise ValueError(
                 "checkpoint cannot be combined with warm_start on rows that are objects: no file holds those"
             )
         with serial_blas():
-            if self.spec.choice == "random" and not basis.is_complete:
-                draw_whole(context, state, self.spec, basis)
+            if self.trainer.choice == "random" and not basis.is_complete:
+                draw_whole(context, state, size, basis)
             if not basis.is_complete:
-                yield from grow(context, state, self.loss, self.plan, self.kernel, self.spec, basis)
+                yield from grow(context, state, self.loss, self.plan, self.kernel, size, basis)
             weights = self._weights(context, state)
             self.strides[self.strides == 0] = weights.first_stride()
             weights.minimise(self.strides)
@@ -97,14 +103,16 @@ class _Training(Training):
     def snapshot(self) -> Snapshot:
         state, basis = self.state, self.basis
         stage = "done" if state.is_over else "weights" if basis.is_complete else "basis"
-        arrays = {"basis/rows": basis.rows, "weights": state.weights, "strides": self.strides}
+        rows, places = np.unique(basis.rows, return_inverse=True)  # the file counts the rows of weight 0 too
+        rows = basis.rows if self.weighted is None else self.weighted[rows][places]
+        arrays = {"basis/rows": rows, "weights": state.weights, "strides": self.strides}
         if basis.is_complete and not len(basis.rows):
             vectors = sparse.csr_array(basis.block)
             arrays |= {f"basis/{part}": getattr(vectors, part) for part in CSR_PARTS}
         return Snapshot({"strategy": "reduced", "stage": stage, "passes": state.passes}, arrays)
 
     def restore(self, snapshot: Snapshot) -> None:
-        arrays, source, basis = snapshot.arrays, self.context.data.source, self.basis
+        arrays, source, basis = snapshot.arrays, self.source, self.basis
         basis.rows, basis.is_complete = arrays["basis/rows"], snapshot.state["stage"] != "basis"
         if "basis/data" in arrays:
             vectors = csr(arrays["basis/data"], arrays["basis/indices"], arrays["basis/indptr"], source.n_features)
@@ -112,19 +120,19 @@ class _Training(Training):
         else:
             rows, places = np.unique(basis.rows, return_inverse=True)
             basis.block = read_rows(self.context.session, source, rows)[places]
-        self.strides, self.state.passes, self.state.weights = (
-            arrays["strides"],
-            snapshot.state["passes"],
-            arrays["weights"],
-        )
+        if self.weighted is not None:
+            blocks = (self.weighted[slice(*span)] for span in spans(len(self.weighted), LABEL_STEP))
+            basis.rows = cast(np.ndarray, sum(np.searchsorted(block, basis.rows) for block in blocks))
+        self.strides, self.state.weights = arrays["strides"], arrays["weights"]
+        self.state.passes = snapshot.state["passes"]
 
     def result(self) -> Trained:
         with serial_blas():
             weights = (self._at_time_limit() if self.state.unstarted() else self.state).weights.T
         vectors = MemoryRows(self.basis.block)
         expansion = Expansion(self.kernel, vectors, sparse.csr_array(weights[1:]), weights[0] + self.origin)
-        name = f"a {self.spec.choice} basis of {vectors.n_rows:,} vectors"
-        report = _as_reduced(primal_report(self.context, self.state, self.in_memory), name)
+        name = f"a {self.trainer.choice} basis of {vectors.n_rows:,} vectors"
+        report = _as_reduced(primal_report(self.context, self.state, self.in_memory), name, self.source.n_rows)
         report = replace(report, support_vectors=vectors.n_rows, kernel_evaluations=self.state.feature_values)
         return Trained(expansion, report, judged=Judged(power=2))
 
@@ -134,15 +142,15 @@ class _Training(Training):
 
     def _at_time_limit(self) -> RunState:
         """A state with quick weights for the problems that `max_time` has left without a single step."""
-        context, state, spec, unstarted = self.context, self.state, self.spec, self.state.unstarted()
+        context, state, size, unstarted = self.context, self.state, self.trainer.size, self.state.unstarted()
         quick = fallback_context(context)
         if len(unstarted) == len(state.primals) <= FEW_PROBLEMS or not isinstance(self.loss, SquaredHinge):
             state = state.restarted()
-            draw_whole(quick, state, replace(spec, size=min(spec.size, _FALLBACK_SIZE)), self.basis)
+            draw_whole(quick, state, min(size, _FALLBACK_SIZE), self.basis)
             self._weights(quick, state).minimise(np.ones(len(state.primals), int))
             return state
         if len(unstarted) == len(state.primals):
-            draw_whole(replace(context, run=quick.run), state, spec, self.basis)
+            draw_whole(replace(context, run=quick.run), state, size, self.basis)
         vectors = Prepared(self.kernel, self.basis.block)
         use_class_means(
             context, unstarted, lambda rows: Design.of(features(ThreadGroup(), vectors, rows)[1:].T, None, 1), 1
@@ -152,26 +160,35 @@ class _Training(Training):
         return state
 
 
-def _posed(trainer: ReducedTrainer, formulation: Formulation) -> tuple[Loss, BasisSpec, float]:
-    """The loss, the basis that is asked for, and what the loss subtracts from the outputs.
+def _only(session: Session, formulation: Formulation, weighted: RowMask) -> Data:
+    """A view of the rows that have a weight, with a copy of their labels and weights."""
+    data, done = formulation.data, 0
+    y = session.column("weighted-labels", len(weighted), float if data.y is None else data.y.dtype)
+    weight = session.column("weighted-weights", len(weighted), float)
+    for labels in data.label_blocks():
+        own = labels.subset(formulation.has_weight(labels))
+        y.write(done, own.y)
+        weight.write(done, own.weight)
+        done += len(own.rows)
+    return Data(View(data.source, cast(np.ndarray, weighted)), y, weight)
+
+
+def _posed(trainer: ReducedTrainer, formulation: Formulation) -> tuple[Loss, float]:
+    """The loss, and what it subtracts from the outputs.
 
     In regression that is the mean target, so that an offset in the targets changes nothing.
     """
-    first, classes, spec = formulation.problems[0], formulation.classes, BasisSpec(trainer.size, trainer.choice)
     if trainer.loss is not None:
-        return trainer.loss, spec, 0.0
-    if isinstance(first, Regression):
+        return trainer.loss, 0.0
+    if isinstance(first := formulation.problems[0], Regression):
         sums = [(labels.weight @ labels.y, labels.weight.sum()) for labels in formulation.data.label_blocks()]
         mean = float(np.divide(*np.sum(sums, axis=0)))
-        return SquaredTube(first.epsilon, mean), spec, mean
-    splits = tuple(cast(Separation, problem).split for problem in formulation.problems)
-    if classes is not None and not classes.is_multilabel:
-        spec = replace(spec, class_counts=classes.counts, class_weights=formulation.class_weights)
-    return SquaredHinge(splits), spec, 0.0
+        return SquaredTube(first.epsilon, mean), mean
+    return SquaredHinge(tuple(cast(Separation, problem).split for problem in formulation.problems)), 0.0
 
 
-def _as_reduced(report: Report, approximation: str) -> Report:
+def _as_reduced(report: Report, name: str, rows: int) -> Report:
     """Mark a report as an approximation: its figures hold for the models on the basis, not for the exact SVM."""
     message = "approximate: optimal among the models on this basis" if report.converged else report.message
-    problems = tuple(_as_reduced(problem, approximation) for problem in report.problems)
-    return replace(report, global_optimum=False, approximation=approximation, message=message, problems=problems)
+    problems = tuple(_as_reduced(problem, name, rows) for problem in report.problems)
+    return replace(report, global_optimum=False, approximation=name, message=message, problems=problems, rows=rows)

@@ -81,13 +81,14 @@ def _homes(leaves: Column, sizes: np.ndarray, n_shards: int) -> Homes:
 
 
 def _cluster_a_sample(context: Context, state: State) -> Clusters:
-    source, method = context.data.source, context.method
-    leaf_rows = min(max(LEAF_ROWS, source.n_rows // MOST_LEAVES), _node_capacity(context) // 2 or 1)
-    n_leaves = min(method.n_partitions or -(-source.n_rows // leaf_rows), source.n_rows)
-    dense_rows = clustering_rows(context.session.budget, min(source.n_features, MOST_COLUMNS))
-    size = min(source.n_rows, context.plan.active_rows, dense_rows, max(128 * n_leaves, 4096))
-    sample = np.sort(np.random.default_rng(method.seed).choice(source.n_rows, size, replace=False))
-    call = (context.kernel, context.rows(sample), n_leaves, method.seed)
+    method, weighted = context.method, context.formulation.weighted_rows()
+    n_rows = context.n_rows if weighted is None else len(weighted)
+    leaf_rows = min(max(LEAF_ROWS, n_rows // MOST_LEAVES), _node_capacity(context) // 2 or 1)
+    n_leaves = min(method.n_partitions or -(-n_rows // leaf_rows), n_rows)
+    dense_rows = clustering_rows(context.session.budget, min(context.data.source.n_features, MOST_COLUMNS))
+    size = min(n_rows, context.plan.active_rows, dense_rows, max(128 * n_leaves, 4096))
+    sample = np.sort(np.random.default_rng(method.seed).choice(n_rows, size, replace=False))
+    call = (context.kernel, context.rows(sample if weighted is None else weighted[sample]), n_leaves, method.seed)
     shape = (n_leaves, len(state.duals) if method.finish == "route" else 1, state.duals[0].problem.n_constraints)
     return Clusters(next(context.executor.map("cluster", fit_tree, [call], 1)), np.full(shape, np.nan))
 
@@ -160,13 +161,14 @@ def _in_tasks(sets: Iterator[ActiveSet], n_bytes: float) -> Iterator[tuple[int, 
 
 
 def _leaves(context: Context, first: int, leaves: Column, sizes: np.ndarray) -> Nodes:
-    """The leaves from `first` on. One reading of each row's leaf serves as many of them as fit in memory."""
+    """The leaves from `first` on, without rows of weight 0. One reading of the column serves as many as fit."""
     while first < len(sizes):
         last = first + max(int(np.searchsorted(np.cumsum(sizes[first:]), context.plan.active_rows)), 1)
         rows, nodes = [], []
         for start, stop in spans(context.n_rows, 16 * LABEL_STEP):
             found = leaves.read(start, stop)
             inside = np.flatnonzero((found >= first) & (found < last))
+            inside = inside[context.formulation.has_weight(context.data.labels(start + inside))]
             rows.append(start + inside)
             nodes.append(found[inside])
         yield from _by_node(context, np.concatenate(rows), np.concatenate(nodes), _node_capacity(context))
