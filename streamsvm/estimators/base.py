@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
-from typing import Any, ClassVar, Self, TypeVar, cast, overload
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -131,26 +131,23 @@ class Estimator(BaseEstimator, ABC):
 
     def _recipe(self) -> Recipe:
         """No parameter may be "auto" any more."""
-        own, name, checkpoint, subsample = self._parameters(), type(self).__name__, None, None
-        steps = own.get("max_iter", -1)
-        method = Method(
-            own.get("tol", Method.tol), seed=seed_of(self.random_state), max_iter=None if steps < 0 else max(steps, 1)
-        )
+        own, checkpoint = self._parameters(), None
+        steps, tol, seed = own.get("max_iter", -1), own.get("tol", Method.tol), seed_of(self.random_state)
         if (path := own.get("checkpoint")) is not None:
-            parameters = {"the estimator": name} | defining(self.get_params(deep=False) | own)
+            parameters = {"the estimator": type(self).__name__} | defining(self.get_params(deep=False) | own)
             checkpoint = Checkpoint(path, own["checkpoint_interval"], parameters)
-        if own.get("subsample") is not None:
-            subsample = Subsample(own["subsample"], own["selection"])
-        parts = (
+        return Recipe(
+            type(self).__name__,
             self._goal(),
             self._kernel(),
-            self._trainer(method),
+            self._trainer(Method(tol, seed=seed, max_iter=None if steps < 0 else max(steps, 1))),
             self._resources(self.max_time),
             checkpoint,
-            subsample,
-        )
-        return Recipe(
-            name, *parts, self._fits_probabilities(), own.get("warm_start", False), self._is_trial, self.verbose
+            subsample=None if own.get("subsample") is None else Subsample(own["subsample"], own["selection"]),
+            has_probabilities=self._fits_probabilities(),
+            warm_start=own.get("warm_start", False),
+            is_trial=self._is_trial,
+            verbose=self.verbose,
         )
 
     def _resources(self, max_time: float | None = None) -> Resources:
@@ -262,9 +259,7 @@ def settled(estimator: _Estimator, table: TableEncoding | None) -> _Estimator:
 def _with_automatic_values(estimator: _Estimator, table: TableEncoding | None) -> _Estimator:
     own, values = object.__new__(type(estimator)), vars(estimator) | estimator._parameters()
     automatic = automatic_values(estimator._kernel().kernel, table is not None)
-    cast(dict, vars(own)).update(
-        values | {name: value for name, value in automatic.items() if values.get(name) == "auto"}
-    )
+    own.__dict__ = values | {name: value for name, value in automatic.items() if values.get(name) == "auto"}
     return own
 
 
@@ -299,9 +294,8 @@ def trial_copy(estimator: _Estimator, **parameters: Any) -> _Estimator:
     trial = clone(estimator).set_params(**{name: value for name, value in parameters.items() if name in known})
     # A subclass may set ours without naming them in its `__init__`.
     fixed = {name: ours[name] for name in ("scale", "scale_target") if name in ours} | {"checkpoint": None}
-    cast(dict, vars(trial)).update(
-        {name: value for name, value in (fixed | parameters).items() if name in ours}, _is_trial=True
-    )
+    trial.__dict__ |= {name: value for name, value in (fixed | parameters).items() if name in ours}
+    trial._is_trial = True
     return trial
 
 

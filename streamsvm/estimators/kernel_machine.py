@@ -98,8 +98,7 @@ class KernelMachine(WithKernel, Predictor):
 
     @property
     def support_(self) -> np.ndarray:
-        support = self._fitted().support
-        if support is None:
+        if (support := self._fitted().support) is None:
             raise AttributeError("this model does not record which training rows are its support vectors")
         return support[self._vector_order()]
 

@@ -21,24 +21,14 @@ from streamsvm.storage.model_file import StoredModel, is_model_name, read_model,
 from streamsvm.storage.outputs import Kind, require_replaceable
 
 # An estimator is stored under its public name, which does not depend on the module that defines it.
-ESTIMATORS = (
-    "SVC",
-    "NuSVC",
-    "SVR",
-    "NuSVR",
-    "OneClassSVM",
-    "LinearSVC",
-    "LinearSVR",
-    "ReducedSVC",
-    "ReducedSVR",
-    "KernelPCA",
-)
+_EXACT = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"
+_ESTIMATORS = *_EXACT, "LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "KernelPCA"
 
 
 def public_class(estimator: Any) -> Any:
     """The one of our estimators that this is or extends, or None."""
     ours = (cls for cls in type(estimator).__mro__ if cls.__module__.startswith(f"{__package__}."))
-    return next((cls for cls in ours if cls.__name__ in ESTIMATORS), None)
+    return next((cls for cls in ours if cls.__name__ in _ESTIMATORS), None)
 
 
 def save(estimator: Any, path: str | os.PathLike) -> None:
@@ -69,12 +59,9 @@ def require_savable(estimator: Any, path: str | os.PathLike, classes: np.ndarray
 def require_savable_when_compressed(estimator: Any, path: str | os.PathLike) -> None:
     if not is_model_name(path):
         model, parameters = estimator._fitted(), estimator._parameters()
-        kernel, traits = (
-            model.expansion.kernel,
-            {"is_scaled": model.expansion.kernel.leaves()[0].scaling is not None, "is_routed": False},
-        )
-        traits["is_from_table"] = model.table is not None
-        require_libsvm_can_hold(path, kernel, model.scheme, model.classes, parameters, **traits, is_compressed=True)
+        kernel, traits = model.expansion.kernel, {"is_routed": False, "is_compressed": True}
+        traits |= {"is_scaled": kernel.leaves()[0].scaling is not None, "is_from_table": model.table is not None}
+        require_libsvm_can_hold(path, kernel, model.scheme, model.classes, parameters, **traits)
 
 
 def _scheme(parameters: dict[str, Any], classes: np.ndarray | None, is_multilabel: bool) -> Scheme:
@@ -102,7 +89,7 @@ def load(
     else:
         _functions(path, kernel, [])
         stored = read_libsvm_model(path, budget, MODEL_SHARE * budget, first_index)
-    kind = getattr(streamsvm, stored.estimator) if stored.estimator in ESTIMATORS else None
+    kind = getattr(streamsvm, stored.estimator) if stored.estimator in _ESTIMATORS else None
     unknown = [stored.estimator] if kind is None else set(stored.parameters) - set(kind._get_param_names())
     if kind is None or unknown:
         raise ValueError(f"{path} uses {min(unknown)!r}, which this streamsvm does not know; upgrade streamsvm")

@@ -60,10 +60,8 @@ def _is_nearly_identity(model: Model) -> bool:
     probes, has_neighbour = _spread(vectors.n_rows, _PROBES), np.zeros(_PROBES, bool)
     rows = vectors.take(probes)
     for start, stop in spans(vectors.n_rows, min(rows_within(vectors, 1e5), 256)):
-        is_near = (kernel.plain(rows, vectors.read(start, stop))[0] > _NO_NEIGHBOUR) & (
-            np.arange(start, stop) != probes[:, None]
-        )
-        has_neighbour |= is_near.any(axis=1)
+        is_near = kernel.plain(rows, vectors.read(start, stop))[0] > _NO_NEIGHBOUR
+        has_neighbour |= (is_near & (np.arange(start, stop) != probes[:, None])).any(axis=1)
         if has_neighbour.sum() > 1:
             return False
     return True

@@ -5,34 +5,40 @@ errors (Lin and Weng, 2004). A one-class model gets ten quantiles of its decisio
 """
 
 import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint
 from streamsvm.fitting.scores import Scores
+from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.threads import Stopped
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
+from streamsvm.passes.fingerprint import run_fingerprint
 from streamsvm.passes.prediction import outputs
-from streamsvm.problems.folds import calibration_folds, with_its_groups
+from streamsvm.problems.folds import calibration_folds
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem
 from streamsvm.problems.labels import Data, Labels
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.classes import LABEL_STEP
 from streamsvm.rows.source import spans
 from streamsvm.rows.view import View
+from streamsvm.storage.checkpoint_file import FORMAT, read_fingerprint
 from streamsvm.storage.files.column import Column
+from streamsvm.storage.hdf5.file import format_of
+from streamsvm.storage.keys import blocks_of
 from streamsvm.trainers.trainer import N_FOLDS, Formulation, Trained, Trainer
 
 _ROWS_AFTER_TIME_LIMIT = 500
 _MARKS_PER_SIGN = 5
 _SMALL_CLASS = 4 * N_FOLDS
 _NAMES_SHOWN = 10
-
-
+_GROUPS = "the digest of the groups of rows"
 LabelledValues = Iterator[tuple[Labels, np.ndarray]]  # rows, and their [row, output] decision values
 
 
@@ -52,14 +58,24 @@ def calibrated(
         else:
             data = formulation.data
             if checkpoint is not None:
-                checkpoint, data = with_its_groups(session, checkpoint, data, model.expansion.kernel)
+                checkpoint, data = _with_its_groups(session, checkpoint, data, model.expansion.kernel)
             folds = calibration_folds(session, data, N_FOLDS, trainer.method.seed)
-            model = calibration.on_folds(
-                model, folds, trainer.train_folds(session, formulation, trained, folds, checkpoint)
-            )
+            fold_models = trainer.train_folds(session, formulation, trained, folds, checkpoint)
+            model = calibration.on_folds(model, folds, fold_models)
     except Stopped:
         model, is_complete = replace(calibration, session=session.unhurried()).after_time_limit(model), False
     return replace(model, report=model.report.changed(seconds=session.seconds)), is_complete
+
+
+def _with_its_groups(session: Session, checkpoint: Checkpoint, data: Data, kernel: Kernel) -> tuple[Checkpoint, Data]:
+    """The folds' checkpoint, tied to their groups. One that this run saved without groups goes on without them."""
+    if (keys := data.groups()) is None:
+        return checkpoint, data
+    saved = read_fingerprint(checkpoint.path) if format_of(checkpoint.path) == FORMAT else {}
+    if saved and saved == checkpoint.parameters | run_fingerprint(session, data, kernel):
+        return checkpoint, Data(data.source, data.y, data.weight)
+    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks_of(keys), 0)
+    return replace(checkpoint, parameters=checkpoint.parameters | {_GROUPS: f"{digest:x}"}), data
 
 
 def labelled_values(session: Session, data: Data, expansion: Expansion, rows: np.ndarray) -> LabelledValues:
@@ -108,9 +124,8 @@ class _Calibration:
     def _fitted_on_rows(self, model: Model, rows: np.ndarray) -> Model:
         """Calibrate on these training rows. If there are many problems, they share a sigmoid fitted to some of them."""
         if len(self.problems) <= FEW_PROBLEMS:
-            return self.fitted(
-                model, self.scores(labelled_values(self.session, self.data, model.expansion, rows), rows)
-            )
+            values = labelled_values(self.session, self.data, model.expansion, rows)
+            return self.fitted(model, self.scores(values, rows))
         numbers = np.arange(FEW_PROBLEMS) * len(self.problems) // FEW_PROBLEMS
         values = labelled_values(self.session, self.data, model.expansion.selected(numbers), rows)
         sigmoid = self._for_problems(numbers).scores(values, rows).shared_sigmoid()

@@ -95,9 +95,8 @@ def set_pace(session: Session, recipe: Recipe, formulation: Formulation) -> None
     is_large = n_rows >= _PACED_ROWS and not recipe.trainer.takes_linear_time
     if listener is not None and is_large and recipe.resources.max_time is None:
         listener(Progress("forecasting", 0, 0, n_rows, 0, None))
-        session.on_progress = Pace(
-            listener, forecast(session, recipe, formulation, ROUGH_TIME), not recipe.has_probabilities
-        )
+        expected = forecast(session, recipe, formulation, ROUGH_TIME)
+        session.on_progress = Pace(listener, expected, counts_work=not recipe.has_probabilities)
         session.report(Progress("starting", 0, 0, n_rows, 0, None))
 
 
@@ -108,12 +107,8 @@ def _shrunk(recipe: Recipe, share: float) -> Recipe:
         return max(round(int(count) * share), 1) if isinstance(count, Integral) else count
 
     method, subsample = recipe.trainer.method, recipe.subsample
-    method = replace(
-        method,
-        chunk_size=part(method.chunk_size),
-        n_partitions=part(method.n_partitions),
-        max_iter=part(method.max_iter),
-    )
+    counts = {name: part(getattr(method, name)) for name in ("chunk_size", "n_partitions", "max_iter")}
+    method = replace(method, **counts)
     subsample = subsample and subsample._replace(amount=part(subsample.amount))
     return replace(recipe, trainer=replace(recipe.trainer, method=method), subsample=subsample, checkpoint=None)
 

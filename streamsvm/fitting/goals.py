@@ -93,7 +93,7 @@ class Classify(Goal):
 
 
 class ClassifyAsLiblinear(Classify):
-    """ "balanced" counts sample weights, and a class's weight does not count where it is among the rest."""
+    """Sample weights count in "balanced", and a class's weight does not count where it is among the rest."""
 
     def _weights(self, data: Data, classes: Classes) -> np.ndarray:
         is_balanced = self.class_weight == "balanced"
@@ -136,9 +136,8 @@ class Describe(Goal):
     problems: Sequence[Problem] = ()
 
     def formulate(self, session: Session, inputs: Input, kernel: KernelSpec) -> Formulation:
-        return Formulation(
-            Data(inputs.source, None, weight_column(session, inputs)), self.problems, kernel, self.scheme
-        )
+        data = Data(inputs.source, None, weight_column(session, inputs))
+        return Formulation(data, self.problems, kernel, self.scheme)
 
 
 def _class_totals(data: Data, classes: Classes, share: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -81,7 +81,7 @@ def read_input(
 
 def in_encoding(table: TableEncoding, X: Any) -> Any:
     """A raw data frame, or a dataset that encodes the same columns in another way, with this table's features."""
-    if (own := getattr(X, "table", None) if isinstance(X, Dataset | Input) else None) is not None:
+    if (own := X.table if isinstance(X, Dataset | Input) else None) is not None:
         if own.columns == table.columns:
             return X
         inputs = X if isinstance(X, Input) else _with_own_labels(X)
@@ -147,10 +147,8 @@ def _rows(name: str, resources: Resources, kernel: Kernel, X: Any, source: RowSo
     if not isinstance(X, _PLAIN) and isinstance(X, LabelledSource):
         inputs = _with_own_labels(X)
     else:
-        names = column_names(X)
-        inputs = Input(
-            source or _source(name, resources, kernel, X), feature_names=np.asarray(names, object) if names else None
-        )
+        names, source = column_names(X), source or _source(name, resources, kernel, X)
+        inputs = Input(source, feature_names=np.asarray(names, object) if names else None)
     if kernel.is_precomputed and inputs.first_index != 0:  # in LIBSVM's files, column 0 has the row numbers
         return replace(inputs, source=numbered(inputs.source), first_index=None, feature_names=None)
     return inputs
@@ -187,13 +185,9 @@ def _source(name: str, resources: Resources, kernel: Kernel, X: Any) -> RowSourc
 
 
 def _is_small_and_finite(X: Any) -> bool:
-    if (
-        type(X) not in _PLAIN
-        or X.ndim != 2
-        or 0 in X.shape
-        or X.size > _SMALL_VALUES
-        or X.dtype not in (np.float32, np.float64)
-    ):
+    if type(X) not in _PLAIN or X.ndim != 2 or X.dtype not in (np.float32, np.float64):
+        return False
+    if 0 in X.shape or X.size > _SMALL_VALUES:
         return False
     return bool(np.isfinite(X.data if sparse.issparse(X) else X).all())
 

@@ -38,11 +38,8 @@ def with_known_rows(session: Session, model: Model, X: Any, inputs: Input) -> Mo
     side = None if X.side is None or X.side.is_held_out else X.side
     if side is None and session.is_late:
         return model  # there is no time for another pass
-    with (
-        nullcontext(session)
-        if session.resources.max_time is None
-        else Session(session.resources.unlimited()) as session
-    ):
+    is_timed = session.resources.max_time is not None
+    with Session(session.resources.unlimited()) if is_timed else nullcontext(session) as session:
         work, whole = workspace(session), X if side is None else side.whole
         encoded = whole if model.table is None else in_encoding(model.table, whole)
         contents = contents_of(session, encoded.source if isinstance(encoded, Input) else encoded, model.table)

@@ -47,9 +47,8 @@ def formulated(session: Session, recipe: Recipe, inputs: Input) -> Formulation:
         return formulation
     if recipe.checkpoint and (saved := saved_kernel(recipe.checkpoint, spec.kernel, inputs.source)):
         return replace(formulation, kernel=KernelSpec(saved, None, spec.scale).fitted(session, inputs.source))
-    return replace(
-        formulation, kernel=learn(session, formulation.data, spec, formulation.problems, recipe.trainer.method)
-    )
+    kernel = learn(session, formulation.data, spec, formulation.problems, recipe.trainer.method)
+    return replace(formulation, kernel=kernel)
 
 
 def forecast_fit(recipe: Recipe, inputs: Input, allowance: Allowance) -> Forecast:

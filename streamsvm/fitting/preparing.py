@@ -43,9 +43,8 @@ def prepared(session: Session, recipe: Recipe, inputs: Input, earlier: Model | N
         rows = inputs.source if counted is None else View(inputs.source, counted)
         has_gamma_each = own.starts[-1] in map(len, _feature_gammas(spec))
         table = refitted(session, rows, own, tail, keeps_features=has_gamma_each)
-        inputs = replace(in_encoding(table, inputs), table=table)
-    if inputs.table is not None:
-        return replace(inputs, source=ToScale(inputs.source, counted, _noise(inputs.table)))
+        inputs = in_encoding(table, inputs)
+        return replace(inputs, source=ToScale(inputs.source, counted, _noise(table)), table=table)
     return inputs if counted is None else replace(inputs, source=ToScale(inputs.source, counted, 0.0))
 
 
@@ -65,17 +64,16 @@ def in_order_of_gammas(spec: KernelSpec, inputs: Input, model: Model | None) -> 
 def in_new_encoding(earlier: Fit, table: TableEncoding | None) -> Fit:
     """An earlier fit with its vectors encoded as the new rows are, so that a warm start knows them."""
     model, old = earlier.model, earlier.model.expansion.vectors
-    if (
-        not (model.table and table and _can_recode(model.table, table))
-        or (vectors := recoded(old, model.table, table)) is old
-    ):
+    if model.table is None or table is None or not _kinds(table) <= _kinds(model.table):
+        return earlier
+    if (vectors := recoded(old, model.table, table)) is old:
         return earlier
     model = replace(model, expansion=replace(model.expansion, vectors=vectors), n_features=vectors.n_features)
     return Fit(model, earlier.notes if model.support is None else replace(earlier.notes, kept=None))  # stale gradients
 
 
-def _can_recode(old: TableEncoding, new: TableEncoding) -> bool:
-    return {(one.name, one.kind) for one in new.columns} <= {(one.name, one.kind) for one in old.columns}
+def _kinds(table: TableEncoding) -> set[tuple[str, str]]:
+    return {(one.name, one.kind) for one in table.columns}
 
 
 def checkpoint_entry(path: str | os.PathLike) -> dict[str, str]:

@@ -3,10 +3,7 @@
 import os
 from dataclasses import replace
 
-import numpy as np
-
 from streamsvm.execution.session import Session
-from streamsvm.execution.settings import Checkpoint
 from streamsvm.fitting.calibration import calibrated, for_all_rows
 from streamsvm.fitting.guard import guarded
 from streamsvm.fitting.recipe import Recipe, Subsample
@@ -45,10 +42,8 @@ def fit_of(formulation: Formulation, trained: Trained, vectors: Labels | None) -
 def _with_subsample(session: Session, recipe: Recipe, formulation: Formulation, subsample: Subsample) -> Fit:
     """The sample's optimum is the start, or with finish="none" the end. The kernel is fitted to all the rows."""
     data, method, kernel = formulation.data, recipe.trainer.method, formulation.fitted_kernel(session)
-    formulation, trainer = (
-        replace(formulation, kernel=kernel),
-        replace(recipe.trainer, method=replace(method, finish="exact")),
-    )
+    formulation = replace(formulation, kernel=kernel)
+    trainer = replace(recipe.trainer, method=replace(method, finish="exact"))
     rows = sample_rows(session, data, kernel, *subsample, method.seed)
     sample = formulation.on_sample(data.subset(rows))
     first = trainer.train(session, sample, recipe.checkpoint if method.finish == "none" else None)
@@ -57,7 +52,8 @@ def _with_subsample(session: Session, recipe: Recipe, formulation: Formulation, 
         model, notes = _completed(session, replace(recipe, trainer=trainer), sample, first)
         # Neighbours choose rows by their features, which leaves the chances of the classes as they are.
         model = model if subsample.selection == "neighbors" else for_all_rows(model, data, rows)
-        return Fit(_on_rows(model, rows), replace(notes, vector_labels=data.labels(rows[first.support]), kept=None))
+        support = rows[first.support]
+        return Fit(replace(model, support=support), replace(notes, vector_labels=data.labels(support), kept=None))
     first = replace(first, support=rows[first.support], values=None, kept=None)
     trained = trainer.started_from(first).train(session, formulation, recipe.checkpoint)
     reports = trained.report.problems or [trained.report]
@@ -66,21 +62,13 @@ def _with_subsample(session: Session, recipe: Recipe, formulation: Formulation, 
     return _completed(session, recipe, formulation, trained)
 
 
-def _on_rows(model: Model, rows: np.ndarray) -> Model:
-    return replace(model, support=rows[model.support])
-
-
 def _completed(session: Session, recipe: Recipe, formulation: Formulation, trained: Trained) -> Fit:
     trained = guarded(session, formulation, trained)
-    model, notes = fit_of(
-        formulation, trained, None if trained.support is None else formulation.data.labels(trained.support)
-    )
+    vectors = None if trained.support is None else formulation.data.labels(trained.support)
+    model, notes = fit_of(formulation, trained, vectors)
     if recipe.has_probabilities:
-        checkpoint = recipe.checkpoint and _of_folds(recipe.checkpoint)
+        own = recipe.checkpoint
+        checkpoint = own and replace(own, path=f"{os.fspath(own.path)}.folds", is_derived=True)
         model, is_complete = calibrated(session, formulation, recipe.trainer, trained, model, checkpoint)
         notes = notes if is_complete else replace(notes, fell_short=True)
     return Fit(model, notes if recipe.warm_start else replace(notes, kept=None))
-
-
-def _of_folds(checkpoint: Checkpoint) -> Checkpoint:
-    return replace(checkpoint, path=f"{os.fspath(checkpoint.path)}.folds", is_derived=True)

@@ -32,6 +32,7 @@ from streamsvm.trainers.trainer import Fit, Formulation, Trained
 
 _ROWS_PER_VECTOR = 3  # rows retained for each support vector, so that a call's cost follows the model's size
 _LEAST_ROWS = 2000
+_CANNOT = "partial_fit cannot continue"
 
 
 class Retained(NamedTuple):
@@ -61,13 +62,9 @@ class Stream:
         if earlier is not None:
             model, notes = earlier
             if model.report.compression is not None and model.support is None:
-                raise ValueError(
-                    "partial_fit cannot continue a compressed model, whose vectors are not support vectors"
-                )
+                raise ValueError(f"{_CANNOT} a compressed model, whose vectors are not support vectors")
             if model.scheme != self.formulation.scheme or not model.expansion.is_single:
-                raise ValueError(
-                    "partial_fit cannot continue a model with another multi_class, finish or kind of labels"
-                )
+                raise ValueError(f"{_CANNOT} a model with another multi_class, finish or kind of labels")
             retained = notes.retained or self._resumed(model, notes.vector_labels, data)
         trained, retained, vectors = self._updated(retained, data)
         trained = trained.as_approximation("the rows that partial_fit retained", retained.seen)
@@ -161,9 +158,8 @@ class Stream:
         candidates = labels.subset(rows)._replace(rows=rows)
         if len(rows) <= limit:
             return candidates
-        priority = candidates.weight / (
-            1 - np.random.default_rng([self.method.seed, labels.rows[-1]]).random(len(rows))
-        )
+        random = np.random.default_rng([self.method.seed, labels.rows[-1]])
+        priority = candidates.weight / (1 - random.random(len(rows)))
         order = np.argpartition(-priority, limit)
         kept = candidates.subset(np.sort(order[:limit]))
         return kept._replace(weight=np.maximum(kept.weight, priority[order[limit]]))
@@ -204,9 +200,8 @@ class Stream:
         """The regression's ε. A ν model does not record it, but about a share ν of all rows lie outside its tube."""
         if not isinstance(problem := self.problems[0], NuRegression):
             return getattr(problem, "epsilon", 0.0)
-        pieces = labelled_values(
-            self.session, new_data, model.expansion, np.arange(min(new_data.source.n_rows, _LEAST_ROWS))
-        )
+        rows = np.arange(min(new_data.source.n_rows, _LEAST_ROWS))
+        pieces = labelled_values(self.session, new_data, model.expansion, rows)
         errors = np.concatenate([labels.y - values[:, 0] for labels, values in pieces])
         return float(np.quantile(np.abs(errors), 1 - problem.nu))
 

@@ -4,30 +4,21 @@ The rows of each stratum are shuffled, and go to the folds in turn. There are tw
 file and a checkpoint each hold results on the folds that their seed gave, so neither way may change.
 """
 
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from functools import reduce
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from streamsvm.execution.session import Session
-from streamsvm.execution.settings import Checkpoint
-from streamsvm.kernels.base import Kernel
-from streamsvm.passes.fingerprint import run_fingerprint
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.classes import class_counts
-from streamsvm.storage.checkpoint_file import FORMAT, read_fingerprint
 from streamsvm.storage.datasets.groups import Groups, rarity_ranks
 from streamsvm.storage.files.column import Column
-from streamsvm.storage.hdf5.file import format_of
-from streamsvm.storage.keys import Workspace, blocks_of
+from streamsvm.storage.keys import Workspace
 
-_GROUPS = "the digest of the groups of rows"
 Blocks = Iterator[tuple[np.ndarray, np.ndarray]]  # of increasing rows, and their strata
 Shuffle = Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]  # gives each stratum's rows in random order
 
@@ -81,17 +72,6 @@ def calibration_folds(session: Session, data: Data, n_folds: int, seed: int) -> 
     assigned = assign_folds((own for _, own in strata.blocks()), n_folds, counts, sorted_by_random_keys, seed)
     _write(folds, (rows for rows, _ in strata.blocks()), assigned)
     return folds
-
-
-def with_its_groups(session: Session, checkpoint: Checkpoint, data: Data, kernel: Kernel) -> tuple[Checkpoint, Data]:
-    """The folds' checkpoint, tied to their groups. One that this run saved without groups goes on without them."""
-    if (keys := data.groups()) is None:
-        return checkpoint, data
-    saved = read_fingerprint(checkpoint.path) if format_of(checkpoint.path) == FORMAT else {}
-    if saved and saved == checkpoint.parameters | run_fingerprint(session, data, kernel):
-        return checkpoint, Data(data.source, data.y, data.weight)
-    digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks_of(keys), 0)
-    return replace(checkpoint, parameters=checkpoint.parameters | {_GROUPS: f"{digest:x}"}), data
 
 
 def workspace(session: Session) -> Workspace:
