@@ -123,7 +123,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     nu: float = 0.5
 
     def _goal(self) -> Goal:
-        return Describe("novelty", [Novelty(float(self.nu))])
+        return Describe("novelty", [Novelty(float(self.nu))], seeks_outliers=True)
 
     @documented()
     def decision_function(self, X: Any) -> np.ndarray:

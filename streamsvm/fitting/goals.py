@@ -25,6 +25,8 @@ _LARGE_TARGET = 1e4
 
 
 class Goal(ABC):
+    seeks_outliers = False
+
     @abstractmethod
     def formulate(self, session: Session, inputs: Input, kernel: KernelSpec) -> Formulation: ...
 
@@ -134,6 +136,7 @@ class Describe(Goal):
 
     scheme: Scheme
     problems: Sequence[Problem] = ()
+    seeks_outliers: bool = False
 
     def formulate(self, session: Session, inputs: Input, kernel: KernelSpec) -> Formulation:
         data = Data(inputs.source, None, weight_column(session, inputs))

@@ -10,6 +10,7 @@ from streamsvm.execution.session import Session
 from streamsvm.fitting.inputs import Input, in_encoding, require_names
 from streamsvm.fitting.recipe import Recipe
 from streamsvm.fitting.targets import weights_between
+from streamsvm.model.limits import widened
 from streamsvm.model.model import Model
 from streamsvm.model.recoding import recoded, without_limits
 from streamsvm.model.table import TableColumn, TableEncoding
@@ -43,6 +44,7 @@ def prepared(session: Session, recipe: Recipe, inputs: Input, earlier: Model | N
         rows = inputs.source if counted is None else View(inputs.source, counted)
         has_gamma_each = own.starts[-1] in map(len, _feature_gammas(spec))
         table = refitted(session, rows, own, tail, keeps_features=has_gamma_each)
+        table = widened(table) if recipe.goal.seeks_outliers else table
         inputs = in_encoding(table, inputs)
         return replace(inputs, source=ToScale(inputs.source, counted, _noise(table)), table=table)
     return inputs if counted is None else replace(inputs, source=ToScale(inputs.source, counted, 0.0))

@@ -207,3 +207,15 @@ def test_a_gap_in_the_first_label_and_a_name_for_the_weights_are_refused_plainly
         streamsvm.SVC().fit(TABLE, pd.Series(TIERS).mask(TABLE.index == 0))
     with pytest.raises(ValueError, match="sample_weight should be a 1d array, got 'age'"):
         streamsvm.SVC().fit(TABLE, TIERS, "age")
+
+
+def test_a_row_of_gaps_is_a_row_if_its_label_is_given_apart():
+    expected = streamsvm.SVC().fit(TABLE[["income"]].assign(tier=TIERS), "tier")
+    assert list(streamsvm.SVC().fit(TABLE[["income"]], TIERS).support_) == list(expected.support_)
+
+
+def test_one_far_number_makes_a_row_an_outlier():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 10)), columns=list("abcdefghij")).assign(
+        plan=TABLE.plan
+    )
+    assert (streamsvm.OneClassSVM(nu=0.05).fit(frame).predict(frame.assign(a=999_999)) == -1).all()
