@@ -38,6 +38,12 @@ def tables(rows: list[Any]) -> str:
     return "\n".join(lines)
 
 
+def processor() -> str:
+    """A virtual machine may give only the family's name, so the widest vector instructions are named too."""
+    fields = dict(re.findall(r"(?m)^(model name|flags)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    return f"{fields['model name']} ({'AVX-512' if 'avx512f' in fields['flags'] else 'AVX2'})"
+
+
 def main() -> None:
     topics = re.findall(r"<!-- (\w+) -->", PAGE.read_text())
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -48,7 +54,7 @@ def main() -> None:
     sys.path.insert(0, str(ROOT))
     warnings.filterwarnings("ignore", "the features are badly scaled")
     for topic in chosen:
-        text = tables(import_module(f"tools.benchmarks.{topic}").run())
+        text = tables(import_module(f"tools.benchmarks.{topic}").run()) + f"\n\nProcessor: {processor()}."
         print(text, flush=True)
         if import_module("tools.benchmarks.harness").SCALE == 1:
             before, rest = PAGE.read_text().split(f"<!-- {topic} -->")

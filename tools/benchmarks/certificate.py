@@ -28,10 +28,11 @@ def _audit(name: str, X: Any, y: np.ndarray, parameters: dict[str, Any]) -> Row:
     model = streamsvm.SVC(**parameters).fit(X, y)
     with _audit_clock() as spent:
         seconds = timed(partial(model.fit, X, y))[0]
-    cells = {"data": name, "fit, s": seconds, "audited rows": model.report_.audited_rows}
-    cells |= {"audit ÷ fit": f"{sum(spent) / seconds:.1%}", "verify, s": timed(partial(model.verify, X, y))[0]}
+    cells = {"data": name, "audited rows": model.report_.audited_rows}
+    cells["audit ÷ fit"] = f"{sum(spent) / seconds:.1%}"
+    cells["verify ÷ fit"] = timed(partial(model.verify, X, y))[0] / seconds
     if name in ("ijcnn1", "w8a"):
-        cells["auditing all rows, s"] = timed(partial(model.verify, X, y, audit_all=True))[0]
+        cells["auditing all rows ÷ fit"] = timed(partial(model.verify, X, y, audit_all=True))[0] / seconds
     return Row("The audit", cells)
 
 
@@ -53,7 +54,7 @@ def _audit_clock() -> Iterator[list[float]]:
 
 
 def _outliers(X: Any, y: np.ndarray, parameters: dict[str, Any]) -> list[Row]:
-    random, rows = np.random.default_rng(0), []
+    random, rows, first = np.random.default_rng(0), [], 0.0
     share = random.random(len(y))
     columns = {
         "zeros": np.zeros(len(y)),
@@ -63,8 +64,9 @@ def _outliers(X: Any, y: np.ndarray, parameters: dict[str, Any]) -> list[Row]:
     }
     for name, column in columns.items():
         seconds, model = timed(partial(streamsvm.SVC(**parameters).fit, np.column_stack([dense(X), column]), y), 3)
-        report = model.report_
-        cells = {"the added column": name, "fit, s": seconds, "support vectors": report.support_vectors}
+        report, first = model.report_, first or seconds
+        cells = {"the added column": name, "time ÷ that with zeros": seconds / first}
+        cells["support vectors"] = report.support_vectors
         cells |= {"ns a kernel value": 1e9 * seconds / report.kernel_evaluations, "certified": report.converged}
         rows.append(Row("ijcnn1 with outliers", cells))
     return rows

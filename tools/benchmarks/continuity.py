@@ -41,7 +41,7 @@ def _refit(name: str) -> Row:
         fresh, exact = timed(partial(streamsvm.SVC(**problem.parameters).fit, after), 3)
         earlier = [streamsvm.SVC(**problem.parameters, warm_start=True).fit(before) for _ in range(3)]
         refit, model = timed(lambda: earlier.pop().fit(after), 3)
-    cells = {"data": name, "fresh, s": fresh, "refit, s": refit, "refit ÷ fresh": refit / fresh}
+    cells = {"data": name, "refit ÷ fresh": refit / fresh}
     difference = abs(model.report_.objective / exact.report_.objective - 1)
     return Row("Refit after 5% more rows", cells | {"objectives differ by": f"{difference:.0e}"})
 

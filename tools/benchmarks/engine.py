@@ -69,8 +69,8 @@ def _growth() -> Row:
     model = streamsvm.SVC(**problem.parameters)
     seconds = [timed(partial(model.fit, *shuffled(problem.X, problem.y, 0, size)), 3)[0] for size in sizes]
     exponent = float(np.polyfit(np.log(sizes), np.log(seconds), 1)[0])
-    cells = {f"{size:,} rows": time for size, time in zip(sizes, seconds, strict=True)}
-    return Row("Seconds on nested samples of w8a", cells | {"exponent": exponent})
+    cells = {"least rows": sizes[0], "most rows": sizes[-1], "exponent": exponent}
+    return Row("Time as a power of the rows, on nested samples of w8a", cells)
 
 
 def _conversion(name: str) -> Row:

@@ -39,7 +39,7 @@ def _compared(name: str, make: Any, n_rows: int, model: Any) -> Row:
         cost, found = timed(partial(model.forecast, data))
         seconds = timed(partial(model.fit, data))[0]
         model.save(path := Path(folder) / "model.h5")
-        cells = {"data": name, "rows": found.rows, "fit, s": seconds, "forecast ÷ fit": found.seconds / seconds}
+        cells = {"data": name, "rows": found.rows, "forecast ÷ fit": found.seconds / seconds}
         cells["the same for vectors"] = found.support_vectors / model.report_.support_vectors
         cells |= {"and for bytes": found.model_bytes / path.stat().st_size, "cost ÷ fit": cost / seconds}
     print(cells, flush=True)

@@ -31,7 +31,7 @@ def run() -> list[Row]:
 
 
 def _table(name: str, title: str) -> list[Row]:
-    problem, rows = case(name, 100_000), []
+    problem, rows, batch = case(name, 100_000), [], 0.0
     with stored(problem.X, problem.y) as data, tempfile.TemporaryDirectory() as folder:
         for method, (kind, settings) in METHODS.items():
             model = getattr(streamsvm, kind)(**settings, **({} if kind == "LinearSVC" else problem.parameters))
@@ -40,10 +40,11 @@ def _table(name: str, title: str) -> list[Row]:
             if method.startswith("compressed"):
                 more, model = timed(partial(model.compress, data, n_vectors=100))
                 seconds += more
+            batch = batch or seconds
             model.save(path := Path(folder) / "model.h5")
             cells = {
                 "method": method,
-                "seconds": seconds,
+                "time ÷ batch": seconds / batch,
                 "vectors": model.report_.support_vectors if kind != "LinearSVC" else 1,
                 "file, kB": path.stat().st_size // 1000,
                 "held-out accuracy": f"{model.score(problem.test, problem.truth):.2%}",

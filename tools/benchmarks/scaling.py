@@ -13,7 +13,6 @@ from tools.benchmarks.critical_path import best_speed_up, cost_of, load_code, wo
 from tools.benchmarks.flights import NARROW_GAMMAS, flights
 from tools.benchmarks.harness import SCALE, Row
 
-PROJECTED_WORKERS = 128
 COVTYPE_ROWS = 581_012
 
 
@@ -35,7 +34,7 @@ def run() -> list[Row]:
 
 
 def _curve(name: str, make: Any, n_rows: int, settings: dict[str, Any], counts: tuple[int, ...]) -> list[Row]:
-    rows, paths = [], []
+    rows = []
     with stored(*make(int(SCALE * n_rows))) as data:
         started = time.process_time()
         alone = streamsvm.SVC(**settings, n_jobs=1, random_state=0).fit(data).report_
@@ -47,7 +46,6 @@ def _curve(name: str, make: Any, n_rows: int, settings: dict[str, Any], counts: 
                 )
                 best = best_speed_up(client)
             assert alone.converged and model.report_.converged
-            paths.append(cost.critical_path)
             cells = {"data": name, "rows": data.n_rows, "one thread, s": one_thread, "workers": count}
             cells |= {"critical path, s": cost.critical_path, "speed-up": one_thread / cost.critical_path}
             cells["if divided perfectly"] = best
@@ -57,9 +55,4 @@ def _curve(name: str, make: Any, n_rows: int, settings: dict[str, Any], counts: 
             cells["objectives differ by"] = f"{abs(model.report_.objective / alone.objective - 1):.0e}"
             rows.append(Row("Many workers", cells))
             print(cells, flush=True)
-    if len(counts) > 1:
-        divided, serial = np.polyfit(1 / np.array(counts), paths, 1)
-        cells = {"data": name, "serial part, s": serial, "divided part, s": divided}
-        cells[f"speed-up on {PROJECTED_WORKERS} workers"] = one_thread / (max(serial, 0) + divided / PROJECTED_WORKERS)
-        rows.append(Row("A projection, not a measurement", cells))
     return rows
