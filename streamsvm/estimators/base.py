@@ -184,6 +184,11 @@ class Estimator(BaseEstimator, ABC):
     def _continued(self) -> Fit | None:
         return self._last_fit() if self._is_update or vars(self).get("warm_start") else None
 
+    def __str__(self) -> str:
+        """With how the columns of a table are read. `repr` stays scikit-learn's, which pipelines nest."""
+        lines = (f"  {name!r}: {reading}" for name, reading in getattr(self, "columns_", {}).items())
+        return "\n".join([repr(self), *lines])
+
     def _html_repr(self) -> str:
         """What a notebook shows: scikit-learn's diagram, and under it how the columns of a table are read."""
         lines = (

@@ -17,7 +17,7 @@ from streamsvm.passes.statistics import KernelSpec
 from streamsvm.problems.formulations import Problem, Regression, Separation, Split
 from streamsvm.problems.labels import Data
 from streamsvm.problems.pairs import Pairs
-from streamsvm.rows.classes import Classes
+from streamsvm.rows.classes import Classes, balanced
 from streamsvm.rows.source import MAX_PAIRED_CLASSES
 from streamsvm.trainers.trainer import Formulation
 
@@ -67,7 +67,7 @@ class Classify(Goal):
         return _ClassifyChunk(self.problem, self.class_weight, self.is_pairwise, given if known is None else known)
 
     def _weights(self, data: Data, classes: Classes) -> np.ndarray:
-        return _balanced(classes.counts) if self.class_weight == "balanced" else classes.weights(self.class_weight)
+        return classes.weights(self.class_weight)
 
     def _against_the_rest(self, number: int, weights: tuple[float, ...] | None) -> Split:
         return Split(number, None, weights)
@@ -99,7 +99,7 @@ class ClassifyAsLiblinear(Classify):
 
     def _weights(self, data: Data, classes: Classes) -> np.ndarray:
         is_balanced = self.class_weight == "balanced"
-        return _balanced(_class_totals(data, classes, np.asarray)) if is_balanced else super()._weights(data, classes)
+        return balanced(_class_totals(data, classes, np.asarray)) if is_balanced else super()._weights(data, classes)
 
     def _against_the_rest(self, number: int, weights: tuple[float, ...] | None) -> Split:
         return Split(number) if weights is None else Split(number, None, (1.0, weights[number]), is_by_side=True)
@@ -154,12 +154,6 @@ def _class_totals(data: Data, classes: Classes, share: Callable[[np.ndarray], np
         else:
             totals += np.bincount(y, share(weight), len(totals))
     return totals
-
-
-def _balanced(totals: np.ndarray) -> np.ndarray:
-    """Factors that give all classes the same total. A class that has only rows of weight 0 is as good as absent."""
-    mean = totals[totals > 0].mean() if totals.ndim == 1 else totals.mean(axis=1, keepdims=True)
-    return mean / np.where(totals > 0, totals, 1)
 
 
 def _origin(data: Data) -> float:

@@ -136,6 +136,7 @@ def test_the_estimator_shows_its_input_columns_and_how_it_read_them():
     model = streamsvm.SVC().fit(TABLE.rename(columns={"plan": "<b>"}), TIERS)
     assert list(model.feature_names_in_) == ["income", "age", "<b>", "joined"] and model.n_features_in_ == 4
     assert model.columns_["<b>"] == "3 categories" and model.columns_["joined"].startswith("date")
+    assert "'<b>': 3 categories" in str(model) and "'<b>'" not in model._repr_html_()
     assert "<th>&lt;b&gt;</th>" in model._repr_html_() and "3 categories" in model._repr_mimebundle_()["text/html"]
 
 
