@@ -72,7 +72,7 @@ def _spirals(n_rows: int, seed: int) -> bytes:
     """Features 1 and 2 hold the spirals; 3 and 4 are noise."""
     import numpy as np
 
-    from streamsvm.storage.libsvm.writer import write_text
+    from streamsvm.storage.libsvm.text import write_text
 
     random = np.random.default_rng(seed)
     labels, radii = random.choice([-1, 1], n_rows), np.sqrt(random.uniform(0.01, 1, n_rows))

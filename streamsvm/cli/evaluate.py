@@ -4,24 +4,16 @@ from argparse import Namespace
 
 import streamsvm
 from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
-from streamsvm.cli.holdout import add_holdout_option
-from streamsvm.cli.inputs import (
-    add_data_options,
-    add_worker_options,
-    loaded_model,
-    opened_data,
-    require_labels,
-)
-from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data, require_labels
+from streamsvm.cli.outputs import require_outputs, save_picture
 from streamsvm.cli.parameters import add_threshold_options
 
 
 def configure(parser: Parser) -> None:
-    add_data_options(parser, "model")
+    add_data_options(parser, "model", holdout="score only")
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add["usual"]("--plot", metavar="FILE", help="draw a page of pictures, as PNG, SVG or PDF")
     parser.add["usual"]("--importance", action="store_true", help="measure how much each column matters")
-    add_holdout_option(parser, "score only")
     add_threshold_options(parser)
     add_worker_options(parser)
     add_console_options(parser)
@@ -30,8 +22,6 @@ def configure(parser: Parser) -> None:
 def run(arguments: Namespace) -> None:
     from streamsvm.cli.scores import evaluation_lines
 
-    if arguments.plot:
-        require_picture_name(arguments.plot, "--plot")
     require_outputs(arguments, [arguments.model], picture=arguments.plot)
     estimator = loaded_model(arguments)
     options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance", "holdout")}

@@ -1,4 +1,4 @@
-"""What `train` and `tune` both do around the fit: check the labels and the model's file, then save."""
+"""What `train` and `tune` both do around the fit: check the labels and the model's file, then save and score."""
 
 from argparse import Namespace
 from copy import copy
@@ -95,3 +95,15 @@ def fit_lines(arguments: Namespace, estimator: Any) -> list[str]:
         return summary(report)
     size = f"{report.rows:,} rows and {len(model.table.columns):,} columns"
     return [f"Trained {type(estimator).__name__} on {size}, in {report.seconds:.2f} s"]
+
+
+def held_out_scores(arguments: Namespace, estimator: Any, test: "streamsvm.Dataset") -> tuple[dict, list[str]]:
+    """With --holdout, a part of the report and its lines."""
+    from streamsvm.cli.scores import scores_line, twin_lines
+
+    if arguments.holdout is None or not test.has_labels:
+        return {}, []
+    with progress_bar(arguments):
+        found = streamsvm.evaluate(estimator, test, positive=getattr(arguments, "positive", None))
+    report = {"rows": found.rows} | found.scores | ({"twins": found.twins} if found.twins else {})
+    return {"held_out": report}, [f"On {found.rows:,} held-out rows: {scores_line(found.scores)}", *twin_lines(found)]

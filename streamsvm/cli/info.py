@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import streamsvm
 from streamsvm.cli.console import Parser, show
 from streamsvm.cli.inputs import add_data_options, opened_data
-from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
+from streamsvm.cli.outputs import require_outputs, save_picture
 
 if TYPE_CHECKING:
     from streamsvm.storage.model_file import StoredModel
@@ -26,7 +26,6 @@ def run(arguments: Namespace) -> None:
     if arguments.picture:
         from streamsvm.tuning.plots import plot_features
 
-        require_picture_name(arguments.picture)
         require_outputs(arguments, picture=arguments.picture)
         if facts["kind"] != "model":
             raise ValueError(f"--picture is for models, and {arguments.data} is a {facts['kind']}")

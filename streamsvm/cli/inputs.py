@@ -9,13 +9,16 @@ from streamsvm.cli.console import Parser
 from streamsvm.cli.tables import add_table_options, reading_notes, table_options
 
 
-def add_data_options(parser: Parser, *after_data: str) -> None:
+def add_data_options(parser: Parser, *after_data: str, holdout: str = "") -> None:
     """Add DATA, the first positional argument, and the options for opening it. `after_data` names the others."""
     about = 'a table, a dataset or LIBSVM text: a file, a folder of tables, a URL, a quoted pattern, or "-"'
     parser.add_argument("data", metavar="DATA", help=about)
     parser.set_defaults(after_data=after_data, more_data=[], may_lack_model=False, holdout=None)
     parser.usage = " ".join(["%(prog)s [options] DATA", *map(str.upper, after_data)])
     add_reading_options(parser)
+    if holdout:  # what the command does with such rows
+        about = f"{holdout} this share of the rows; a .h5 model remembers which they were"
+        parser.add["usual"]("--holdout", type=float, metavar="SHARE", help=about)
     add = parser.add["arrays"]
     add("--x", default="X", metavar="NAME", help="the rows' path inside an HDF5 file (X)")
     add("--y", default="y", metavar="NAME", help="the labels' path inside an HDF5 file (y)")
@@ -109,3 +112,14 @@ def loaded_model(arguments: Namespace) -> Any:
             f"{arguments.model} is a {type(estimator).__name__}, which only Python's `transform` can apply"
         )
     return estimator.set_params(**resource_parameters(arguments))
+
+
+def parts_of(arguments: Namespace, data: "streamsvm.Dataset", model: Any = None) -> tuple[Any, Any]:
+    """The rows for training and those for testing: new ones, or a fitted `model`'s. Without --holdout, both are all."""
+    from streamsvm.evaluation.holdout import recovered_split
+
+    if arguments.holdout is None:
+        return data, data
+    if model is not None:
+        return recovered_split(model.fitted_, data, arguments.holdout)
+    return data.split(arguments.holdout, memory=arguments.memory, scratch=arguments.scratch)

@@ -26,6 +26,8 @@ def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: 
     files = [(path, kind) for kind, own in outputs.items() for path in (own if isinstance(own, list) else [own])]
     written: dict[str, str] = {}
     for path, kind in files:
+        if kind == "picture" and path is not None and not path.lower().endswith(_PICTURES):
+            raise ValueError(f"a picture's name must end in {', '.join(_PICTURES)}; got {path}")
         if path is not None and path not in STANDARD_OUTPUT and not is_stream(path):
             require_apart(path, [*inputs, *written])
             _require_outside(path, inputs)
@@ -57,11 +59,6 @@ def text_output(path: str) -> AbstractContextManager[IO[str]]:
     from streamsvm.storage.files.text import create_text
 
     return nullcontext(sys.stdout) if path in STANDARD_OUTPUT else create_text(path)
-
-
-def require_picture_name(path: str, option: str = "--picture") -> None:
-    if not path.lower().endswith(_PICTURES):
-        raise ValueError(f"{option} must end in {', '.join(_PICTURES)}; got {path}")
 
 
 def save_picture(figure: Any, path: str) -> str:

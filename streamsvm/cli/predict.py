@@ -6,21 +6,19 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
-from streamsvm.cli.holdout import add_holdout_option, parts_of
-from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data, parts_of
 from streamsvm.cli.outputs import require_outputs, text_output
 from streamsvm.cli.parameters import add_threshold_options, flag
 
 
 def configure(parser: Parser) -> None:
-    add_data_options(parser, "model", "output")
+    add_data_options(parser, "model", "output", holdout="predict only")
     parser.usage = "%(prog)s [options] DATA MODEL [OUTPUT]"
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add_argument("output", nargs="?", metavar="OUTPUT", help='gets a line for each row; "-" is standard output')
     about = "write probabilities too (0; for a table, 1 if the model has them)"
     parser.add["usual"]("-b", dest="probability", type=flag, metavar="0|1", help=about)
     parser.add["usual"]("--decision-values", action="store_true", help="write decision values too")
-    add_holdout_option(parser, "predict only")
     add_threshold_options(parser)
     add_worker_options(parser)
     add_console_options(parser)
@@ -28,7 +26,7 @@ def configure(parser: Parser) -> None:
 
 def run(arguments: Namespace) -> None:
     from streamsvm.cli.predictions import LibsvmOutput, TableOutput
-    from streamsvm.evaluation.summary import Summary
+    from streamsvm.evaluation.scoring import Summary
 
     require_outputs(arguments, [arguments.model], text=arguments.output)
     estimator = loaded_model(arguments)

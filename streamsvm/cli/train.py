@@ -8,9 +8,16 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import LONG_SECONDS, Parser, add_console_options, progress_bar, show
-from streamsvm.cli.fitting import classes_for, fit_and_save, fit_lines, require_model_file, require_scorable, shortcuts
-from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
-from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
+from streamsvm.cli.fitting import (
+    classes_for,
+    fit_and_save,
+    fit_lines,
+    held_out_scores,
+    require_model_file,
+    require_scorable,
+    shortcuts,
+)
+from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data, parts_of
 from streamsvm.cli.outputs import require_outputs
 from streamsvm.cli.parameters import add_estimator_options, check_options, estimator_of, options_set, set_from_data
 
@@ -18,7 +25,7 @@ _UNSCORED = "For a score on rows that the model has not seen, train it with --ho
 
 
 def configure(parser: Parser) -> None:
-    add_data_options(parser, "model")
+    add_data_options(parser, "model", holdout="leave out and then score")
     parser.usage = "%(prog)s [options] DATA [MODEL]"
     parser.set_defaults(may_lack_model=True)
     about = "our format if it ends in .h5 or .hdf5, else LIBSVM's (DATA's name + .model, or + .model.h5 for a table)"
@@ -27,7 +34,6 @@ def configure(parser: Parser) -> None:
     parser.add["solver"](
         "--forecast", action="store_true", help="estimate the time and the model's size; write no model"
     )
-    add_holdout_option(parser, "leave out and then score")
     add_estimator_options(parser)
     add = parser.add["continuing"]
     add("--init", metavar="MODEL", help="start from a model of mostly the same rows")

@@ -8,10 +8,16 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import Parser, add_console_options, note, progress_bar, show
-from streamsvm.cli.fitting import classes_for, fit_and_save, fit_lines, require_model_file, require_scorable
-from streamsvm.cli.holdout import add_holdout_option, held_out_scores, parts_of
-from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data
-from streamsvm.cli.outputs import require_outputs, require_picture_name, save_picture
+from streamsvm.cli.fitting import (
+    classes_for,
+    fit_and_save,
+    fit_lines,
+    held_out_scores,
+    require_model_file,
+    require_scorable,
+)
+from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data, parts_of
+from streamsvm.cli.outputs import require_outputs, save_picture
 from streamsvm.cli.parameters import (
     SCALES,
     add_estimator_options,
@@ -26,10 +32,9 @@ _MOST_VALUES = 1000
 
 
 def configure(parser: Parser) -> None:
-    add_data_options(parser, "model")
+    add_data_options(parser, "model", holdout="leave out and then score")
     parser.set_defaults(update=None)
     parser.add_argument("model", metavar="MODEL", help="ends in .h5 or .hdf5; with --scale none, LIBSVM's format works")
-    add_holdout_option(parser, "leave out and then score")
     add_estimator_options(parser)
     add = parser.add["search"]
     parser.add["model"]("--scale", choices=SCALES, help="how to scale the features (minmax; mixed for a table)")
@@ -119,7 +124,6 @@ def _outputs(arguments: Namespace) -> tuple[str, str]:
     model = arguments.model
     stem = model.removesuffix(Path(model).suffix) if is_url(model) else str(Path(model).with_suffix(""))
     table, picture = arguments.table or f"{stem}.grid.csv", arguments.picture or f"{stem}.grid.png"
-    require_picture_name(picture)
     pictures: list[str | None] = [picture, _features_picture(picture)]
     require_outputs(arguments, model=arguments.model, scores=table, picture=pictures, run=arguments.scores)
     return table, picture

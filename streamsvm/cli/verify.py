@@ -3,13 +3,11 @@
 from argparse import Namespace
 
 from streamsvm.cli.console import Parser, add_console_options, progress_bar, show, summary
-from streamsvm.cli.holdout import add_holdout_option, parts_of
-from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data, parts_of
 
 
 def configure(parser: Parser) -> None:
-    add_data_options(parser, "model")
-    add_holdout_option(parser, "the model was trained without")
+    add_data_options(parser, "model", holdout="the model was trained without")
     parser.add_argument("model", metavar="MODEL", help="in our format")
     parser.add_argument("-e", dest="tol", type=float, help="the gap to accept (the one that the model was trained to)")
     parser.add_argument(

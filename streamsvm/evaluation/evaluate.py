@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
+from streamsvm.evaluation.curves import Thresholds
 from streamsvm.evaluation.holdout import Twins, recovered_split, twins_in
-from streamsvm.evaluation.importance import columns_of, importance_of
 from streamsvm.evaluation.result import Evaluation
 from streamsvm.evaluation.scoring import comparable, opened_to_score
 from streamsvm.evaluation.tallies import ClassTally, RegressionTally
-from streamsvm.evaluation.thresholds import Thresholds
 from streamsvm.evaluation.verdicts import Verdicts
 from streamsvm.execution.memory_plan import CURVE_POINT_BYTES, PILOT_SHARE
 from streamsvm.execution.settings import seed_of
@@ -22,13 +22,15 @@ from streamsvm.fitting.advice import FLAT
 from streamsvm.fitting.fitted import require_predictor
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.inspection import AdviceWarning
-from streamsvm.rows.block import Block
+from streamsvm.model.model import Model
+from streamsvm.rows.block import Block, as_block, is_sparse
 from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import MemoryRows, rows_within
 from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.storage.keys import Workspace
 
 _IMPORTANCE_ROWS, _MOST_POINTS = 5000, 1 << 20
+_MOST_COLUMNS, _REPEATS = 1000, 3
 
 
 def evaluate(
@@ -66,7 +68,7 @@ def evaluate(
     inputs, verdicts = fitted.aligned(X, y), Verdicts(fitted, positive, threshold)
     if inputs.labels is None:
         raise ValueError("evaluating needs y, or a dataset with labels")
-    columns = columns_of(fitted.model) if importance else []
+    columns = _columns_of(fitted.model) if importance else []
     found = _evaluated(verdicts, inputs, twins_in(fitted, X, inputs), seeks_threshold=True)
     if unseen := (found.classes or [])[len(set(verdicts.classes)) :]:
         warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
@@ -134,6 +136,7 @@ def _blocks(verdicts: Verdicts, inputs: Input) -> Iterator[tuple]:
 
 
 def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, columns: list, seed: int) -> Evaluation:
+    """Permutation importance (Breiman, 2001): how much a score falls when one column is shuffled among the rows."""
     assert inputs.labels is not None
     fitted, source = verdicts.fitted, inputs.source
     room = PILOT_SHARE * budget_bytes(fitted.resources.memory) / 2
@@ -147,4 +150,28 @@ def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, colum
         sample = replace(inputs, source=MemoryRows(block), labels=lambda start, stop: truth[start:stop])
         return _evaluated(verdicts, sample).scores[name]
 
-    return replace(found, importance=importance_of(columns, source.take(rows), score, seed), importance_score=name)
+    block, random, losses = source.take(rows), np.random.default_rng(seed), []
+    whole = score(block)
+    for column, features in columns:
+        own = [whole - score(_shuffled(block, features, random.permutation(size))) for _ in range(_REPEATS)]
+        losses.append({"column": column, "importance": float(np.mean(own)), "deviation": float(np.std(own))})
+    return replace(found, importance=sorted(losses, key=lambda one: -one["importance"]), importance_score=name)
+
+
+def _columns_of(model: Model) -> list[tuple[str, slice]]:
+    """Each column's name and features. A table's category or date is one column, however many features it has."""
+    n_columns = model.n_features if model.table is None else len(model.table.columns)
+    if n_columns > _MOST_COLUMNS or model.expansion.kernel.is_precomputed:
+        raise ValueError(
+            f"importance needs rows of features, in at most {_MOST_COLUMNS:,} columns; there are {n_columns:,}"
+        )
+    if model.table is not None:
+        starts = model.table.starts
+        return [(one.name, slice(*starts[at : at + 2])) for at, one in enumerate(model.table.columns)]
+    names = np.arange(n_columns) + (model.first_index or 0) if model.feature_names is None else model.feature_names
+    return [(str(name), slice(at, at + 1)) for at, name in enumerate(names)]
+
+
+def _shuffled(block: Block, features: slice, order: np.ndarray) -> Block:
+    parts = [block[:, : features.start], block[:, features][order], block[:, features.stop :]]
+    return as_block(sparse.hstack(parts, format="csr") if is_sparse(block) else np.hstack(parts))

@@ -10,7 +10,7 @@ from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.known_rows import among, contents_of, id_keys, identities, with_labels
-from streamsvm.model.known_rows import EVERY_KEY, KnownRows
+from streamsvm.model.model import EVERY_KEY, KnownRows
 from streamsvm.problems.folds import workspace
 from streamsvm.rows.mask import RowMask
 from streamsvm.storage.datasets.dataset import Dataset, sides

@@ -3,12 +3,13 @@
 import re
 from itertools import product
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
 from streamsvm.export.onnx_graph import DOUBLE, STRING, Graph
 from streamsvm.model.model import Model
-from streamsvm.model.table import CYCLE_DAYS, LOOKALIKES, UNKNOWN, TableColumn
+from streamsvm.model.table import CYCLE_DAYS, LOOKALIKES, MISSING, UNKNOWN, TableColumn
 from streamsvm.storage.tables.amounts import Amounts
 from streamsvm.storage.tables.options import TextForm
 
@@ -63,7 +64,7 @@ def _codes(graph: Graph, column: TableColumn, texts: str) -> str:
     pieces = graph("StringSplit", texts, maxsplit=0, n_results=2)  # of no width, if all the texts are blank
     blank = graph("Unsqueeze", graph("Expand", [""], graph("Shape", texts)), [1])
     texts = graph("Gather", graph("Concat", pieces, blank, axis=1), 0, axis=1)
-    meanings = _python_spellings(column) | column.spellings
+    meanings = _spellings(column) | dict.fromkeys(column.missing_marks, MISSING)
     codes = {word: column.codes.get(meant, UNKNOWN) for word, meant in meanings.items()} | column.codes
     table: Any = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": _NOT_LISTED}
     found = graph("LabelEncoder", texts, domain="ai.onnx.ml", **table)
@@ -78,11 +79,12 @@ def _codes(graph: Graph, column: TableColumn, texts: str) -> str:
     return graph.checked(found, is_in_doubt, message)
 
 
-def _python_spellings(column: TableColumn) -> dict[str, str]:
-    """What `str` makes of small floats and of midnights, true and false in any case, and typeset text."""
+def _spellings(column: TableColumn) -> dict[str, str]:
+    """Other ways to write the categories: what `str` makes of floats and midnights, any case of true, typeset text."""
     words = {"".join(one): word for word in ("true", "false") for one in product(*zip(word, word.upper(), strict=True))}
+    words |= {f"{one}.0": one for one in column.categories if one.removeprefix("-").isdecimal()}
     for one in column.categories if column.is_normalised else ():
-        words |= {one.replace(plain, odd): one for odd, plain in LOOKALIKES.items() if plain and plain in one}
+        words |= {normalize("NFD", one): one} | {one.replace(own, odd): one for odd, own in LOOKALIKES.items() if own}
         if re.fullmatch(r"-?0\.0000\d+", one):
             words[str(float(one))] = one
         elif re.fullmatch(r"\d{4}-\d\d-\d\d", one):

@@ -11,8 +11,7 @@ import numpy as np
 
 from streamsvm.execution.session import Session
 from streamsvm.fitting.inputs import Input, in_encoding
-from streamsvm.model.known_rows import EVERY_KEY, KnownRows
-from streamsvm.model.model import Model
+from streamsvm.model.model import EVERY_KEY, KnownRows, Model
 from streamsvm.model.table import TableEncoding
 from streamsvm.passes.groups import content_keys
 from streamsvm.passes.statistics import row_keys

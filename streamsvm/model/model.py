@@ -3,17 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.expansion import Expansion
-from streamsvm.model.known_rows import KnownRows
 from streamsvm.model.report import Report
 from streamsvm.model.table import TableEncoding
-from streamsvm.model.votes import Contests
 from streamsvm.rows.source import MemoryRows
 
 # What the outputs mean.
@@ -25,6 +24,22 @@ from streamsvm.rows.source import MemoryRows
 #   novelty     one output, above 0 for an inlier
 #   components  one per principal component
 Scheme = Literal["binary", "ovo", "ovr", "multilabel", "regression", "novelty", "components"]
+EVERY_KEY = 2**64 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class KnownRows:
+    """Hashes of the rows that a model was trained on, and of those held out. They are in columns, maybe on disk."""
+
+    trained: Any  # the different contents of the training rows: all up to `limit`, and all that held-out rows share
+    limit: int
+    digest: int  # the sum of the contents of all rows, trained on or held out
+    share: float | None = None  # of the rows, as was asked of the split; None if none were held out
+    # For each held-out row:
+    contents: Any = None
+    ids: Any = None  # None if the rows had none
+    identities: Any = None  # of its content, id and label, and of how many earlier rows had the same three
+    pairs_digest: int | None = None  # the sum of the keys of their ids with their labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,3 +173,42 @@ def pair_layout(n_pairs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rivals = place + (place >= own)
     first, second = np.minimum(own, rivals), np.maximum(own, rivals)
     return first * (2 * n_classes - first - 1) // 2 + second - first - 1, np.where(own < rivals, 1.0, -1.0), rivals
+
+
+class Contests(NamedTuple):
+    """Each is [row, class]. A contest's value is the pair's output, signed so that it is above 0 if the class wins."""
+
+    votes: np.ndarray
+    total: np.ndarray  # of the values
+    least: np.ndarray
+
+    @classmethod
+    def of(cls, order: np.ndarray, outputs: np.ndarray) -> "Contests":
+        """An output of 0 is a vote for the class that is later in `order`."""
+        shape = len(outputs), len(order)
+        found = cls(np.zeros(shape), np.zeros(shape), np.full(shape, np.inf))
+        _count(np.require(outputs, np.float64, ["C", "W"]), np.argsort(order), *found)
+        return found
+
+
+@compiled(fastmath={"reassoc", "nsz", "nnan"})
+def _count(outputs: np.ndarray, rank: np.ndarray, votes: np.ndarray, total: np.ndarray, least: np.ndarray) -> None:
+    """Compiled, since a row may have half a million contests."""
+    n_classes = len(rank)
+    for row in range(len(outputs)):
+        pair = 0
+        for first in range(n_classes - 1):
+            values, ranks = outputs[row, pair : pair + n_classes - first - 1], rank[first + 1 :]
+            rival_votes, rival_total = votes[row, first + 1 :], total[row, first + 1 :]
+            rival_least = least[row, first + 1 :]
+            own_votes, own_total, own_least, own_rank = 0.0, 0.0, least[row, first], rank[first]
+            for rival in range(len(values)):
+                value = values[rival]
+                wins = np.float64((value > 0) | ((value == 0) & (own_rank > ranks[rival])))
+                own_votes, own_total, own_least = own_votes + wins, own_total + value, min(own_least, value)
+                rival_votes[rival] += 1 - wins
+                rival_total[rival] -= value
+                rival_least[rival] = min(rival_least[rival], -value)
+            votes[row, first] += own_votes
+            total[row, first] += own_total
+            least[row, first], pair = own_least, pair + len(values)

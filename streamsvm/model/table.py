@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from string import ascii_letters
 from typing import Any, Literal
-from unicodedata import normalize
 
 import numpy as np
 
@@ -69,24 +68,11 @@ class TableColumn:
         return tuple(mark for mark in MISSING_WORDS + self.missing if mark == MISSING or mark not in self.categories)
 
     @cached_property
-    def _missing_category(self) -> str:
-        """pandas reads the category None as missing, so it takes the missing values unless they have their own."""
-        return "None" if "None" in self.categories and MISSING not in self.categories else MISSING
-
-    @cached_property
     def codes(self) -> dict[str, int]:
         """Those of the categories, and of the marks of a missing value if that has a feature."""
         codes = {category: code for code, category in enumerate(self.categories)}
-        code = codes.get(self._missing_category)
+        code = codes.get(MISSING, codes.get("None"))  # pandas reads the category None as missing
         return codes if code is None else codes | dict.fromkeys(self.missing_marks, code)
-
-    @property
-    def spellings(self) -> dict[str, str]:
-        """Other ways to write the categories, which the exports list one by one."""
-        whole = {f"{one}.0": one for one in self.categories if one.removeprefix("-").isdecimal()}
-        cases = {case(one): one for one in ("true", "false") for case in (str.title, str.upper)}
-        apart = {normalize("NFD", one): one for one in self.categories if self.is_normalised and not one.isascii()}
-        return dict.fromkeys(self.missing_marks, self._missing_category) | whole | cases | apart
 
     @property
     def entries(self) -> int:

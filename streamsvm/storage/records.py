@@ -5,8 +5,7 @@ from typing import Any
 
 from streamsvm.kernels import Kernel
 from streamsvm.model.expansion import Expansion, Routing
-from streamsvm.model.known_rows import KnownRows
-from streamsvm.model.model import Model
+from streamsvm.model.model import KnownRows, Model
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Compression, Level, Report, Step
 from streamsvm.model.table import TableColumn, TableEncoding

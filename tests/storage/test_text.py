@@ -15,8 +15,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from streamsvm import convert, open_dataset
 from streamsvm.rows.block import dense
-from streamsvm.storage.libsvm.text import read_text
-from streamsvm.storage.libsvm.writer import write_text
+from streamsvm.storage.libsvm.text import read_text, write_text
 
 CLEAN = b"1 1:0.5 3:2\n-1 2:0.1\n1\n-1 1:-4 2:7 3:1\n"
 ROWS, LABELS = [[0.5, 0, 2], [0, 0.1, 0], [0, 0, 0], [-4, 7, 1]], [1, -1, 1, -1]

@@ -21,13 +21,7 @@ from streamsvm.budget import UNWRITTEN_ROWS_SHARE, require
 from streamsvm.model.table import DENSE_FROM, TableEncoding
 from streamsvm.rows.block import Block, csr, is_sparse, placed
 from streamsvm.rows.source import rows_within, spans
-from streamsvm.storage.datasets.alignment import (
-    common_columns,
-    common_label_names,
-    indicator,
-    shift,
-    warn_if_doubtful,
-)
+from streamsvm.storage.datasets.alignment import common_columns, common_label_names, indicator, shift, warn_if_doubtful
 from streamsvm.storage.datasets.batch_queue import BatchQueue, RowBatch
 from streamsvm.storage.datasets.dataset import Dataset, open_dataset
 from streamsvm.storage.datasets.hdf5_part import FORMAT, FORMAT_VERSION, Hdf5Part

@@ -23,8 +23,7 @@ from streamsvm.storage.hdf5.archive import read_archive
 from streamsvm.storage.hdf5.file import create_file
 from streamsvm.storage.hdf5.matrix import MatrixForm, MatrixWriter
 from streamsvm.storage.libsvm.header import KERNEL_TYPES, SVM_TYPES, Header, read_header
-from streamsvm.storage.libsvm.text import TextBlock, read_text
-from streamsvm.storage.libsvm.writer import write_text
+from streamsvm.storage.libsvm.text import TextBlock, read_text, write_text
 from streamsvm.storage.model_file import StoredModel
 
 _SCRATCH_FORMAT = "streamsvm-scratch"

@@ -17,9 +17,8 @@ from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from streamsvm.storage.tables.batch_size import WIDE, batch_bytes, require_room_for_columns
-from streamsvm.storage.tables.dialect import Dialect, dialect_of, is_number
+from streamsvm.storage.tables.dialect import Dialect, Quoting, dialect_of, is_number
 from streamsvm.storage.tables.options import TextForm
-from streamsvm.storage.tables.quoting import Quoting
 
 _POOL = pa.system_memory_pool()  # Arrow's own allocator keeps what is freed
 _PIECE_BYTES, _SAMPLE_LINES = 1 << 15, 16

@@ -2,10 +2,11 @@
 
 import io
 import itertools
+import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +21,6 @@ from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.files.text import naming_damage, open_text
 from streamsvm.storage.tables.batch_size import MOST_BYTES
 from streamsvm.storage.tables.delimited import DelimitedFile, utf8_pieces
-from streamsvm.storage.tables.indexes import index_columns, named_ranges
 from streamsvm.storage.tables.listing import PARQUET, PARQUET_SIGNATURE, TableFile, is_parquet, suffix_of, table_files
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.parquet_file import ParquetFile
@@ -40,6 +40,8 @@ _OTHER_FORMATS = {  # by their first bytes
     b"Obj\1": f"an Avro file; {_EXPORT}",
     b"SQLite format": f"an SQLite database; {_EXPORT}",
 }
+_UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__|__null_dask_index__|\.\.\.1")
+_COUNTERS = ("index", "level_0", "row_nr")  # from pandas' `reset_index` and Polars' `with_row_index`
 
 
 class TableBatch(NamedTuple):
@@ -217,3 +219,31 @@ def _explaining(place: str, form: TextForm | None) -> Iterator[None]:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
         raise ValueError(f"{place}: {error if form else f'it is damaged, or no Parquet file ({error})'}") from None
+
+
+def index_columns(columns: Mapping[str, pa.Array], schema: pa.Schema | None = None) -> frozenset[str]:
+    """Those in which a library numbers or names the rows, and so may leak. pandas notes some in `schema`."""
+    noted = {name.strip() for name in _noted(schema) if isinstance(name, str)}
+    counters = {name for name in _COUNTERS if name in columns and _counts_rows(columns[name])}
+    return frozenset(name for name in columns if name in noted or name in counters or _UNNAMED.fullmatch(name))
+
+
+def named_ranges(schema: pa.Schema | None, n_rows: int) -> dict[str, range]:
+    """pandas stores an index of evenly spaced numbers as a note, and not as a column."""
+    notes = [note for note in _noted(schema) if isinstance(note, dict) and isinstance(note["name"], str)]
+    ranges = {note["name"].strip(): range(note["start"], note["stop"], note["step"]) for note in notes}
+    return {name: numbers for name, numbers in ranges.items() if len(numbers) == n_rows}
+
+
+def _noted(schema: pa.Schema | None) -> list[Any]:
+    return [] if schema is None else (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def _counts_rows(column: pa.Array) -> bool:
+    """A real feature may be called "index" too. Row numbers differ, or if frames were joined, mostly go up by one."""
+    if pa.types.is_integer(column.type) or pa.types.is_string(column.type):
+        with suppress(pa.ArrowInvalid):
+            numbers = column.drop_null().cast(pa.int64()).to_numpy()
+            is_distinct = len(np.unique(numbers)) == len(numbers)
+            return len(numbers) > 1 and numbers.min() >= 0 and (is_distinct or np.mean(np.diff(numbers) == 1) > 0.75)
+    return False
