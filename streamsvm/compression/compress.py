@@ -59,10 +59,8 @@ class Imitation:
         origin = float(outputs.mean()) if model.scheme == "regression" else 0.0
         margin, targets, cost = _margin(model, outputs), outputs.T - origin, np.ones(outputs.T.shape)
         if model.scheme == "ovo":  # a class that beats all its rivals wins, whatever they do among themselves
-            winners, pairs = (
-                most_voted(model.label_order, outputs),
-                np.transpose(np.triu_indices(len(model.label_order), 1)),
-            )
+            winners = most_voted(model.label_order, outputs)
+            pairs = np.transpose(np.triu_indices(len(model.label_order), 1))
             cost[(pairs[:, :1] != winners) & (pairs[:, 1:] != winners)] = 0 if model.sigmoids is None else _OTHER_PAIRS
         low = np.where(targets <= -margin, -np.inf, np.minimum(targets, margin))
         high = np.where(targets >= margin, np.inf, np.maximum(targets, -margin))

@@ -70,13 +70,13 @@ class SharedRows:
 
     def __init__(self, executor: Executor, name: str, rows: np.ndarray, block: Any) -> None:
         """`rows` are increasing row numbers, and `block` stands for those rows."""
-        self.rows, self.block = rows, executor.share(name, _unchanged, block)
+        self.rows, self.block = rows, executor.share(name, unchanged, block)
 
     def some(self, rows: np.ndarray) -> LazyBlock:
         return LazyBlock(_taken, (self.block, np.searchsorted(self.rows, rows)))
 
 
-def _unchanged(block: Block) -> Block:
+def unchanged(block: Block) -> Block:
     return block
 
 

@@ -7,6 +7,7 @@ models. The functions at the end serve the other jobs. The shares for converting
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,8 +18,8 @@ from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.cpu.simd import WIDE_BYTES
 from streamsvm.rows.block import Block, block_bytes, is_sparse
 from streamsvm.rows.source import RowSource
-from streamsvm.solver.limits import WORKING_SET
 from streamsvm.solver.many import thread_bytes
+from streamsvm.solver.subproblem import WORKING_SET
 
 # Shares of the budget. They do not add up to 1, since no job uses them all at once.
 _PLANNED_SHARE = 0.68  # what a plan divides; the rest is for columns, coefficients, and what the allocator keeps
@@ -184,10 +185,8 @@ class Plan:
             require(budget, needs / _PLANNED_SHARE, purpose)
             return alone
         # The problems' state is known closely and lasts, so it is counted against the whole budget.
-        row, n_variables = (
-            row + _WAITING_BYTES * problems.share + 3 * problems.label_bytes,
-            source.n_rows * problems.variables_per_row,
-        )
+        row = row + _WAITING_BYTES * problems.share + 3 * problems.label_bytes
+        n_variables = source.n_rows * problems.variables_per_row
         held = problems.held_bytes + needs - _IDLE_BYTES + n_variables * row
         streamed = problems.streamed_bytes + needs
         is_held = n_variables <= alone.active_rows and held <= budget
@@ -265,13 +264,13 @@ class ReducedPlan(NamedTuple):
             matrices = (1 + max(problems, 1 if is_psd else 3)) * vectors**2 + 2 * n_problems * candidates**2
             strips = min(vectors, 256) * vectors * min(n_threads, 1 + vectors // 256)
             weights = (3 * n_problems + (90 + 60 * n_threads) * problems) * vectors
-            return (4e6 + 8 * (matrices + strips + weights + vectors * source.row_bytes)) / MATRIX_SHARE
+            return _basis_budget(source, vectors, matrices + strips + weights)
 
         require(
             budget, needs(size + spare[0], 1), f"{size:,} vectors (n_basis, or n_vectors) and {n_problems} problem(s)"
         )
-        vectors = next(count for count in range(size + spare[1], 0, -1) if needs(count, 1) <= budget)
-        problems = next(count for count in range(n_problems, 0, -1) if needs(vectors, count) <= budget)
+        vectors = _most_within(budget, size + spare[1], lambda count: needs(count, 1))
+        problems = _most_within(budget, n_problems, lambda count: needs(vectors, count))
         room = _REDUCED_PASS_SHARE * budget / (n_threads + 1)
         block_rows = int(np.clip(room / 2 / (4 * source.row_bytes + 64 * problems + 200), 1, _MOST_BLOCK_ROWS // 2))
         tile_rows = int(np.clip(min(room / 4, _TILE_BYTES) / (8 * vectors + 900 * problems) // 32 * 32, 32, 2048))
@@ -288,10 +287,10 @@ def components_plan(budget: int, source: RowSource, n_threads: int, size: int) -
     """For kernel PCA on a basis of that size: the rows in a block and in a tile, and how many tasks run at once."""
 
     def needs(tasks: int) -> float:  # each task's sum, and those that wait to be added
-        return (4e6 + 8 * size * (size * (3 + 2 * tasks) + source.row_bytes)) / MATRIX_SHARE
+        return _basis_budget(source, size, size**2 * (3 + 2 * tasks))
 
     require(budget, needs(1), f"n_basis={size:,}")
-    tasks = next(count for count in range(n_threads, 0, -1) if needs(count) <= budget)
+    tasks = _most_within(budget, n_threads, needs)
     room = _REDUCED_PASS_SHARE * budget / (tasks + 1)
     block_rows = int(np.clip(room / (source.row_bytes + 32), 1, _MOST_BLOCK_ROWS))
     return block_rows, int(np.clip(room / (40 * size + 4 * source.row_bytes), 8, 1024)), tasks
@@ -339,6 +338,15 @@ def most_basis_vectors(budget: int) -> int:
 
 def most_threads(budget: int) -> int:
     return max(budget // _THREAD_BYTES, _FREE_THREADS)
+
+
+def _basis_budget(source: RowSource, n_vectors: int, n_values: int) -> float:
+    """The budget that holds a basis, with its copies, and so many float64 values in its matrices."""
+    return (4e6 + 8 * (n_values + n_vectors * source.row_bytes)) / MATRIX_SHARE
+
+
+def _most_within(budget: int, most: int, needs: Callable[[int], float]) -> int:
+    return next(count for count in range(most, 0, -1) if needs(count) <= budget)
 
 
 def _entries_per_row(sample: Block) -> float:

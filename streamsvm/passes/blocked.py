@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from streamsvm.execution.executor import Executor
+from streamsvm.rows.source import in_groups
 
 Rows = TypeVar("Rows")  # whatever the caller knows a block by
 
@@ -29,7 +30,7 @@ class BlockedProduct(Generic[Rows]):
         if len(self.batches) == 1:
             yield from self._meet(executor, self.batches[0](), blocks, at_once)
             return
-        for group in self._grouped(blocks) if self.batches else ():
+        for group in in_groups(blocks, self.share, 1) if self.batches else ():
             totals = [result for _, result in self._meet(executor, self.batches[0](), group, at_once)]
             for batch in self.batches[1:]:
                 for number, (_, result) in enumerate(self._meet(executor, batch(), group, at_once)):
@@ -47,13 +48,3 @@ class BlockedProduct(Generic[Rows]):
                 yield *batch, *self.arguments(rows)
 
         return ((waiting.popleft(), result) for result in executor.map(self.name, self.task, calls(), at_once))
-
-    def _grouped(self, blocks: Iterable[Rows]) -> Iterator[list[Rows]]:
-        group, taken = [], 0.0
-        for rows in blocks:
-            group.append(rows)
-            if (taken := taken + self.share(rows)) >= 1:
-                yield group
-                group, taken = [], 0.0
-        if group:
-            yield group

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.budget import too_small
-from streamsvm.execution.memory_plan import SAMPLE_SHARE, reading_rows
+from streamsvm.execution.memory_plan import SAMPLE_SHARE, Plan, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Gamma, Kernel
 from streamsvm.kernels.threads import ThreadGroup
@@ -61,6 +61,11 @@ def sample_of(session: Session, source: RowSource) -> Block:
         advice = f"each takes {source.row_bytes / 1e6:,.0f}MB"
         raise too_small(session.budget, f"rows of {source.n_features:,} features", advice)
     return read_rows(session, source, np.arange(size) * source.n_rows // size)
+
+
+def plan_of(session: Session, source: RowSource, kernel: Kernel, **options: Any) -> Plan:
+    """The memory plan for exact training on these rows, with all the session's threads."""
+    return Plan.of(session.budget, source, sample_of(session, source), kernel, session.executor.n_threads, **options)
 
 
 def read_rows(session: Session, source: RowSource, rows: np.ndarray) -> Block:

@@ -1,11 +1,14 @@
 """Sources hand out rows a block at a time, wherever the rows live."""
 
-from collections.abc import Iterator
-from typing import Protocol, runtime_checkable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from streamsvm.rows.block import Block, block_bytes, is_sparse
+
+Item = TypeVar("Item")
 
 MAX_CLASSES = 10_000
 MAX_PAIRED_CLASSES = 1000  # one-vs-one trains a problem for each pair of classes
@@ -73,6 +76,20 @@ class MemoryRows:
 def spans(n_rows: int, step: int) -> Iterator[tuple[int, int]]:
     """Consecutive (start, stop) ranges of at most `step` rows."""
     return ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def in_groups(
+    items: Iterable[Item], size_of: Callable[[Item], float], enough: float, most_items: float = math.inf
+) -> Iterator[list[Item]]:
+    """Consecutive items. A group ends as soon as their sizes add up to `enough`, or it has `most_items`."""
+    group, size = [], 0.0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= enough or len(group) >= most_items:
+            yield group
+            group, size = [], 0.0
+    if group:
+        yield group
 
 
 def rows_within(source: RowSource, n_bytes: float) -> int:

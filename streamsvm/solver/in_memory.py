@@ -20,9 +20,8 @@ from streamsvm.solver.finish import (
     objective_needs_recheck,
     rows_to_recheck,
 )
-from streamsvm.solver.limits import SolverLimits
 from streamsvm.solver.second_order.stalls import StallBreaker
-from streamsvm.solver.subproblem import Subproblem, WholeProblem
+from streamsvm.solver.subproblem import SolverLimits, Subproblem, WholeProblem
 
 AIM = 0.8  # of tol, which leaves room for rounding
 _MANY_ROWS = 5000  # from which preparing all of them in float64 takes noticeable time

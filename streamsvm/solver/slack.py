@@ -54,10 +54,8 @@ def _responses(problem: Subproblem) -> np.ndarray:
     free, shares = np.flatnonzero(is_free.any(axis=1)), np.zeros((len(problem), 2, dual.n_constraints))
     if len(free):
         response = response_of(whole.operator, problem.index[free], whole.limits.threads)[:, None] * is_free[free]
-        pull, constraints = (
-            response * (dual.target[free] - at.k_beta[free, None]),
-            dual.rows(free).by_constraint(np.arange(2)),
-        )
+        pull = response * (dual.target[free] - at.k_beta[free, None])
+        constraints = dual.rows(free).by_constraint(np.arange(2))
         for number in range(dual.n_constraints):
             shares[free, :, number] = (np.stack([response, pull]) * (constraints == number)).sum(axis=2).T
     return shares

@@ -1,5 +1,7 @@
 """The dual on some of the rows, with the others held fixed: what shrinking and working sets operate on."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,16 +10,54 @@ import numpy as np
 from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import PACK_BYTES, padded
 from streamsvm.kernels.operator import KernelOperator, NeighbourSearch, Subset
-from streamsvm.kernels.threads import workspace
+from streamsvm.kernels.threads import ThreadGroup, workspace
 from streamsvm.rows.source import spans
 from streamsvm.solver.dual import K_BETA_ROUNDING, Dual, Iterate
-from streamsvm.solver.limits import SolverLimits
 from streamsvm.solver.newton import MOST_FREE, newton_steps
 from streamsvm.solver.smo import Lanes, WorkingSet, solve_working_set
 
 _SEARCHED_ROWS = 16_384  # under a narrow kernel, an update of more rows first searches for those that it can reach
 _VECTORS_A_SEARCH = 8192
 _NEWTON_EFFORT = 5e-4  # in SMO steps, for each cubed free variable
+WORKING_SET, SEGMENT = 1024, 384  # variables
+
+
+@dataclass
+class SolverLimits:
+    """What one solve may use, and how far it has come.
+
+    `on_round` is called between working sets, when β is feasible and may be saved.
+    """
+
+    threads: ThreadGroup
+    working_set: int = WORKING_SET
+    most_steps: float = math.inf
+    cache_bytes: float = 0
+    spare_bytes: float = 0  # for the matrices of a second-order step
+    on_round: Callable[[], None] = lambda: None
+    steps: int = 0
+    evaluations: int = 0
+    newton_effort: float = 0  # the SMO steps that would have taken as long as the working sets' Newton steps
+    stalls_at: float = math.inf  # the effort at which SMO is to give way to a second-order step
+    gap: float | None = None  # the last one measured on the largest subproblem so far, which had `gap_rows` rows
+    gap_rows: int = 0
+    segment: int = SEGMENT  # the variables in each working set of a sweep; it doubles after a sweep that gains little
+
+    @property
+    def effort(self) -> float:
+        return self.steps + self.newton_effort
+
+    @property
+    def has_stalled(self) -> bool:
+        return self.effort >= self.stalls_at
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.steps >= self.most_steps or self.has_stalled
+
+    def note_gap(self, gap: float, n_rows: int) -> None:
+        if n_rows >= self.gap_rows:
+            self.gap, self.gap_rows = max(gap, 0.0), n_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,10 +35,8 @@ def sweep(problem: Subproblem, goal: float) -> None:
     """Solve the sets with violators, the worst first, and then a few others, which help to take up the slack."""
     limits, violations = problem.whole.limits, _violations(problem)
     worst = float(violations.max())
-    least, near = (
-        max(_LEAST_VIOLATION * worst, _GOAL_SHARE * goal),
-        np.flatnonzero(violations > -_NEARLY_VIOLATING * worst),
-    )
+    least = max(_LEAST_VIOLATION * worst, _GOAL_SHARE * goal)
+    near = np.flatnonzero(violations > -_NEARLY_VIOLATING * worst)
     size, random = limits.segment // problem.variables_per_row - 2, np.random.default_rng(limits.steps)
     segments = np.split(near, np.arange(1 + random.integers(size), len(near), size))  # the cuts move between sweeps
     has_violators = np.array([violations[rows].max() > least for rows in segments])

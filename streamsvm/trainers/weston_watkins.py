@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from streamsvm.budget import require
-from streamsvm.execution.memory_plan import Plan
 from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Method
@@ -18,7 +17,7 @@ from streamsvm.kernels.plain_sums import plain_sums
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
-from streamsvm.passes.statistics import sample_of
+from streamsvm.passes.statistics import plan_of
 from streamsvm.problems.formulations import Separation
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows, spans
@@ -43,13 +42,8 @@ class JointTrainer(Trainer):
         if formulation.scheme == "multilabel":
             raise ValueError('multi_class="weston_watkins" needs one class a row, not multi-label data; use "ovr"')
         if formulation.scheme != "binary":
-            source, n_rows, n_classes = (
-                formulation.data.source,
-                formulation.data.source.n_rows,
-                len(formulation.problems),
-            )
-            sample, n_threads = sample_of(session, source), session.executor.n_threads
-            least = Plan.of(session.budget, source, sample, formulation.unfitted_kernel, n_threads).budget_for(n_rows)
+            n_rows, n_classes = formulation.data.source.n_rows, len(formulation.problems)
+            least = plan_of(session, formulation.data.source, formulation.unfitted_kernel).budget_for(n_rows)
             least += n_rows * (8 * (n_rows + 3 * _STRIP) + _VARIABLE_BYTES * n_classes)
             require(session.budget, least, f'multi_class="weston_watkins" on {n_rows:,} rows ("ovo" and "ovr" stream)')
 

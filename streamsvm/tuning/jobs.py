@@ -22,7 +22,7 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.passes.prediction import outputs
-from streamsvm.passes.statistics import sample_of
+from streamsvm.passes.statistics import plan_of, sample_of
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
@@ -59,10 +59,8 @@ class JobRunner:
         self.shared = None
         if self.budget >= plan.budget_for(2 * source.n_rows):
             columns = [read and read(0, source.n_rows) for read in (inputs.labels, inputs.weights, inputs.groups)]
-            rows, rest = (
-                executor.rows(source, slice(0, source.n_rows)),
-                {name: getattr(inputs, name) for name in _SHARED},
-            )
+            rows = executor.rows(source, slice(0, source.n_rows))
+            rest = {name: getattr(inputs, name) for name in _SHARED}
             self.shared = executor.share("search-rows", _in_memory, rows, *columns, rest)
 
     def scores(self, jobs: Iterable[SearchJob], n_jobs: int, stride: int) -> Iterator[list[float]]:
@@ -150,9 +148,9 @@ def path_outputs(
         train = prepared(session, recipe, train)
         test = test if train.table is None else in_encoding(train.table, test)
         formulation, source, kernel = formulated(session, recipe, train), train.source, recipe.kernel
-        sample, classes = sample_of(session, source), None if formulation.classes is None else formulation.classes.names
+        classes = None if formulation.classes is None else formulation.classes.names
         outputs_per_row = len(costs) * (1 if classes is None else len(classes))
-        plan = Plan.of(session.budget, source, sample, kernel.kernel, session.executor.n_threads, outputs_per_row)
+        plan = plan_of(session, source, kernel.kernel, numbers=outputs_per_row)
         if source.n_rows * formulation.problems[0].variables_per_row > plan.active_rows:
             return None
         context, state = open_run(Run(session), formulation, replace(recipe.trainer.method, strategy="batch"))

@@ -36,7 +36,7 @@ def outputs(model):
         (ReducedSVC, {"gamma": 0.5, "n_basis": 20}, "labels"),
         (ReducedSVC, {"gamma": 0.5, "n_basis": 20, "basis": "random"}, "classes"),
         (ReducedSVR, {"gamma": 0.5, "n_basis": 20}, "values"),
-        (KernelPCA, {"gamma": 0.5, "n_basis": 20, "n_components": 2}, "none"),
+        (KernelPCA, {"kernel": "rbf", "gamma": 0.5, "n_basis": 20, "n_components": 2}, "none"),
     ],
 )
 def test_rows_of_weight_zero_change_nothing(kind, options, target):

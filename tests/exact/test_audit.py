@@ -16,7 +16,7 @@ from streamsvm.kernels.cpu.tiled import TiledOperator
 from streamsvm.kernels.operator import FLOAT32, FLOAT64
 from streamsvm.problems.formulations import Problem
 from streamsvm.solver.dual import Dual
-from streamsvm.solver.limits import SolverLimits
+from streamsvm.solver.subproblem import SolverLimits
 from streamsvm.storage.checkpoint_file import read_checkpoint, write_checkpoint
 from streamsvm.trainers import trainer
 from streamsvm.trainers.exact import tasks

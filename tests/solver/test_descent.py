@@ -6,8 +6,7 @@ import pytest
 from streamsvm.kernels import RBF
 from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.solver.descent import descend, start_from_samples
-from streamsvm.solver.limits import SolverLimits
-from streamsvm.solver.subproblem import Subproblem, WholeProblem
+from streamsvm.solver.subproblem import SolverLimits, Subproblem, WholeProblem
 from tests.solver.programs import GAMMA, SHAPES, program
 from tests.work import counting
 

@@ -10,7 +10,7 @@ from streamsvm.kernels.operator import FLOAT32
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.in_memory import InMemorySolver
-from streamsvm.solver.limits import SolverLimits
+from streamsvm.solver.subproblem import SolverLimits
 from tests.solver.programs import GAMMA, SHAPES, Program, program
 
 

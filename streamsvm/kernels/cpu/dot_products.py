@@ -163,10 +163,8 @@ class LinearOperator(PolynomialOperator):
         totals = np.zeros((2, shape[0] if shape else 1, width + 2))
         _add_vectors(self.packed, index, *_by_vector(coefficients), *totals)
         w = totals.sum(axis=0).T
-        others, values = (
-            rows.operator.matrix(),
-            np.multiply.outer(rows.operator.packed.terms[rows.index], w[-1]) + w[-2],
-        )
+        others = rows.operator.matrix()
+        values = np.multiply.outer(rows.operator.packed.terms[rows.index], w[-1]) + w[-2]
         for start, stop in spans(len(rows.index), 1 + int((1 << 17) / self.cost)):
             threads.check()
             values[start:stop] += others[rows.index[start:stop]] @ w[:-2]

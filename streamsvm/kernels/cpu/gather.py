@@ -22,10 +22,8 @@ def gathered(vectors: Packed, index: np.ndarray, capacity: int) -> Iterator[tupl
 
     `capacity` is how many values a copy may hold.
     """
-    capacity, is_long = (
-        min(capacity, len(vectors.values), _MOST_VALUES),
-        len(vectors.values) > _LONG_ROW * len(vectors.terms),
-    )
+    capacity = min(capacity, len(vectors.values), _MOST_VALUES)
+    is_long = len(vectors.values) > _LONG_ROW * len(vectors.terms)
     if capacity < _LEAST_VALUES or is_long:
         yield slice(0, len(index)), vectors, index
         return

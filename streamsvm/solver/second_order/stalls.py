@@ -72,11 +72,9 @@ class StallBreaker:
         beta, own = problem.at.beta[chosen], dual.rows(chosen)
         negative_gradient = own.target - problem.at.k_beta[chosen, None] - own.by_constraint(summary.multipliers)
         new, steps = interior_point(system, own, beta, negative_gradient, goal, limits.threads)
-        limits.steps, self.n_steps, self.n_complete = (
-            limits.steps + steps,
-            self.n_steps + 1,
-            self.n_complete + (len(chosen) == len(ranked)),
-        )
+        limits.steps += steps
+        self.n_steps += 1
+        self.n_complete += len(chosen) == len(ranked)
         before = problem.at.rows(np.arange(len(problem)))
         problem.move(chosen, new)
         after = KKTSummary.of(dual, problem.at)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsvm.execution.executor import unchanged
 from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.plain_sums import plain_sums, vectors_at_once
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.problems.coefficients import Coefficients, union
 from streamsvm.problems.strata import noise
 from streamsvm.rows.block import Block
-from streamsvm.rows.source import spans
+from streamsvm.rows.source import in_groups, spans
 from streamsvm.solver.dual import Dual, Iterate
 from streamsvm.trainers.exact.context import Context
 from streamsvm.trainers.exact.state import AuditResult, DualState, StoredRows
@@ -151,11 +152,13 @@ def _recomputed(
     all_rows, all_vectors = union(list(audited.values())), union([beta.rows for beta in betas.values()])
     for start, stop in spans(len(all_rows), plan.block_rows):
         rows = all_rows[start:stop]
-        block = executor.share("audited-rows", _as_read, executor.rows(source, rows))
+        block = executor.share("audited-rows", unchanged, executor.rows(source, rows))
         for first, last in spans(len(all_vectors), plan.vector_rows):
             vectors = all_vectors[first:last]
-            held = executor.share("audited-vectors", _as_read, executor.rows(source, vectors))
-            calls = ((context.kernel, block, held, task) for task in _tasks(context, audited, betas, rows, vectors))
+            held = executor.share("audited-vectors", unchanged, executor.rows(source, vectors))
+            pieces = _pieces(audited, betas, rows, vectors, vectors_at_once(source.row_bytes))
+            tasks = in_groups(pieces, lambda one: len(one.rows) * len(one.vectors) * _pair_work(context), _TASK_WORK)
+            calls = ((context.kernel, block, held, task) for task in tasks)
             for answers in executor.map("audit", _sum_pieces, calls, executor.n_threads):
                 for number, at, own in answers:
                     sums[number][:, at : at + own.shape[1]] += own
@@ -163,27 +166,16 @@ def _recomputed(
     return sums
 
 
-def _tasks(
-    context: Context,
-    audited: dict[int, np.ndarray],
-    betas: dict[int, Coefficients],
-    rows: np.ndarray,
-    vectors: np.ndarray,
-) -> Iterator[list[_Piece]]:
-    """The work between a block of rows and a batch of vectors, in parts that repay a task."""
-    task, work, pair_work = [], 0.0, _pair_work(context)
-    step = vectors_at_once(context.data.source.row_bytes)
+def _pieces(
+    audited: dict[int, np.ndarray], betas: dict[int, Coefficients], rows: np.ndarray, vectors: np.ndarray, step: int
+) -> Iterator[_Piece]:
+    """The work between a block of rows and a batch of vectors, `step` vectors at a time."""
     for number, own in audited.items():
         first, last = np.searchsorted(own, [rows[0], rows[-1] + 1])
         places, beta = np.searchsorted(rows, own[first:last]), betas[number].between(vectors[0], vectors[-1] + 1)
         for start, stop in spans(len(beta.rows) if len(places) else 0, step):
             some = np.searchsorted(vectors, beta.rows[start:stop])
-            task.append(_Piece(number, int(first), places, some, beta.values[start:stop, 0]))
-            if (work := work + len(places) * len(some) * pair_work) >= _TASK_WORK:
-                yield task
-                task, work = [], 0.0
-    if task:
-        yield task
+            yield _Piece(number, int(first), places, some, beta.values[start:stop, 0])
 
 
 def _pair_work(context: Context) -> float:
@@ -197,7 +189,3 @@ def _sum_pieces(threads: ThreadGroup, kernel: Kernel, rows: Block, vectors: Bloc
         sums = plain_sums(kernel, rows[piece.rows], vectors, piece.vectors, piece.coefficients)
         answers.append((piece.number, piece.first_row, sums))
     return answers
-
-
-def _as_read(block: Block) -> Block:
-    return block

@@ -20,6 +20,7 @@ from streamsvm.kernels.operator import FLOAT32
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import Stopped
 from streamsvm.problems.coefficients import union
+from streamsvm.rows.source import in_groups
 from streamsvm.solver.dual import Iterate
 from streamsvm.trainers.exact.context import Context
 from streamsvm.trainers.exact.state import DualState
@@ -154,14 +155,7 @@ def _batches(context: Context, sets: Iterable[ActiveSet]) -> Iterator[list[Activ
     """Small sets in batches that repay a message, as long as that leaves a few batches for each slot."""
     most_sets = len(context.problem_sizes) / (_BATCHES_A_SLOT * context.executor.slots)
     most_rows = min(_BATCH_ROWS, context.plan.block_rows)
-    batch, n_rows = [], 0
-    for active in sets:
-        batch.append(active)
-        if (n_rows := n_rows + max(len(active.rows), _LEAST_COUNTED_ROWS)) >= most_rows or len(batch) >= most_sets:
-            yield batch
-            batch, n_rows = [], 0
-    if batch:
-        yield batch
+    return in_groups(sets, lambda active: max(len(active.rows), _LEAST_COUNTED_ROWS), most_rows, most_sets)
 
 
 def _task(context: Context, active: ActiveSet, rows: np.ndarray) -> DualTask:

@@ -16,8 +16,8 @@ from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.rows.block import Block
 from streamsvm.solver.dual import Dual, Iterate, KKTSummary, duality_gap
 from streamsvm.solver.in_memory import InMemorySolver
-from streamsvm.solver.limits import SolverLimits
 from streamsvm.solver.slack import response_of
+from streamsvm.solver.subproblem import SolverLimits
 from streamsvm.trainers.exact.state import Certificate
 
 Scope = Literal["part", "whole"]  # of the problem's rows; a solve of the whole ends in a certificate

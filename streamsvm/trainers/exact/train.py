@@ -15,7 +15,7 @@ from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint, Method
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.model.expansion import Expansion
-from streamsvm.passes.statistics import sample_of
+from streamsvm.passes.statistics import plan_of, sample_of
 from streamsvm.problems.formulations import FEW_PROBLEMS, Separation
 from streamsvm.problems.labels import Labels
 from streamsvm.problems.pairs import Pairs
@@ -72,18 +72,8 @@ class ExactTrainer(Trainer):
         if _implied_strategy(method) == "hierarchical" and sample_of(session, data.source).ndim == 1:
             raise ValueError('strategy="hierarchical" needs rows of numbers, not other objects')
         if isinstance(problems, Pairs) and len(problems) > _MANY_PAIRS:
-            pairs, sample = (
-                Problems.of(data.label_bytes, len(problems), True, 1, method.copies),
-                sample_of(session, data.source),
-            )
-            Plan.of(
-                session.budget,
-                data.source,
-                sample,
-                formulation.unfitted_kernel,
-                session.executor.n_threads,
-                problems=pairs,
-            )
+            pairs = Problems.of(data.label_bytes, len(problems), True, 1, method.copies)
+            plan_of(session, data.source, formulation.unfitted_kernel, problems=pairs)
 
     def started_from(self, trained: Trained) -> Self:
         return replace(self, previous=PreviousModel(trained.expansion, trained.support, 1 / trained.scales))
@@ -148,11 +138,8 @@ class _Training(Training):
         # A small one-class problem has to aim below tol. The context keeps the user's, which decides `converged`.
         method = trainer.method
         goal = min(dual.problem.tolerance(method.tol, dual.totals) for dual in state.duals)
-        self.context, self.state, self.kernel = (
-            replace(context, method=replace(method, tol=goal)),
-            state,
-            context.kernel,
-        )
+        self.context = replace(context, method=replace(method, tol=goal))
+        self.state, self.kernel = state, context.kernel
         previous = trainer.previous if method.finish == "exact" else None
         self.known_k_beta = {} if previous is None else start_from(self.context, state, previous)
         self.keeps_gradients, self.gradients = trainer.keeps_gradients, list[StoredRows]()

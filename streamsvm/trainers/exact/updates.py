@@ -1,6 +1,6 @@
 """Passes over the rows that compute Kβ. As many problems as fit share each pass."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -35,10 +35,46 @@ class DriverStore:
         self.store = state.gradients = state.gradients or GradientStore(context.session, context.data, state.duals)
 
     def update(self, dtype: np.dtype) -> Iterator[None]:
-        return _update_gradient(self.context, self.store, dtype)
+        context, store, monitor = self.context, self.store, self.context.monitor
+        first, most = 0, _shape(context)[1]
+        while True:
+            if store.next_row:  # a resumed run goes on with the pass that it was in
+                changes = dict(_changes(store, range(store.problem_stop)))
+            else:
+                changes = dict(islice(_changes(store, range(first, len(store.duals))), most))
+            if not changes:
+                return
+            if not store.next_row:
+                vectors = union([change.rows for change in changes.values()])[: context.plan.vector_rows]
+                first, store.problem_stop, store.vector_stop = min(changes), max(changes) + 1, int(vectors[-1]) + 1
+            batch = {number: change.between(0, store.vector_stop) for number, change in changes.items()}
+            for stop, answers in _sweep(context, store, batch, partial(_from_row, store.next_row), dtype):
+                with monitor.run.lock:
+                    for (page, chosen), sums in answers:
+                        entries = store.read(page)
+                        entries[chosen] += np.column_stack([sums.values, sums.error])
+                        entries[:, 1] += K_BETA_ROUNDING * np.abs(entries[:, 0])
+                        store.column.write(page.offset, entries)
+                    store.next_row = stop
+                    monitor.tick()
+            with monitor.run.lock:
+                for number in batch:
+                    beta = store.duals[number].beta.net()
+                    store.applied[number] = _spliced(beta, store.applied[number], store.vector_stop)
+                store.next_row = 0
+            yield
 
     def recompute(self, marks: Mapping[int, Question], dtype: np.dtype) -> None:
-        _recompute(self.context, self.store, list(marks), partial(self._answer, marks), dtype)
+        context, store, numbers = self.context, self.store, list(marks)
+        for first, last in spans(len(numbers), _shape(context)[1]):
+            coefficients = {number: store.applied[number] for number in numbers[first:last]}
+            for _, answers in _sweep(context, store, coefficients, partial(self._answer, marks), dtype):
+                with context.run.lock:
+                    for (page, chosen), sums in answers:
+                        entries = store.read(page)
+                        entries[chosen] = np.column_stack([sums.values, sums.error])
+                        store.column.write(page.offset, entries)
+                    context.monitor.tick()
 
     def ask(self, questions: Mapping[int, Question]) -> Iterator[tuple[int, Any]]:
         for _, pages in self.store.blocks(questions, self.context.data.label_step):
@@ -48,53 +84,6 @@ class DriverStore:
 
     def _answer(self, questions: Mapping[int, Question], page: Page) -> Any:
         return questions[page.number](page.rows, *self.store.iterate(page))
-
-
-def _update_gradient(context: Context, store: GradientStore, dtype: np.dtype) -> Iterator[None]:
-    """Add to every Kβ what the coefficients have changed since it was stored. Yields after each pass."""
-    first, most, monitor = 0, _shape(context)[1], context.monitor
-    while True:
-        if store.next_row:  # a resumed run goes on with the pass that it was in
-            changes = dict(_changes(store, range(store.problem_stop)))
-        else:
-            changes = dict(islice(_changes(store, range(first, len(store.duals))), most))
-        if not changes:
-            return
-        if not store.next_row:
-            vectors = union([change.rows for change in changes.values()])[: context.plan.vector_rows]
-            first, store.problem_stop, store.vector_stop = min(changes), max(changes) + 1, int(vectors[-1]) + 1
-        batch = {number: change.between(0, store.vector_stop) for number, change in changes.items()}
-        for stop, answers in _sweep(context, store, batch, partial(_from_row, store.next_row), dtype):
-            with monitor.run.lock:
-                for (page, chosen), sums in answers:
-                    entries = store.read(page)
-                    entries[chosen] += np.column_stack([sums.values, sums.error])
-                    entries[:, 1] += K_BETA_ROUNDING * np.abs(entries[:, 0])
-                    store.column.write(page.offset, entries)
-                store.next_row = stop
-                monitor.tick()
-        with monitor.run.lock:
-            for number in batch:
-                store.applied[number] = _spliced(
-                    store.duals[number].beta.net(), store.applied[number], store.vector_stop
-                )
-            store.next_row = 0
-        yield
-
-
-def _recompute(
-    context: Context, store: GradientStore, numbers: Sequence[int], marks: Callable[[Page], np.ndarray], dtype: np.dtype
-) -> None:
-    """Replace the Kβ of each page's marked rows with its value in `dtype`."""
-    for first, last in spans(len(numbers), _shape(context)[1]):
-        coefficients = {number: store.applied[number] for number in numbers[first:last]}
-        for _, answers in _sweep(context, store, coefficients, marks, dtype):
-            with context.run.lock:
-                for (page, chosen), sums in answers:
-                    entries = store.read(page)
-                    entries[chosen] = np.column_stack([sums.values, sums.error])
-                    store.column.write(page.offset, entries)
-                context.monitor.tick()
 
 
 def k_beta_of(context: Context, coefficients: Coefficients, rows: np.ndarray) -> np.ndarray:

@@ -131,10 +131,8 @@ def _require_own_vectors(context: Context, model: Model, support: np.ndarray) ->
             f"the model was not trained on this data: it uses row {support[-1]:,} of only {source.n_rows:,}"
         )
     for start, stop in spans(len(support), context.plan.block_rows):
-        ours, theirs = (
-            model.expansion.vectors.read(start, stop),
-            kernel.stored_columns(source.take(support[start:stop])),
-        )
+        ours = model.expansion.vectors.read(start, stop)
+        theirs = kernel.stored_columns(source.take(support[start:stop]))
         if block_digest(ours, start) != block_digest(theirs, start):
             raise ValueError(
                 "the model was not trained on this data: its support vectors differ from the rows that they "

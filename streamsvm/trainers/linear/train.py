@@ -158,10 +158,8 @@ class _Training(Training):
         weights, intercepts = self.features.folded(solution.weights)
         each = np.arange(len(weights) + 1)
         identity = sparse.csr_array((np.ones(len(weights)), each[:-1], each))
-        expansion, judged = (
-            Expansion(Linear(), MemoryRows(weights), identity, intercepts),
-            Judged(context.power, bool(self.features.constant)),
-        )
+        expansion = Expansion(Linear(), MemoryRows(weights), identity, intercepts)
+        judged = Judged(context.power, bool(self.features.constant))
         return Trained(expansion, primal_report(context, state, self.in_memory), kept=solution, judged=judged)
 
     def _minimise_l1(self) -> None:

@@ -115,8 +115,6 @@ class Weights:
             solvers, is_step = [solver for solver in solvers if not primals[solver.problem].is_over], True
 
     def _needs_float64(self, solver: QuasiNewton) -> bool:
-        measure, steps_left = (
-            solver.measure(),
-            self.context.most_iterations - self.state.primals[solver.problem].iterations,
-        )
+        measure = solver.measure()
+        steps_left = self.context.most_iterations - self.state.primals[solver.problem].iterations
         return measure.gap <= _NEAR * self.context.goal * measure.objective or solver.failures > 0 or steps_left <= 2

@@ -129,9 +129,8 @@ class _BiasBalance:
 
     def __init__(self) -> None:
         self.gain = _FIRST_GAIN
-        self.excess: Coefficients | None = (
-            None  # at the last move, for each free variable: its block's bias, less all's
-        )
+        # At the last move, for each free variable: its block's bias, less that of all.
+        self.excess: Coefficients | None = None
 
     def equalise(self, context: Context, solved: list[Solved]) -> None:
         """With two equality constraints, each has its own multiplier and its own move."""

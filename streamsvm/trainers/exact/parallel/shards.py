@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsvm.execution.executor import Executor, LazyBlock
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.problems.labels import Data, Labels
+from streamsvm.problems.labels import Data, Labels, joined
 from streamsvm.rows.block import Block, stack
 from streamsvm.rows.source import MemoryRows
 from streamsvm.rows.view import Selection, positions
@@ -127,7 +127,7 @@ def _addressed(threads: ThreadGroup, shard: Shard, homes: np.ndarray) -> Shard:
 def _gathered(threads: ThreadGroup, first: int, last: int, *pieces: Any) -> Shard:
     """The rows of these pieces that are bound for the shards from `first` to `last`."""
     chosen = [(piece, np.flatnonzero((piece.homes >= first) & (piece.homes <= last))) for piece in pieces]
-    labels = Labels(*map(np.concatenate, zip(*(piece.labels.subset(own) for piece, own in chosen), strict=True)))
+    labels = joined([piece.labels.subset(own) for piece, own in chosen])
     order = np.argsort(labels.rows, kind="stable")
     homes = np.concatenate([piece.homes[own] for piece, own in chosen])[order]
     return Shard(stack([piece.block[own] for piece, own in chosen])[order], labels.subset(order), homes)

@@ -124,10 +124,8 @@ class SmallProblems:
             if pairs.like.has_units:
                 signed /= np.repeat([pairs[number].split.unit for number in numbers.tolist()], np.diff(starts))[:, None]
             target = signs * targets[chosen].take(places, 0)
-            dual, rows = (
-                Dual(target, np.minimum(signed, 0), np.maximum(signed, 0), every.n_constraints),
-                labels.rows[chosen],
-            )
+            dual = Dual(target, np.minimum(signed, 0), np.maximum(signed, 0), every.n_constraints)
+            rows = labels.rows[chosen]
             yield Batch(numbers, starts, places, dual, rows, labels.y[chosen], *self._lines(rows))
 
     def _runs(self, counts: np.ndarray) -> list[range]:

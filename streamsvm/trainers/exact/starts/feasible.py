@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsvm.problems.coefficients import Coefficients
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem, Separation
-from streamsvm.problems.labels import Data, Labels
+from streamsvm.problems.labels import Data, Labels, joined
 from streamsvm.solver.dual import Dual
 from streamsvm.trainers.exact.state import DualState
 
@@ -48,7 +48,7 @@ def _pair_states(data: Data, pairs: list[Separation]) -> list[DualState]:
     sizes = (counts[pair.split.positive] + counts[pair.split.negative] for pair in pairs)
     starts: Iterator[tuple[Problem, Coefficients]] = ((pair, zero) for pair in pairs)
     if not first.starts_at_zero:
-        labels = Labels(*map(np.concatenate, zip(*blocks(), strict=True)))
+        labels = joined(list(blocks()))
         order = np.lexsort((np.random.default_rng(0).random(len(labels.y)), labels.y))
         classes = [labels.subset(own) for own in np.split(order, np.cumsum(counts)[:-1])]
         starts = (_filled_pair(pair, classes) for pair in pairs)
