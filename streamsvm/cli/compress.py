@@ -35,12 +35,13 @@ def run(arguments: Namespace) -> None:
     small.save(arguments.small)
     lost = small.report_.compression
     lines = [f"{lost.vectors_before:,} vectors became {lost.vectors:,}, {'moved' if lost.moved else 'not moved'}"]
-    lines.append(f"On {lost.rows:,} held-out rows, the outputs are off by {lost.error:.3g} (root mean square)")
+    lines.append(f"On {lost.rows:,} rows set aside, the outputs are off by {lost.error:.3g} (root mean square)")
     if lost.agreement is not None:
         lines.append(f"The label is the same for {lost.agreement:.2%} of them")
     if lost.score is not None:
         name, form = ("R²", ".4f") if lost.agreement is None else ("Accuracy", ".2%")
         lines.append(f"{name} on them was {lost.score_before:{form}}, and is {lost.score:{form}}")
+        lines.append("If the model was trained on those rows, they flatter it; `evaluate` scores it on others")
     show(arguments, asdict(lost) | {"model": arguments.small}, [*lines, f"saved {arguments.small}"])
 
 

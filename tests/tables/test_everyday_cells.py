@@ -134,3 +134,10 @@ def test_a_far_cell_in_a_column_that_is_mostly_0_leaves_the_rest_of_its_row(mark
     assert model.score(far, rows.a) > 0.85
     assert model.predict(far.to_numpy()) == pytest.approx(model.predict(far))
     assert onnx_outputs(model, **far) == pytest.approx(model.predict(far))
+
+
+def test_compress_does_not_call_the_models_training_rows_held_out(capsys):
+    SVR().fit(sales(), "y").save("model.h5")
+    sales().to_csv("rows.csv", index=False)
+    assert not main(["compress", "rows.csv", "model.h5", "small.h5", "--vectors", "3"])
+    assert "they flatter it" in (printed := capsys.readouterr().out) and "held-out" not in printed
