@@ -69,6 +69,12 @@ def test_checkouts_share_compiled_code_unless_they_differ_in_what_it_uses(run):
     assert run() == (121, True)
 
 
+def test_code_is_loaded_whatever_the_program_logs(run, caplog):
+    run()
+    with caplog.at_level("DEBUG", "streamsvm"):
+        assert run() == (121, True)
+
+
 def test_code_of_another_release_or_processor_is_not_loaded(run, monkeypatch):
     run()
     with monkeypatch.context() as patch:

@@ -18,7 +18,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, 
 
 def fingerprint(function: Any, *context: Any) -> str:
     """Other packages' functions count by name only, so their versions belong in `context`."""
-    walk = _Walk({function.__module__.partition(".")[0], __package__})
+    walk = _Walk({function.__module__.partition(".")[0], "streamsvm"})
     return hashlib.sha256("\n".join(walk.describe((function, context))).encode()).hexdigest()
 
 

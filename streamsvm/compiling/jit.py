@@ -1,9 +1,12 @@
 """The one way in which this package compiles a function, and the only file that uses numba's private names."""
 
+import hashlib
+import logging
 import pickle
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +19,6 @@ from numba.cpython.unsafe.numbers import leading_zeros as leading_zeros
 from numba.misc.appdirs import user_cache_dir
 
 from streamsvm import __version__
-from streamsvm.compiling.cache import read_entry, write_entry
 from streamsvm.compiling.fingerprint import fingerprint
 
 _VERSIONS = (__version__, sys.version, np.__version__, numba.__version__, llvmlite.__version__)
@@ -25,6 +27,7 @@ _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVM
 _UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # we compile no inner function or whole-array arithmetic
 ANY_ORDER = {"reassoc", "contract"}  # the `fastmath` that lets a sum be vectorised
 _config: Any = numba.config
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -120,14 +123,17 @@ class _SubroutineLibrary(_Library):
 
 
 class _DiskCache(caching.NullCache):
-    """Stands in for numba's cache, which writes into the installed package and sees changes in one file only."""
+    """Stands in for numba's cache, which writes into the installed package and sees changes in one file only.
+
+    Each file is named by a key. One that cannot be read or written only costs a compilation.
+    """
 
     def __init__(self, dispatcher: Any) -> None:
         self.dispatcher = dispatcher
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         path = self._path(signature, context.codegen())
-        if path is None or (content := read_entry(path)) is None:
+        if path is None or (content := _read_entry(path)) is None:
             return None
         context.refresh()
         return compiler.CompileResult._rebuild(context, *pickle.loads(content))
@@ -135,7 +141,7 @@ class _DiskCache(caching.NullCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         path = self._path(signature, result.codegen)
         if path is not None and not result.library.has_dynamic_globals:  # those are addresses in this process
-            write_entry(path, serialize.dumps(result._reduce()))
+            _write_entry(path, serialize.dumps(result._reduce()))
 
     def _path(self, signature: Any, generator: Any) -> Path | None:
         if (folder := cache_folder()) is None:
@@ -150,3 +156,32 @@ def _layout(kind: Any) -> Any:
     """A type's name, and what that leaves out: the order of a named tuple's fields."""
     members = [_layout(member) for member in getattr(kind, "types", ())]
     return str(kind), getattr(kind, "instance_class", None), members
+
+
+def _read_entry(path: Path) -> bytes | None:
+    """What was written under this name, or None if it is missing or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return content if digest == _digest(path, content) else None
+
+
+def _write_entry(path: Path, content: bytes) -> None:
+    """There is no index and the file appears whole, so any number of processes may write at once."""
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(_digest(path, content) + content)
+        partial.replace(path)
+    except OSError as error:  # the logger is no global, since its level would then be a part of every entry's key
+        advice = "NUMBA_CACHE_DIR can name another folder"
+        logging.getLogger("streamsvm").debug("compiled code is not kept in %s: %s; %s", path.parent, error, advice)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _digest(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + content).digest()
