@@ -46,8 +46,9 @@ def number_readings(column: pa.Array, missing: tuple[str, ...], decimals: Collec
 
 def unit_of(column: pa.Array) -> str:
     """A sign of currency beside some number, or % beside most. Empty if there is none."""
-    text = characters(column := narrowed(column))
+    text = characters(column)
     for unit in (one for one in UNITS if one.encode()[-1] in text):
+        column = narrowed(column)
         n_signed = compute.not_equal(without_unit(column, unit), column).true_count
         if n_signed > (unit == "%") * compute.match_substring_regex(column, r"\d").true_count / 2:
             return unit
