@@ -172,14 +172,15 @@ def _compress(session: Session, fitted: Fitted, inputs: Input, n_vectors: int, s
     if not is_kept:
         with reporting(None), Session(replace(session.resources, client=None)) as local, serial_blas():
             training, own = block[used], imitation.on(used)
-            small, table = _chosen(local, large, training, own, n_vectors, seed), own.table
+            small, check = _chosen(local, large, training, own, n_vectors, seed), imitation.on(checked)
             room = MATRIX_SHARE * local.budget
             can = block.ndim == 2 and can_move(large.kernel, n_vectors, block.shape[1], large.n_outputs, room)
-            latest, least = small, imitation.on(checked).error(_outputs(local, small, block[checked]))
+            latest, least = small, check.error(_outputs(local, small, block[checked]))
+            table = own.table._replace(cost=_cost(large) * own.table.cost)
             for done in range(_ROUNDS if can else 0):
                 session.report(Progress("moving the vectors", 0, done, _ROUNDS, n_vectors, None, done / _ROUNDS))
-                latest = moved(local, latest, training, table._replace(cost=_cost(large) * table.cost), _STEPS_A_ROUND)
-                if (error := imitation.on(checked).error(_outputs(local, latest, block[checked]))) < least:
+                latest = moved(local, latest, training, table, _STEPS_A_ROUND)
+                if (error := check.error(_outputs(local, latest, block[checked]))) < least:
                     small, least, is_moved = latest, error, True
     error = imitation.on(test).error(_outputs(session, small, block[test]))
     small = large if is_kept else replace(small, intercepts=small.intercepts + imitation.origin)

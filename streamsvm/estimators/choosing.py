@@ -39,6 +39,7 @@ def affordable(estimator: Any, data: Dataset) -> tuple[Any, str]:
     if data.table is None or data.n_rows < _LEAST_LONG_ROWS or not is_open:
         return estimator, ""
     if (exact := forecast_fit(recipe, inputs, ROUGH_TIME)).seconds < _LONGEST_EXACT_SECONDS:
+        estimator._expected = exact
         return estimator, ""
     reason, kind = f"the exact model would take about {in_words(exact.seconds)}", {SVC: ReducedSVC, SVR: ReducedSVR}
     if exact.support_vectors <= most_support_vectors(budget) or type(estimator) not in kind:

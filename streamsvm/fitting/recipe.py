@@ -30,6 +30,7 @@ class Recipe:
     warm_start: bool = False
     is_trial: bool = False  # a search's own fit, which gives no advice and keeps no record of its rows
     verbose: int = 0
+    expected: Any = None  # the fit's forecast, if one has been made
 
     @property
     def learns_kernel(self) -> bool:

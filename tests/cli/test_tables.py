@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 
 import streamsvm
+from streamsvm.estimators.choosing import affordable
+from streamsvm.execution.session import reporting
 from tests.people import customers
 
 ROLES = "--label outcome --id customer --drop value"
@@ -100,6 +102,18 @@ def test_a_long_fit_is_routed_or_reduced_unless_the_user_insists(cli, monkeypatc
         isinstance(model, streamsvm.ReducedSVC) and model.probability and model.gamma == tuned["best_params"]["gamma"]
     )
     assert tuned["held_out"]["accuracy"] > 0.8
+
+
+def test_a_fit_that_was_forecast_to_be_affordable_shows_its_pace_without_a_second_forecast(cli, monkeypatch):
+    monkeypatch.setattr("streamsvm.estimators.choosing._LEAST_LONG_ROWS", 0)
+    monkeypatch.setattr("streamsvm.fitting.forecast._PACED_ROWS", 0)
+    streamsvm.convert(customers()[["value", "age", "outcome"]], "rows.h5", label="outcome")
+    data, reports = streamsvm.open_dataset("rows.h5"), []
+    estimator, _ = affordable(streamsvm.SVC(), data)
+    monkeypatch.setattr("streamsvm.fitting.forecast.forecast", None)
+    with reporting(reports.append):
+        estimator.fit(data)
+    assert reports[-1].seconds_left >= 0
 
 
 def test_a_model_of_a_frame_of_numbers_takes_a_table_by_its_columns(cli):
