@@ -118,7 +118,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OnBasis):
         return (fitted := self.fitted_).outputs(fitted.rows(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The components' names. A table may have had more columns than were read, such as empty ones."""
+        """The components' names. A table's `input_features` go unchecked, since it may have had unread columns."""
         return super().get_feature_names_out(input_features if self._fitted().table is None else None)
 
     @property
