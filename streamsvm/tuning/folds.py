@@ -1,4 +1,4 @@
-"""The folds of a cross-validation, and stratified samples of them."""
+"""The folds of a cross-validation, and the stratified samples on which a search runs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -101,7 +101,7 @@ class ProximalNewton(Newton):
 
 
 def model_minimum(hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Of a convex quadratic, with this gradient at `start`, plus ‖w‖₁.
+    """The minimum of ‖w‖₁ plus a convex quadratic, whose gradient is given at `start`.
 
     Coordinate descent finds the signs, and linear solves the values.
     """

@@ -49,6 +49,7 @@ _MANY_PAIRS = 1000  # for so many pairs of classes, the budget is checked at the
 _FEW_PROBLEMS = 6  # so few are divided among the workers, even if only one has joined so far
 # Threads solve blocks from so many rows and threads for each problem. Short of that, sharing each tile does as well.
 _PARALLEL_ROWS, _NARROW_THREADS, _WIDE_THREADS = 100_000, 4, 16
+
 # The warm starts, by the name that `strategy` gives them. Each is a generator. It improves the coefficients, keeps them
 # feasible, and yields the state after each piece of work, when it may be saved. A resumed run calls it again with that
 # state, whose `done` says where to go on.

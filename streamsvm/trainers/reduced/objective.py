@@ -1,4 +1,4 @@
-"""Passes over the rows, for the loss and its gradient, and a sample of the rows, for its Hessian.
+"""A reduced model's loss: passes over the rows give it and its gradient, and a sample of them its Hessian.
 
 A pass makes each kernel value once, and uses it at several step lengths for every problem. So a line search costs
 no further pass.
