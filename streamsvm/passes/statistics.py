@@ -19,6 +19,7 @@ from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.rows.view import ToScale
 
 _SAMPLE_ROWS = 512
+_CACHED_VALUES = 1 << 15  # NumPy's temporaries for so many stay in the processor's cache
 _SCRAMBLE = 0x9E3779B97F4A7C15
 _HARMLESS_BYTES = 1e8  # a sample this small is read anyway, so that the plan can name the least budget that works
 
@@ -97,9 +98,13 @@ def row_keys(block: Block) -> np.ndarray:
     if block.ndim == 1:
         return mixed(np.array([zlib.crc32(repr(row).encode()) for row in block], np.uint64))
     if not is_sparse(block):
-        return mixed(mixed(bits_of(block)) @ _odd(np.arange(block.shape[1])))
+        factors, step = _odd(np.arange(block.shape[1])), 1 + _CACHED_VALUES // (1 + block.shape[1])
+        parts = np.split(block, range(step, len(block), step))
+        return mixed(np.concatenate([mixed(bits_of(part)) @ factors for part in parts]))
     running = np.zeros(block.nnz + 1, np.uint64)
-    np.cumsum(mixed(bits_of(block.data)) * _odd(block.indices), out=running[1:])
+    for start, stop in spans(block.nnz, _CACHED_VALUES):
+        running[1:][start:stop] = mixed(bits_of(block.data[start:stop])) * _odd(block.indices[start:stop])
+    np.cumsum(running, out=running)
     return mixed(np.diff(running[block.indptr]))
 
 
