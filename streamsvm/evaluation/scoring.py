@@ -107,10 +107,19 @@ def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
     for predicted in fitted.predictions(inputs):
         span = score.rows, score.rows + len(predicted)
         assert_all_finite(truth := inputs.labels(*span), input_name="y")
+        _require_same_case(fitted, truth)
         weights = None if sample_weight is None else weights_between(inputs, *span)
         score.add(*comparable(fitted, predicted, truth, inputs.label_names), weights)
     require_weight(score.weight)
     return score.value
+
+
+def _require_same_case(fitted: Fitted, truth: np.ndarray) -> None:
+    if fitted.model.table and (classes := fitted.model.classes) is not None and isinstance(classes[0], str):
+        known = {name.casefold(): name for name in classes.tolist() if len(name) > 1}
+        for label in set(truth.ravel().tolist()) - set(classes.tolist()):
+            if name := known.get(str(label).casefold()):
+                raise ValueError(f"the label {label!r} differs from the class {name!r} only in case; spell it so")
 
 
 def comparable(

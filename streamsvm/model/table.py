@@ -1,6 +1,7 @@
 """How the columns of a table become features. A dataset and a model both keep this."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -69,10 +70,15 @@ class TableColumn:
 
     @cached_property
     def codes(self) -> dict[str, int]:
-        """Those of the categories, and of the marks of a missing value if that has a feature."""
+        """Those of the categories, in any usual letter case, and of the marks of a missing value if that has one."""
         codes = {category: code for code, category in enumerate(self.categories)}
-        code = codes.get(MISSING, codes.get("None"))  # pandas reads the category None as missing
-        return codes if code is None else codes | dict.fromkeys(self.missing_marks, code)
+        cases = Counter(category.casefold() for category in self.categories)
+        for category, code in list(codes.items()) if self.is_normalised else ():
+            if len(category) > 1 and cases[category.casefold()] == 1:  # "a" and "A" may well be two letters
+                others = category.lower(), category.upper(), category.title(), category.capitalize()
+                codes |= {other: code for other in others if other not in codes and other not in self.missing_marks}
+        gap = codes.get(MISSING, codes.get("None"))  # pandas reads the category None as missing
+        return codes if gap is None else codes | dict.fromkeys(self.missing_marks, gap)
 
     @property
     def entries(self) -> int:

@@ -141,3 +141,22 @@ def test_compress_does_not_call_the_models_training_rows_held_out(capsys):
     sales().to_csv("rows.csv", index=False)
     assert not main(["compress", "rows.csv", "model.h5", "small.h5", "--vectors", "3"])
     assert "they flatter it" in (printed := capsys.readouterr().out) and "held-out" not in printed
+
+
+def test_a_category_in_another_letter_case_is_the_known_one_also_in_the_exports():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.choice(["Yes", "not sure", "AB", "ab"], 200)})
+    model = SVR().fit(frame, frame.x.map({"Yes": 1.0, "not sure": 5.0, "AB": 9.0, "ab": 13.0}).to_numpy())
+    expected = model.predict(pd.DataFrame({"x": ["Yes", "Yes", "not sure", "AB", "ab"]}))
+    other = pd.DataFrame({"x": ["YES", "yes", "Not Sure", "AB", "ab"]})
+    assert len(set(expected)) == 4
+    for found in (model.predict(other), model.to_sklearn().predict(other), onnx_outputs(model, x=other.x)):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)
+    with pytest.warns(UserWarning, match="never saw"):
+        model.predict(pd.DataFrame({"x": ["Ab"]}))
+
+
+def test_labels_in_another_letter_case_are_not_scored_as_errors():
+    frame = pd.DataFrame({"x": np.arange(40.0), "y": ["Good"] * 20 + ["Bad"] * 20})
+    with pytest.raises(ValueError, match=r"'(GOOD|BAD)' differs from the class"):
+        SVC().fit(frame, "y").score(frame.assign(y=frame.y.str.upper()), "y")
