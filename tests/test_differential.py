@@ -20,7 +20,7 @@ from tools.differential.judge import Verdict, judge
 from tools.differential.optimality import coefficients_of, solutions_of
 from tools.differential.worker import Worker
 
-SEEDS = [*range(40), *range(OTHER_KERNELS_FROM, OTHER_KERNELS_FROM + 21)]
+SEEDS = [*range(40), 147, *range(OTHER_KERNELS_FROM, OTHER_KERNELS_FROM + 21)]
 
 
 @pytest.fixture(scope="module")

@@ -42,13 +42,14 @@ class Sized(NamedTuple):
 
 
 class Gram:
-    """The kernel that a fitted estimator's parameters define on these training rows."""
+    """The kernel that a fitted estimator's parameters define on these training rows. Those of weight 0 set no scale."""
 
-    def __init__(self, model: Any, X: Any) -> None:
+    def __init__(self, model: Any, X: Any, weight: np.ndarray | None = None) -> None:
         self.model, rows = model, dense(X)
         self.vectors, width = rows[model.support_], rows.shape[1]
         self.centre, self.factor = np.zeros(width, LONG), np.ones(width, LONG)
         if model.scale not in (None, "auto"):
+            rows = rows if weight is None else rows[weight > 0]
             low, high, long = rows.min(axis=0), rows.max(axis=0), rows.astype(LONG)
             self.centre = long.mean(axis=0) if model.scale == "standard" else (low.astype(LONG) + high) / 2
             spread = long.std(axis=0) if model.scale == "standard" else (high.astype(LONG) - low) / 2

@@ -66,7 +66,7 @@ def _blas() -> ThreadpoolController:
 
 
 def judge(model: Any, fit: Fit) -> Verdict:
-    report, gram, coefficients = model.report_, Gram(model, fit.X), coefficients_of(model, fit.y)
+    report, gram, coefficients = model.report_, Gram(model, fit.X, fit.weight), coefficients_of(model, fit.y)
     verdict = Verdict(tol=model.tol, is_claimed=report.converged, report=f"kkt_gap={report.kkt_gap}, {report.message}")
     training, new = gram.sums(fit.X, coefficients), gram.sums(fit.new_rows, coefficients)
     is_rescaled = hasattr(model, "nu") and hasattr(model, "classes_")
