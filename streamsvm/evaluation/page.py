@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREY = "#1f6fb2", "#e8590c", "#868e96"
+from streamsvm.evaluation.drawing import BLUE, GREY, ORANGE, literal
+
 _MOST_CLASSES, _MOST_CURVES, _MOST_BARS, _CURVE_POINTS = 30, 8, 20, 2000
 _TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
-
-
-def literal(text: object, width: int = 40) -> str:
-    """On one line, and cut short. matplotlib would read what lies between dollar signs as a formula."""
-    line = " ".join(str(text).split())
-    line = f" {line}" if line.startswith("_") else line  # or a legend would leave it out
-    return (line if len(line) <= width else line[: width - 1] + "…").replace("$", r"\$")
 
 
 def page_of(found: Any) -> Figure:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamsvm.estimators.base import Predictor
-from streamsvm.evaluation.page import BLUE, ORANGE, literal
+from streamsvm.evaluation.drawing import BLUE, ORANGE, literal
 from streamsvm.model.report import Report
 from streamsvm.rows.block import dense
 from streamsvm.rows.scaling import ColumnStatistics
