@@ -8,6 +8,7 @@ import numpy as np
 
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.partition import PartitionTree
+from streamsvm.model.stages import Stages
 from streamsvm.rows.source import RowSource
 from streamsvm.rows.view import View
 
@@ -26,7 +27,7 @@ class Expansion:
     """A kernel expansion: output k of x = Σ_i coefficients[i, k] × K(vectors[i], x) + intercepts[k]
 
     With `routing`, it is a tree of local expansions. With `addends`, it is a sum of expansions, each with its own
-    kernel, vectors and tree. A term's weight is folded into it by `scaled`.
+    kernel, vectors and tree. A term's weight is folded into it by `scaled`. The outputs of any `stages` are added.
     """
 
     kernel: Kernel
@@ -35,6 +36,7 @@ class Expansion:
     intercepts: np.ndarray
     routing: Routing | None = None
     addends: tuple["Expansion", ...] = ()
+    stages: Stages | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # prediction keeps its work here
 
     @property

@@ -40,7 +40,7 @@ RECORDS = {
     "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),
     "TableColumn": Record(TableColumn),  # a dataset stores these two under their own names as well
-    "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing addends"),
+    "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing addends stages"),
     "Routing": Record(Routing, "tree vector_leaves intercepts"),
     "PartitionTree": Record(PartitionTree, "columns normals cuts children"),
     "Scaling": Record(Scaling, "factor offset"),

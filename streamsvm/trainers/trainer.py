@@ -84,6 +84,13 @@ class Values(NamedTuple):
     values: np.ndarray
 
 
+class Validation(NamedTuple):
+    """Some rows, in increasing order, and their [row, output] values from models that never saw their labels."""
+
+    labels: Labels
+    outputs: np.ndarray
+
+
 class Judged(NamedTuple):
     """How an output is compared with a constant: by this power of its distance from the margin or the tube."""
 
@@ -102,6 +109,7 @@ class Trained:
     is_unchecked: bool = False  # an approximation that ran to its end, of which no certificate is expected
     lacks_margin: bool = False
     eigenvalues: np.ndarray | None = None
+    validation: Validation | None = None  # if the trainer validates as it goes
     # A shortcut to each row's value from the model of the other folds or, given None, of all rows. It may decline.
     values: Callable[[np.ndarray | None], Values | None] | None = None
 

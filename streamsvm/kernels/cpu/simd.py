@@ -258,6 +258,7 @@ smaller = _binary(_smaller)
 within_floor = _binary(_within_floor)
 filled = _binary(lambda builder, like, value: value)
 absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
+square_root = _unary(lambda builder, a: _call(builder, "sqrt", a))
 exp2 = _unary(_exp2)
 fma = intrinsic(lambda _, a, b, c: lanewise(_fma, a, b, c))
 

@@ -1,0 +1,1 @@
+"""The two Laplace kernels of the automatic model, whose metrics are learned."""
