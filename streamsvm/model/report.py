@@ -38,6 +38,18 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """One stage of an automatic model, and the validated score of the model with it. Higher is better."""
+
+    description: str
+    terms: int
+    cells: int  # the least-squares problems that were solved for it
+    score: float
+    is_kept: bool
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Compression:
     """What a model lost by `compress`, on `rows` rows to which the smaller model was not fitted."""
 
@@ -97,6 +109,7 @@ class Report:
     problems: _Deferred = _Deferred()
     audited_rows: int = 0
     compression: Compression | None = None
+    stages: tuple[Stage, ...] = ()
 
     def changed(self, **changes: Any) -> "Report":
         """As `dataclasses.replace`, which would make the problems' reports."""
