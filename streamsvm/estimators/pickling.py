@@ -11,7 +11,7 @@ from streamsvm.kernels.supplied import Precomputed
 from streamsvm.problems.coefficients import Coefficients
 from streamsvm.problems.labels import Labels
 from streamsvm.rows.source import MemoryRows
-from streamsvm.storage.files.column import FileColumn, MemoryColumn
+from streamsvm.storage.files.column import ColumnRows, FileColumn, MemoryColumn
 from streamsvm.storage.hdf5.matrix import StoredMatrix
 from streamsvm.storage.model_file import StoredKeys
 from streamsvm.storage.pickling import by_attributes, pickle_as, reduced
@@ -65,5 +65,5 @@ def _reduce_file(value: Any) -> tuple:
 
 
 pickle_as(**_RECORDS)
-for _cls in (FileColumn, StoredMatrix, StoredKeys):
+for _cls in (ColumnRows, FileColumn, StoredMatrix, StoredKeys):
     copyreg.pickle(_cls, _reduce_file)

@@ -13,7 +13,7 @@ from streamsvm.export.onnx_features import features
 from streamsvm.export.onnx_graph import BOOL, DOUBLE, INT64, STRING, Graph
 from streamsvm.export.onnx_outputs import outputs
 from streamsvm.model.model import Model, pair_layout
-from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY
+from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY, LINK_GAPS
 from streamsvm.storage.files.atomic import replacing
 
 _OPSETS, _OPSETS_WITH_TEXT = {"": 17}, {"": 20, "ai.onnx.ml": 3}
@@ -30,7 +30,7 @@ def write_onnx(path: str | os.PathLike, model: Model, break_ties: bool, is_pairw
         graph.output("components", values, DOUBLE, ["rows", n_outputs])
     else:
         _add_labels(graph, model, values, break_ties, is_pairwise)
-    if model.sigmoids is not None or model.density_marks is not None:
+    if model.has_probabilities:
         graph.output("probabilities", _probabilities(graph, model, values), DOUBLE, ["rows", n_classes or 2])
     has_text = model.table is not None and any(column.kind == "category" for column in model.table.columns)
     opsets = [helper.make_opsetid(*item) for item in (_OPSETS_WITH_TEXT if has_text else _OPSETS).items()]
@@ -80,6 +80,8 @@ def _probabilities(graph: Graph, model: Model, values: str) -> str:
         reached = graph.sum(graph.as_double(graph("GreaterOrEqual", values, marks)), 1)
         inlier = graph("Min", graph("Max", graph("Div", reached, float(len(marks))), 0.001), 0.999)
         return graph("Concat", inlier, graph("Sub", 1.0, inlier), axis=1)
+    if model.link is not None:
+        return _linked_probabilities(graph, model.link, model.label_order, values, model.scheme == "binary")
     assert model.sigmoids is not None
     exponents = graph("Min", graph("Add", graph("Mul", values, model.sigmoids[:, 0]), model.sigmoids[:, 1]), 700.0)
     positive = graph("Div", 1.0, graph("Add", graph("Exp", exponents), 1.0))
@@ -89,6 +91,21 @@ def _probabilities(graph: Graph, model: Model, values: str) -> str:
     if model.scheme == "binary":
         return graph("Concat", graph("Sub", 1.0, positive), positive, axis=1)
     return positive if model.scheme == "multilabel" else _coupled(graph, positive, model.label_order)
+
+
+def _linked_probabilities(graph: Graph, link: np.ndarray, order: np.ndarray, values: str, is_binary: bool) -> str:
+    knots, heights = link.T
+    piece = graph.count_below(knots[1:-1], values)
+    start, height, slope = (graph("Gather", one, piece) for one in (knots, heights, np.diff(heights) / np.diff(knots)))
+    scores = graph("Add", height, graph("Mul", graph("Sub", values, start), slope))
+    if is_binary:
+        values, scores = (graph("Pad", one, [0, 1, 0, 0]) for one in (values, scores))
+        order = order[::-1]
+    winners = graph("Gather", order, graph("ArgMax", graph("Gather", values, order, axis=1), axis=1))
+    gaps = graph("Sub", scores, graph("GatherElements", scores, winners, axis=1))
+    gaps = graph("Min", graph("Max", gaps, LINK_GAPS[0]), LINK_GAPS[1])
+    odds = graph("Where", graph("Equal", winners, np.arange(len(order))), 1.0, graph("Exp", gaps))
+    return graph("Div", odds, graph.sum(odds, 1))
 
 
 def _coupled(graph: Graph, pairwise: str, order: np.ndarray) -> str:

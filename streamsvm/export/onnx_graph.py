@@ -23,7 +23,7 @@ class Graph:
         self._outputs: list[Any] = []
 
     def __call__(self, operator: str, *operands: Any, n_results: int = 1, **attributes: Any) -> str:
-        names = [one if isinstance(one, str) else self._constant(one) for one in operands]
+        names = [one if isinstance(one, str) else self.constant(one) for one in operands]
         results = [self.new_name() for _ in range(n_results)]
         self._nodes.append(helper.make_node(operator, names, results, **attributes))
         return results[0]
@@ -31,7 +31,7 @@ class Graph:
     def new_name(self) -> str:
         return f"streamsvm/{next(self._numbers)}"
 
-    def _constant(self, value: Any) -> str:
+    def constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(object) if array.dtype.kind == "U" else array
         self._sizes.append(self._sizes[-1] + array.nbytes)
@@ -53,6 +53,19 @@ class Graph:
         """The value, unless some entry `is_bad`. A node then reads out of bounds, and the runtime reports its name."""
         count = self("Cast", self("ReduceSum", self.as_double(is_bad), keepdims=0), to=INT64)
         return self("Gather", self("Unsqueeze", value, [0]), count, name=f"{message} ({self.new_name()})")
+
+    def count_below(self, table: np.ndarray, values: str, firsts: Any = 0, counts: Any = None) -> str:
+        """How many of an increasing table's entries are below each value, by bisection.
+
+        With `firsts` and `counts`, each column of the values has its own stretch of the table.
+        """
+        counts, entries = np.asarray(len(table) if counts is None else counts), self.constant(np.append(0.0, table))
+        found = self("Expand", 0, self("Shape", values))
+        for power in reversed(range(int(counts.max()).bit_length())):
+            tried = self("Min", self("Add", found, 1 << power), counts)
+            is_below = self("Less", self("Gather", entries, self("Add", tried, firsts)), values)
+            found = self("Where", is_below, tried, found)
+        return found
 
     def sum(self, value: str, axis: int, keepdims: int = 1) -> str:
         return self("ReduceSum", value, [axis], keepdims=keepdims)

@@ -17,7 +17,7 @@ from sklearn.utils.validation import validate_data
 from streamsvm.export.formula import Formula, Leaf, formula_of
 from streamsvm.export.portable import portable
 from streamsvm.model.model import Model, pair_layout
-from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY
+from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY, linked_probabilities
 from streamsvm.model.table import TableEncoding
 from streamsvm.rows.block import Block, as_block
 from streamsvm.storage.tables.frames import encoded_frame
@@ -34,7 +34,7 @@ def pipeline_of(model: Model, break_ties: bool, is_pairwise: bool) -> Pipeline:
         own["density_marks"] = model.density_marks
     elif model.classes is not None:
         own |= {"scheme": model.scheme, "classes_": model.classes, "order": model.label_order}
-        own |= {"sigmoids": model.sigmoids, "break_ties": break_ties, "is_pairwise": is_pairwise}
+        own |= {"sigmoids": model.sigmoids, "link": model.link, "break_ties": break_ties, "is_pairwise": is_pairwise}
     kind = {"regression": Regressor, "novelty": Detector, "components": Components}.get(model.scheme, Classifier)
     return Pipeline([*steps, ("svm", portable(kind, **own))])
 
@@ -114,6 +114,7 @@ class Classifier(ClassifierMixin, _Expansion):
     classes_: np.ndarray
     order: np.ndarray
     sigmoids: np.ndarray
+    link: np.ndarray | None
     break_ties: bool
     is_pairwise: bool
 
@@ -125,11 +126,11 @@ class Classifier(ClassifierMixin, _Expansion):
             return self._answers(X, lambda outputs: self._votes_and_scores(outputs)[1])
         return self._answers(X)[:, 0] if self.scheme == "binary" else self._answers(X)
 
-    @available_if(lambda self: self.sigmoids is not None)
+    @available_if(lambda self: self.sigmoids is not None or self.link is not None)
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._answers(X, self._probabilities)
 
-    @available_if(lambda self: self.sigmoids is not None)
+    @available_if(lambda self: self.sigmoids is not None or self.link is not None)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return np.log(self.predict_proba(X))
 
@@ -152,6 +153,8 @@ class Classifier(ClassifierMixin, _Expansion):
         return votes, votes + total / (3 * (abs(total) + 1))
 
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        if self.link is not None:
+            return linked_probabilities(self.link, self.order, outputs)
         log_odds = -(self.sigmoids[:, 0] * outputs + self.sigmoids[:, 1])
         if self.scheme == "ovr":
             return softmax(log_expit(log_odds), axis=1)

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.partition import PartitionTree
-from streamsvm.model.stages import Stages
+from streamsvm.model.stages import Stages, Term
 from streamsvm.rows.source import RowSource
-from streamsvm.rows.view import View
+from streamsvm.rows.view import Selection, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +46,17 @@ class Expansion:
 
     @property
     def terms(self) -> list["Expansion"]:
-        return [replace(self, addends=()), *self.addends]
+        """The expansions that it is the sum of. One that has stages has nothing else but intercepts."""
+        own = replace(self, addends=())
+        if self.stages is None or (not self.vectors.n_rows and self.routing is None):
+            return [own, *self.addends]
+        nothing = View(self.vectors, np.zeros(0, np.int64)), self.coefficients[:0], np.zeros(self.n_outputs)
+        return [replace(own, stages=None), Expansion(self.kernel, *nothing, stages=self.stages), *self.addends]
 
     @property
     def is_single(self) -> bool:
         """Whether it is neither a tree nor a sum."""
-        return self.routing is None and not self.addends
+        return self.routing is None and not self.addends and self.stages is None
 
     def scaled(self, factors: np.ndarray | float, shifts: np.ndarray | float = 0.0) -> "Expansion":
         """Each output times its factor, plus its shift."""
@@ -58,7 +64,8 @@ class Expansion:
         coefficients.data = coefficients.data * factors[coefficients.indices]
         routing = self.routing and replace(self.routing, intercepts=self.routing.intercepts * factors)
         addends = tuple(addend.scaled(factors) for addend in self.addends)
-        return Expansion(self.kernel, self.vectors, coefficients, self.intercepts * factors + shifts, routing, addends)
+        parts = self.vectors, coefficients, self.intercepts * factors + shifts, routing, addends
+        return Expansion(self.kernel, *parts, self.stages and self.stages.scaled(factors))
 
     def selected(self, outputs: slice | np.ndarray) -> "Expansion":
         """These outputs, with only the vectors that they use."""
@@ -67,10 +74,23 @@ class Expansion:
         if routing is not None:
             routing = Routing(routing.tree, routing.vector_leaves[used], routing.intercepts[:, outputs])
         parts = View(self.vectors, used), coefficients[used], self.intercepts[outputs], routing
-        return Expansion(self.kernel, *parts, tuple(addend.selected(outputs) for addend in self.addends))
+        addends = tuple(addend.selected(outputs) for addend in self.addends)
+        return Expansion(self.kernel, *parts, addends, self.stages and _selected(self.stages, outputs))
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"cache": {}}
+
+
+def _selected(stages: Stages, outputs: Selection) -> Stages:
+    def cut(term: Term) -> Term:
+        coefficients = View(term.coefficients, transform=partial(_columns, outputs))
+        return replace(term, coefficients=coefficients, weights=term.weights[outputs])
+
+    return replace(stages, terms=tuple(map(cut, stages.terms)))
+
+
+def _columns(outputs: Selection, block: np.ndarray, _: Selection) -> np.ndarray:
+    return block[:, outputs]
 
 
 def weighted_sum(expansions: Sequence[Expansion], weights: Sequence[float]) -> Expansion:

@@ -65,6 +65,7 @@ class Model:
     target_scaling: tuple[float, float] | None = None  # regression: (mean, deviation), which outputs are relative to
     known_rows: KnownRows | None = None  # if it was trained on a dataset
     array_table: TableEncoding | None = None  # that of the dataset, if `table` has as many features but other origins
+    link: np.ndarray | None = None  # binary and ovr: [knot, (output, log-odds)] of an increasing broken line
 
     @property
     def label_order(self) -> np.ndarray:
@@ -74,7 +75,7 @@ class Model:
 
     @property
     def has_probabilities(self) -> bool:
-        return self.sigmoids is not None or self.density_marks is not None
+        return self.sigmoids is not None or self.link is not None or self.density_marks is not None
 
     @property
     def error_scale(self) -> float | None:

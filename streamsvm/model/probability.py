@@ -8,6 +8,8 @@ from streamsvm.model.model import Model
 
 LEAST_PROBABILITY = 1e-7  # LIBSVM keeps a pair's probability this far from 0 and 1
 COUPLING_TOL = 0.005
+# How far a link leaves another class's log-odds below the predicted one's: never level, and with a probability above 0.
+LINK_GAPS = -700.0, -1e-12
 
 
 def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
@@ -15,6 +17,8 @@ def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
     if model.density_marks is not None:
         inlier = _graded(model.density_marks, outputs[:, 0])
         return np.column_stack([inlier, 1 - inlier])
+    if model.link is not None:
+        return linked_probabilities(model.link, model.label_order, outputs)
     if model.sigmoids is None or model.classes is None:
         raise ValueError("this model has no probabilities; train it with probability=True (-b 1)")
     log_odds = -(model.sigmoids[:, 0] * outputs + model.sigmoids[:, 1])
@@ -24,6 +28,28 @@ def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
     if model.scheme == "binary":
         return np.hstack([1 - positive, positive])
     return positive if model.scheme == "multilabel" else coupled(positive, len(model.classes), model.class_order)
+
+
+def linked(link: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The broken line through two or more knots, which goes on straight beyond its ends."""
+    knots, heights = link.T
+    piece = np.searchsorted(knots[1:-1], outputs)
+    return heights[piece] + (outputs - knots[piece]) * (np.diff(heights) / np.diff(knots))[piece]
+
+
+def linked_probabilities(link: np.ndarray, order: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The softmax of the linked outputs, beside a 0 if there is only one. `order` is the model's `label_order`.
+
+    The predicted class is strictly the likeliest, even where outputs are tied or rounding would make them so.
+    """
+    scores = linked(link, outputs)
+    if outputs.shape[1] == 1:
+        outputs, scores = (np.hstack([np.zeros_like(one), one]) for one in (outputs, scores))
+        order = order[::-1]
+    winners = np.arange(len(outputs)), order[outputs[:, order].argmax(axis=1)]
+    gaps = (scores - scores[winners][:, None]).clip(*LINK_GAPS)
+    gaps[winners] = 0
+    return softmax(gaps, axis=1)
 
 
 def coupled(pairwise: np.ndarray, n_classes: int, order: np.ndarray | None = None) -> np.ndarray:

@@ -20,6 +20,7 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import Scheme, label_margin
 from streamsvm.passes.blocked import BlockedProduct
+from streamsvm.passes.stages import row_work, stage_blocks
 from streamsvm.passes.statistics import sample_of
 from streamsvm.rows.block import Block, dense, is_sparse
 from streamsvm.rows.source import MemoryRows, RowSource, spans
@@ -149,21 +150,30 @@ def outputs(
     wanted = _Wanted(None if labels_of == "regression" else labels_of, then, tol)
     if isinstance(resources, Session):
         yield from _outputs(resources, expansion, source, wanted)
-    elif (
-        isinstance(source, MemoryRows)
-        and "batch" in expansion.cache
-        and 0 < source.n_rows * expansion.vectors.n_rows <= _SMALL_WORK
-        and (source.n_rows - 1) * expansion.n_outputs <= _FEW_VALUES
-    ):
-        batch, in_float64 = expansion.cache["batch"], wanted._replace(labels_of=None)
-        yield _evaluate(ThreadGroup(), batch, expansion.intercepts, in_float64, source.block)
-    else:
+    elif not _is_small(expansion, source):
         with Session(resources) as session:
             yield from _outputs(session, expansion, source, wanted)
+    elif expansion.stages is None:
+        batch, in_float64 = expansion.cache["batch"], wanted._replace(labels_of=None)
+        yield _evaluate(ThreadGroup(), batch, expansion.intercepts, in_float64, source.read(0, source.n_rows))
+    else:
+        positions = expansion.stages.axes.positions(source.read(0, source.n_rows))
+        yield then(expansion.cache["stages"].sums(positions) + expansion.intercepts)
+
+
+def _is_small(expansion: Expansion, source: RowSource) -> bool:
+    """Whether the model is prepared, and the work is too little to need a session."""
+    stages = expansion.stages
+    return (
+        isinstance(source, MemoryRows)
+        and ("batch" if stages is None else "stages") in expansion.cache
+        and 0 < source.n_rows * (expansion.vectors.n_rows if stages is None else row_work(stages)) <= _SMALL_WORK
+        and (source.n_rows - 1) * expansion.n_outputs <= _FEW_VALUES
+    )
 
 
 def _outputs(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
-    done, blocks = 0, _summed_blocks if expansion.addends else _blocks
+    done, blocks = 0, _summed_blocks if len(expansion.terms) > 1 else _blocks
     for values in blocks(session, expansion, source, wanted) if source.n_rows else ():
         done += len(values)
         session.report(Progress("predicting", 0, done, source.n_rows, expansion.vectors.n_rows, None))
@@ -181,6 +191,8 @@ def _summed_blocks(session: Session, expansion: Expansion, source: RowSource, wa
 
 
 def _blocks(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
+    if expansion.stages is not None:
+        return stage_blocks(session, expansion, source, wanted.then)
     executor, vectors, n_outputs = session.executor, expansion.vectors, expansion.n_outputs
     block_rows, vector_rows, tasks = _plan(session, expansion, source)
     step = min(

@@ -35,7 +35,7 @@ RECORDS = {
     "Model": Record(
         Model,
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
-        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table",
+        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table link",
     ),
     "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),

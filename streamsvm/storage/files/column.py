@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamsvm.rows.source import spans
+from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.storage.files.scratch import Descriptor
 
 PIECE_BYTES = 1 << 20  # the most that is buffered beside a result
@@ -82,6 +82,19 @@ class FileColumn:
 
     def _fill(self, out: np.ndarray, start: int) -> None:
         read_at(self._file.number, out, start * self.dtype.itemsize)
+
+
+class ColumnRows:
+    """A column whose values are rows of numbers, as a source of dense rows."""
+
+    is_sparse = False
+
+    def __init__(self, column: Column) -> None:
+        self.read, self.take = column.read, column.take
+        self.n_rows, self.n_features, self.row_bytes = len(column), column.dtype.shape[0], column.dtype.itemsize
+
+    def __reduce__(self) -> tuple:
+        return MemoryRows, (self.read(0, self.n_rows),)
 
 
 def raw_bytes(array: np.ndarray) -> memoryview:

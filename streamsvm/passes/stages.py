@@ -1,0 +1,198 @@
+"""The outputs of an automatic model's terms, for any numbers of rows and vectors, within the budget."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from streamsvm.budget import require
+from streamsvm.execution.executor import unchanged
+from streamsvm.execution.session import Session
+from streamsvm.kernels.learned.axes import Axes
+from streamsvm.kernels.learned.metrics import Metric, Points
+from streamsvm.kernels.learned.tiles import gram
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.stages import CellTree, Stages, Term
+from streamsvm.rows.block import Block
+from streamsvm.rows.source import RowSource, in_groups, spans
+
+# Shares of the budget.
+_PREPARED_SHARE = 0.25  # the vectors that are ready for use at one time
+_TASKS_SHARE = 0.25  # the rows or the vectors that all the tasks are working on
+_WAITING_SHARE = 0.15  # the rows that wait, with their sums, for the next batch of vectors
+
+_COPIES = 4  # of a point, while it is made, sorted and packed
+_LEAST_BYTES = 8e6
+_TASK_WORK = 1 << 29  # kernel values, after which a task should report progress and see the stop signal
+_LEAST_TASK_ROWS = 64
+_ROWS_A_CELL = 4  # with more rows than this for each cell, too few cells are empty to be worth finding
+
+
+@dataclass(frozen=True, eq=False)
+class _Space:
+    """A term without its vectors, which is small enough to send to every task."""
+
+    axes: Axes
+    metric: Metric
+    tree: CellTree | None
+
+    def located(self, positions: np.ndarray) -> tuple[Points, np.ndarray]:
+        """The points, and the cell of each."""
+        points = self.metric.points(self.axes, positions, np.float64)
+        return points, np.zeros(len(positions), np.int32) if self.tree is None else self.tree.cells(points)
+
+    @property
+    def n_cells(self) -> int:
+        return 1 if self.tree is None else self.tree.n_cells
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """Some of a term's vectors, in the order of their cells."""
+
+    number: int  # of the term
+    points: Points
+    coefficients: np.ndarray  # times the term's weights
+    starts: np.ndarray
+    constant: float
+
+    @property
+    def n_bytes(self) -> int:
+        return self.points.values.nbytes + self.coefficients.nbytes + self.starts.nbytes
+
+    def add_sums(self, points: Points, starts: np.ndarray, out: np.ndarray) -> None:
+        for cell in np.flatnonzero(np.diff(starts) * np.diff(self.starts)):
+            own = slice(*self.starts[cell : cell + 2])
+            for low in range(starts[cell], starts[cell + 1], 64):
+                rows = slice(low, min(low + 64, starts[cell + 1]))
+                out[rows] += gram(points.subset(rows), self.points.subset(own), self.constant) @ self.coefficients[own]
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """Vectors that are ready for use: all of a model's, or one batch of them."""
+
+    spaces: list[_Space]
+    pieces: list[_Piece]
+    n_outputs: int
+
+    def sums(self, positions: np.ndarray) -> np.ndarray:
+        total = np.zeros((len(positions), self.n_outputs))
+        for number, pieces in groupby(self.pieces, lambda piece: piece.number):
+            points, cells = self.spaces[number].located(positions)
+            order, starts = _by_cell(cells, self.spaces[number].n_cells)
+            points, own = points.subset(order), np.zeros_like(total)
+            for piece in pieces:
+                piece.add_sums(points, starts, own)
+            total[order] += own
+        return total
+
+
+def _by_cell(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts the cells, and where each starts in it. NumPy sorts 16-bit numbers in linear time."""
+    order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")
+    return order, np.append(0, np.cumsum(np.bincount(cells, minlength=n_cells)))
+
+
+def stage_blocks(
+    session: Session, expansion: Expansion, source: RowSource, then: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[np.ndarray]:
+    """`then` of the outputs of an expansion that has only stages and intercepts, for consecutive blocks of rows.
+
+    Vectors that fit in the budget are prepared once, and kept. Others are read again for each chunk of rows.
+    """
+    stages, executor, budget, n_outputs = expansion.stages, session.executor, session.budget, expansion.n_outputs
+    assert stages is not None
+    spaces, axes = [_Space(stages.axes, term.metric, term.tree) for term in stages.terms], stages.axes
+    point_bytes = [8 * (term.metric.points(axes, _origin(axes)).values.size + n_outputs) for term in stages.terms]
+    task_bytes = _COPIES * (max(point_bytes, default=8 * n_outputs) + 4 * axes.n_axes + 8)
+    tasks = executor.n_threads
+    require(budget, _LEAST_BYTES + 3 * (task_bytes + source.row_bytes) / _TASKS_SHARE, "predicting with this model")
+    share = _TASKS_SHARE * budget / (tasks + 1)
+    step = min(
+        int(share / (task_bytes + _COPIES * source.row_bytes)) + 1,
+        max(min(-(-source.n_rows // executor.slots), _TASK_WORK // (row_work(stages) + 1)), _LEAST_TASK_ROWS),
+    )
+    reads = ((axes, executor.rows(source, slice(*span))) for span in spans(source.n_rows, step))
+
+    def pieces(wanted: list[Any]) -> Iterator[_Piece]:
+        calls = (
+            (number, space, cells, term.weights, term.constant, term.vectors.read(*span), term.coefficients.read(*span))
+            for number, (term, space, cells) in enumerate(zip(stages.terms, spaces, wanted, strict=True))
+            for span in spans(term.vectors.n_rows, int(share / task_bytes) + 1)
+        )
+        return executor.map("prepare", _piece, calls, tasks)
+
+    whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
+    if "stages" not in expansion.cache and whole_bytes <= _PREPARED_SHARE * budget:
+        expansion.cache["stages"] = Prepared(spaces, list(pieces([None] * len(spaces))), n_outputs)
+    if "stages" in expansion.cache:
+        shared = executor.share("model", unchanged, expansion.cache["stages"])
+        for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
+            yield then(sums + expansion.intercepts)
+        return
+    blocks = executor.map("positions", _positions, reads, tasks)
+    for chunk in in_groups(blocks, lambda one: one.nbytes + 8 * n_outputs * len(one), _WAITING_SHARE * budget):
+        totals = [np.tile(expansion.intercepts, (len(positions), 1)) for positions in chunk]
+        wanted = [_wanted_cells(space, chunk) for space in spaces]
+        for batch in in_groups(pieces(wanted), lambda piece: piece.n_bytes, _PREPARED_SHARE * budget / 2):
+            shared = executor.share("model", Prepared, spaces, batch, n_outputs)
+            results = executor.map("predict", _sums, ((shared, positions) for positions in chunk), tasks)
+            for total, sums in zip(totals, results, strict=True):
+                total += sums
+        yield from map(then, totals)
+
+
+def row_work(stages: Stages) -> int:
+    """About how many kernel values one row takes."""
+    return sum(term.vectors.n_rows // _n_cells(term) for term in stages.terms)
+
+
+def _n_cells(term: Term) -> int:
+    return 1 if term.tree is None else term.tree.n_cells
+
+
+def _origin(axes: Axes) -> np.ndarray:
+    return np.zeros((1, axes.n_axes), np.float32)
+
+
+def _wanted_cells(space: _Space, chunk: list[np.ndarray]) -> np.ndarray | None:
+    """Whether some row is in each cell. None stands for all the cells."""
+    if sum(map(len, chunk)) > _ROWS_A_CELL * space.n_cells:
+        return None
+    return np.bincount(np.concatenate([space.located(one)[1] for one in chunk]), minlength=space.n_cells) > 0
+
+
+def _piece(
+    threads: ThreadGroup,
+    number: int,
+    space: _Space,
+    wanted: np.ndarray | None,
+    weights: np.ndarray,
+    constant: float,
+    positions: np.ndarray,
+    coefficients: np.ndarray,
+) -> _Piece:
+    threads.check()
+    points, cells = space.located(positions)
+    kept = np.flatnonzero(coefficients.any(axis=1) & (True if wanted is None else wanted[cells]))
+    order, starts = _by_cell(cells[kept], space.n_cells)
+    return _Piece(
+        number, points.subset(kept[order]), coefficients[kept[order]] * weights.astype(float), starts, constant
+    )
+
+
+def _positions(threads: ThreadGroup, axes: Axes, block: Block) -> np.ndarray:
+    return axes.positions(block)
+
+
+def _sums(threads: ThreadGroup, prepared: Prepared, positions: np.ndarray) -> np.ndarray:
+    threads.check()
+    return prepared.sums(positions)
+
+
+def _sums_of_rows(threads: ThreadGroup, prepared: Prepared, axes: Axes, block: Block) -> np.ndarray:
+    return _sums(threads, prepared, axes.positions(block))

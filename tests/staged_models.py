@@ -1,0 +1,95 @@
+"""Automatic models that are made up at random, and their outputs by the plain formulas."""
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.kernels import Linear
+from streamsvm.kernels.learned.axes import Axes
+from streamsvm.kernels.learned.metrics import Euclidean, Manhattan
+from streamsvm.model.expansion import Expansion
+from streamsvm.model.model import Model
+from streamsvm.model.report import Report
+from streamsvm.model.stages import CellTree, Stages, Term
+from streamsvm.rows.source import MemoryRows
+
+# Features: a number, a category of 3 levels, two numbers, a category of 5 levels.
+NUMBERS, CATEGORIES = [0, 4, 5], {1: 3, 6: 5}
+N_FEATURES = 11
+KNOTS = [np.linspace(-2, 2, 9), np.array([-1.0, 0.1, 0.3, 1.5]), np.array([0.0])]
+AXES = Axes(np.array([*NUMBERS, *CATEGORIES]), np.array([0, 9, 13, 14, 18, 24]), np.concatenate(KNOTS))
+LINK = np.array([[-1.0, -3.0], [-0.2, -1.0], [0.0, 0.0], [0.5, 0.7], [1.0, 4.0]])
+
+
+def rows(n_rows, seed=0):
+    """Some have no level of a category."""
+    random, X = np.random.default_rng(seed), np.zeros((n_rows, N_FEATURES))
+    X[:, NUMBERS] = random.normal(size=(n_rows, 3))
+    for first, count in CATEGORIES.items():
+        X[:, first : first + count] = random.integers(count + 1, size=(n_rows, 1)) == np.arange(count)
+    return X
+
+
+def staged_model(scheme="binary", n_vectors=300):
+    """Each metric is in one term without a tree and in one with. Those with trees share their vectors."""
+    random, n_outputs = np.random.default_rng(1), 3 if scheme == "ovr" else 1
+    centres, every = (MemoryRows(_positions(rows(count, 5)).astype(np.float32)) for count in (37, n_vectors))
+    children = np.array([[1, 2], [~0, ~3], [~1, 3], [~4, ~2]], np.int32)
+    terms = []
+    for vectors in (centres, every):
+        for metric, entries in (
+            (Manhattan(random.random(24).cumsum() / 3, random.random(10)), [0, 5, 6, 1]),
+            (Euclidean(random.normal(size=14), random.integers(3, 9, 10), _projection(random), 0.3), [0, 1, 3, 0]),
+        ):
+            points = _points(metric, vectors.block)
+            cuts = np.array([np.median(points[:, entry]) + 1e-3 for entry in entries])
+            tree = CellTree(np.array(entries, np.int32), cuts, children) if vectors is every else None
+            shape = vectors.n_rows, n_outputs
+            coefficients = random.normal(size=shape) * (random.random((shape[0], 1)) < 0.9) / shape[0] ** 0.5
+            weights = random.uniform(0.5, 1.5, n_outputs)
+            terms.append(Term(metric, vectors, MemoryRows(coefficients.astype(np.float32)), weights, 0.25, tree))
+    nothing = MemoryRows(np.zeros((0, N_FEATURES))), sparse.csr_array((0, n_outputs))
+    expansion = Expansion(Linear(), *nothing, random.normal(size=n_outputs) / 9, stages=Stages(AXES, tuple(terms)))
+    report = Report(True, None, None, None, strategy="staged")
+    if scheme == "regression":
+        return Model(scheme, expansion, report, N_FEATURES, target_scaling=(3.0, 2.0))
+    return Model(scheme, expansion, report, N_FEATURES, classes=np.arange(max(n_outputs, 2)) * 2, link=LINK)
+
+
+def plain_outputs(model, X):
+    total = np.tile(model.expansion.intercepts, (len(X), 1))
+    for term in model.expansion.stages.terms:
+        x, z = _points(term.metric, _positions(X)), _points(term.metric, term.vectors.read(0, term.vectors.n_rows))
+        if isinstance(term.metric, Manhattan):
+            distances = abs(x[:, None, :5] - z[:, :5]).sum(axis=2)
+            distances += ((x[:, None, 5:7] != z[:, 5:7]) * (x[:, None, 7:] + z[:, 7:])).sum(axis=2)
+        else:
+            distances = np.sqrt(term.metric.softness**2 + ((x[:, None] - z) ** 2).sum(axis=2)) - term.metric.softness
+        values = (np.exp(-distances) + term.constant) * (_cells(term.tree, x)[:, None] == _cells(term.tree, z))
+        total += values @ term.coefficients.read(0, len(z)) * term.weights
+    return total
+
+
+def _projection(random):
+    return np.vstack([random.normal(size=(8, 4)) / 2, np.zeros(4)])
+
+
+def _positions(X):
+    numbers = [np.interp(X[:, at], knots, np.arange(len(knots))) for at, knots in zip(NUMBERS, KNOTS, strict=True)]
+    levels = [np.c_[X[:, at : at + count], np.ones(len(X))].argmax(axis=1) for at, count in CATEGORIES.items()]
+    return np.column_stack(numbers + levels).astype(np.float32)
+
+
+def _points(metric, positions):
+    slots = positions.astype(np.float64) + AXES.starts[:-1]
+    warped = np.interp(slots, np.arange(len(metric.warp)), metric.warp)
+    levels = slots[:, 3:].astype(int) - 14
+    if isinstance(metric, Manhattan):
+        return np.hstack([warped, positions[:, 3:], metric.radii[levels]])
+    return warped[:, :3] @ metric.projection[:3] + metric.projection[metric.lines[levels]].sum(axis=1)
+
+
+def _cells(tree, points, node=0):
+    if tree is None or node < 0:
+        return np.full(len(points), ~node)
+    low, high = (_cells(tree, points, child) for child in tree.children[node])
+    return np.where(points[:, tree.entries[node]] > tree.cuts[node], high, low)
