@@ -7,8 +7,10 @@ import numpy as np
 from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.simd import (
     PACK_BYTES,
+    Vector,
     absolute,
     add,
+    aligned,
     exp2,
     filled,
     fma,
@@ -29,6 +31,7 @@ _LOG2_E = math.log2(math.e)
 _FLOOR = -40.0  # of the exponent of 2, which keeps the products of a factorisation away from subnormal numbers
 _FAR = 2.0**20  # levels are so many times as far apart, which is more than any two radii
 _STEEP = 2.0**40
+_CHUNK = 256  # so many vectors' kernel values for a pack of rows stay in the first-level cache
 
 
 def whole_packs(n_rows: int, dtype: np.dtype) -> int:
@@ -94,13 +97,113 @@ def fill_gram(
 
 
 @subroutine
-def _apart(levels, radii, rows, at, n_levels):  # type: ignore[no-untyped-def]
+def _apart(levels: Vector, radii: Vector, rows: np.ndarray, at: int, n_levels: int) -> Vector:
     return smaller(mul(absolute(sub(levels, item(rows, at))), _FAR), add(radii, item(rows, at + n_levels)))
 
 
 @subroutine
-def _decayed(distances):  # type: ignore[no-untyped-def]
+def _decayed(distances: Vector) -> Vector:
     return exp2(within_floor(mul(distances, -_LOG2_E), _FLOOR))
+
+
+@subroutine
+def fill_pack(rows: np.ndarray, pack: np.ndarray) -> None:
+    """pack[0, entry, lane] from the first rows. The last row is repeated if there are too few."""
+    for lane in range(pack_lanes(pack)):
+        row = min(lane, len(rows) - 1)
+        for at in range(rows.shape[1]):
+            pack[0, at, lane] = rows[row, at]
+
+
+@subroutine
+def four_products(left: np.ndarray, column: int, right: np.ndarray, count: int) -> tuple[Vector, ...]:
+    """Σ left[i, column + j] × right[i] over i < count, for j from 0 to 3. A line of `right` is one pack."""
+    a = b = c = d = filled(load(right, 0), 0.0)
+    for line in range(count):
+        z, at = load(right, line * pack_lanes(right)), line * left.shape[1] + column
+        a, b = fma(z, item(left, at), a), fma(z, item(left, at + 1), b)
+        c, d = fma(z, item(left, at + 2), c), fma(z, item(left, at + 3), d)
+    return a, b, c, d
+
+
+@subroutine
+def fill_products(left: np.ndarray, n_columns: int, right: np.ndarray, count: int, out: np.ndarray) -> None:
+    """out[:n_columns] = left[:count, :n_columns]ᵀ right[:count], with n_columns rounded up to a multiple of 4."""
+    lanes = pack_lanes(out)
+    for column in range(0, n_columns, 4):
+        a, b, c, d = four_products(left, column, right, count)
+        store(out, column * lanes, a)
+        store(out, (column + 1) * lanes, b)
+        store(out, (column + 2) * lanes, c)
+        store(out, (column + 3) * lanes, d)
+
+
+def sums(rows: Points, vectors: Points, coefficients: np.ndarray, constant: float) -> np.ndarray:
+    """[row, output]: gram(rows, vectors, constant) @ coefficients, in the precision of the points."""
+    row_bounds, vector_bounds = np.array([0, len(rows.values)]), np.array([0, len(vectors.values)])
+    return cell_sums(rows, row_bounds, vectors, vector_bounds, coefficients, constant)
+
+
+def cell_sums(
+    rows: Points,
+    row_bounds: np.ndarray,
+    vectors: Points,
+    vector_bounds: np.ndarray,
+    coefficients: np.ndarray,
+    constant: float,
+) -> np.ndarray:
+    """`sums` within each cell, where cell c is from bounds[c] to bounds[c + 1]. The coefficients are in float32.
+
+    A row's result does not depend on the other rows, to the last bit.
+    """
+    dtype, n_outputs = rows.values.dtype, coefficients.shape[1]
+    lanes, n_padded = whole_packs(1, dtype), -(-n_outputs // 4) * 4
+    out = np.zeros((len(rows.values), n_outputs), dtype)
+    _add_sums(
+        np.ascontiguousarray(rows.values),
+        np.ascontiguousarray(row_bounds, np.int64),
+        np.ascontiguousarray(vectors.values, dtype),
+        np.ascontiguousarray(vector_bounds, np.int64),
+        np.ascontiguousarray(coefficients, np.float32),
+        (rows.n_coordinates, float(rows.softness), float(constant)),
+        np.empty((1, rows.values.shape[1], lanes), dtype),
+        aligned((_CHUNK + n_padded) * lanes, dtype).reshape(-1, lanes),
+        np.zeros((_CHUNK, n_padded), dtype),
+        out,
+    )
+    return out
+
+
+@compiled
+def _add_sums(
+    rows: np.ndarray,
+    row_bounds: np.ndarray,
+    vectors: np.ndarray,
+    vector_bounds: np.ndarray,
+    coefficients: np.ndarray,
+    kernel: tuple[int, float, float],
+    pack: np.ndarray,
+    tile: np.ndarray,
+    factors: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    lanes, n_outputs, products = pack_lanes(pack), out.shape[1], tile[_CHUNK:]
+    for cell in range(len(row_bounds) - 1):
+        start, stop = row_bounds[cell], row_bounds[cell + 1]
+        if start == stop:
+            continue
+        for first in range(vector_bounds[cell], vector_bounds[cell + 1], _CHUNK):
+            count = min(_CHUNK, vector_bounds[cell + 1] - first)
+            for vector in range(count):
+                for output in range(n_outputs):
+                    factors[vector, output] = item(coefficients, (first + vector) * n_outputs + output)
+            for top in range(start, stop, lanes):
+                fill_pack(rows[top:stop], pack)
+                fill_gram(vectors[first : first + count], pack, kernel[0], kernel[1], kernel[2], False, tile)
+                fill_products(factors, n_outputs, tile, count, products)
+                for lane in range(min(lanes, stop - top)):
+                    for output in range(n_outputs):
+                        out[top + lane, output] += products[output, lane]
 
 
 def manhattan_gradient(points: Points, slopes: np.ndarray) -> np.ndarray:
