@@ -5,10 +5,10 @@ from typing import Any
 
 from streamsvm import Evaluation
 from streamsvm.evaluation.scoring import Accuracy, Errors
+from streamsvm.model.report import figure, score_title
 
 _MOST_COLUMNS, _MOST_LINES = 12, 50
 _HEADLINE = "accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "average_precision", "log_loss", "rmse", "mae", "r2"
-_TITLES = {"f1": "F1", "f1_macro": "mean F1", "roc_auc": "ROC area", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
 def score_report(score: Accuracy | Errors, is_table: bool = False) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _regression_lines(errors: Errors) -> list[str]:
 
 def scores_line(scores: dict[str, float]) -> str:
     shown = (name for name in _HEADLINE if name in scores)
-    return ", ".join(f"{_TITLES.get(name, name.replace('_', ' '))} {_figure(scores[name])}" for name in shown)
+    return ", ".join(f"{score_title(name)} {figure(scores[name])}" for name in shown)
 
 
 def twin_lines(found: Evaluation) -> list[str]:
@@ -62,28 +62,22 @@ def evaluation_lines(found: Evaluation) -> list[str]:
         lines += _table(["true \\ predicted", *found.classes], list(counts))
     for entries in filter(None, (found.by_class, found.calibration, found.importance)):
         names = list(dict.fromkeys(name for entry in entries for name in entry))
-        heads = [_TITLES.get(name, name.replace("_", " ")) for name in names]
+        heads = [score_title(name) for name in names]
         heads = ["probability", *heads[1:]] if entries is found.calibration else heads
         lines += _table(heads, [[entry.get(name, "") for name in names] for entry in entries])
     if found.importance:
-        score = _TITLES.get(str(found.importance_score), found.importance_score)
+        score = score_title(str(found.importance_score))
         lines.append(f"Importance is the fall in {score} when the column is shuffled")
     if best := found.threshold:
-        figures = ", ".join(f"{_TITLES.get(name, name)} {best[name]:.4f}" for name in ("precision", "recall", "f1"))
+        figures = ", ".join(f"{score_title(name)} {best[name]:.4f}" for name in ("precision", "recall", "f1"))
         options = f"--positive={shlex.quote(str(found.positive))} --threshold={best['value']!r}"
         lines += ["", f"The {best['on']} with the best F1 on these rows gives {figures}: {options}"]
     return lines
 
 
-def _figure(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 or value % 1 == 0 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else " ".join(str(value).split())[:30]
-
-
 def _table(heads: list, rows: list[list]) -> list[str]:
     """After a blank line. The first column is aligned on the left, and the others on the right."""
-    cells = [list(map(_figure, row)) for row in [heads, *rows[:_MOST_LINES]]]
+    cells = [list(map(figure, row)) for row in [heads, *rows[:_MOST_LINES]]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells)
     return ["", *lines, *[f"and {len(rows) - _MOST_LINES:,} more, which --json has"] * (len(rows) > _MOST_LINES)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import Parser, add_console_options, note, progress_bar, show
+from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
 from streamsvm.cli.fitting import (
     classes_for,
     fit_and_save,
@@ -48,7 +48,7 @@ def configure(parser: Parser) -> None:
     parser.add["usual"](
         "--positive", metavar="LABEL", help="the class that f1, precision, recall and average_precision are about"
     )
-    add("--max-rows", type=int, metavar="N", help="search on a sample of this size (all; 18,000 of a table)")
+    add("--max-rows", type=int, metavar="N", help="search on a sample of this size (all)")
     add("--start-rows", type=int, metavar="N", help="begin on a sample, and drop poor cells as it grows")
     add("--checkpoint", dest="scores", metavar="FILE", help="save the scores as they come; the same command resumes")
     add("--table", metavar="FILE", help="every cell's scores, as CSV (beside MODEL, ending in .grid.csv)")
@@ -58,7 +58,6 @@ def configure(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from streamsvm.estimators.choosing import affordable
     from streamsvm.kernels.base import named_kernels
 
     table, picture = _outputs(arguments)
@@ -77,10 +76,6 @@ def run(arguments: Namespace) -> None:
             result = streamsvm.grid_search(estimator, data, refit=False, **options)
         result.write_csv(table)
         estimator = estimator.set_params(**result.best_params_)
-        if arguments.finish is None:
-            estimator, reason = affordable(estimator, data)
-            if reason:
-                note(arguments, f"{reason}; --finish exact insists")
         report = fit_and_save(arguments, estimator, data, classes, arguments.model)
         scores, lines = held_out_scores(arguments, estimator, test)
     files = {"model": arguments.model, "table": table} | _save_pictures(result, estimator, picture)
@@ -134,7 +129,8 @@ def _grid(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> di
 
     fixed = options_set(arguments)
     grid = {
-        name: [fixed[name]] if name in fixed else values for name, values in default_grid(estimator, data.table).items()
+        name: [fixed[name]] if name in fixed else values
+        for name, values in default_grid(estimator, data.table, arguments.scores).items()
     }
     ranges = {"C": arguments.log2c, "gamma": arguments.log2g}
     return grid | {name: values for name, values in ranges.items() if values} | dict(arguments.grid)

@@ -55,7 +55,6 @@ class Estimator(BaseEstimator, ABC):
     _table: ClassVar[dict[str, Parameter]] = PARAMETERS
     _is_trial = False  # whether it is a search's own copy
     _is_update = False  # whether the next fit continues the last, also if it cannot start from that
-    _expected: ClassVar[Any] = None  # a forecast of the next fit
 
     @abstractmethod
     def _goal(self) -> Goal: ...
@@ -149,7 +148,6 @@ class Estimator(BaseEstimator, ABC):
             warm_start=own.get("warm_start", False),
             is_trial=self._is_trial,
             verbose=self.verbose,
-            expected=self._expected,
         )
 
     def _resources(self, max_time: float | None = None) -> Resources:

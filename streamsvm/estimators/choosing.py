@@ -6,21 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.budget import budget_bytes
 from streamsvm.estimators.base import read_for, recipe_of, with_model
-from streamsvm.estimators.reduced import ReducedSVC, ReducedSVR
-from streamsvm.estimators.svm import SVC, SVR
-from streamsvm.execution.memory_plan import most_basis_vectors, most_support_vectors
-from streamsvm.execution.settings import in_words
-from streamsvm.fitting.forecast import ROUGH_TIME
-from streamsvm.fitting.pipeline import forecast_fit, with_origin
+from streamsvm.fitting.pipeline import with_origin
 from streamsvm.model.model import single_class_model
 from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.trainers.exact.train import ExactTrainer
 
 _MOST_CLASSES = 50  # more whole numbers than this are taken for amounts
-_LONGEST_EXACT_SECONDS, _LEAST_LONG_ROWS = 1800, 100_000
-_BASIS_VECTORS, _REDUCED_TOL = 1000, 0.1  # on many rows, the duality gap far overstates the distance from the optimum
 
 
 def has_amounts(data: Dataset) -> bool:
@@ -28,31 +20,6 @@ def has_amounts(data: Dataset) -> bool:
     if data.table is None or not data.has_labels or data.table.label_kind != "number":
         return False
     return (counts := data.class_counts()) is None or len(counts) > _MOST_CLASSES or any(one % 1 for one in counts)
-
-
-def affordable(estimator: Any, data: Dataset) -> tuple[Any, str]:
-    """The estimator or, if its exact fit to a table would take too long, an approximation and the reason for it."""
-    recipe, _, inputs = read_for(estimator, data)
-    method, budget = recipe.trainer.method, budget_bytes(estimator.memory)
-    is_steered = recipe.subsample or recipe.resources.max_time or method.chunk_size or method.strategy != "auto"
-    is_open = isinstance(recipe.trainer, ExactTrainer) and method.finish == "exact" and not is_steered
-    if data.table is None or data.n_rows < _LEAST_LONG_ROWS or not is_open:
-        return estimator, ""
-    if (exact := forecast_fit(recipe, inputs, ROUGH_TIME)).seconds < _LONGEST_EXACT_SECONDS:
-        estimator._expected = exact
-        return estimator, ""
-    reason, kind = f"the exact model would take about {in_words(exact.seconds)}", {SVC: ReducedSVC, SVR: ReducedSVR}
-    if exact.support_vectors <= most_support_vectors(budget) or type(estimator) not in kind:
-        return estimator.set_params(finish="route"), f"{reason}, so this one is routed, which is approximate"
-    reduced, size = kind[type(estimator)](), min(_BASIS_VECTORS, most_basis_vectors(budget))
-    shared = {name: value for name, value in estimator.get_params().items() if name in reduced.get_params()}
-    reduced.set_params(
-        **shared | {"max_iter": reduced.max_iter, "n_basis": size, "basis": "random", "tol": _REDUCED_TOL}
-    )
-    return reduced, (
-        f"{reason}, and its {exact.support_vectors:,} support vectors would not fit in the memory budget, so this one "
-        f"is reduced to {size:,} vectors, which is approximate"
-    )
 
 
 def for_update(estimator: Any) -> Any:

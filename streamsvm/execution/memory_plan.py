@@ -327,15 +327,6 @@ def worker_budget(memory: str | float, budget: int, limit: float) -> int:
     return int(min(budget, most))
 
 
-def most_support_vectors(budget: int) -> int:
-    """Each has an index and a coefficient that stay in memory whatever the budget. So many take about half of it."""
-    return budget // 200
-
-
-def most_basis_vectors(budget: int) -> int:
-    return math.isqrt(budget // 50)
-
-
 def most_threads(budget: int) -> int:
     return max(budget // _THREAD_BYTES, _FREE_THREADS)
 

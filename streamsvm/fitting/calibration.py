@@ -72,7 +72,7 @@ def _with_its_groups(session: Session, checkpoint: Checkpoint, data: Data, kerne
     if (keys := data.groups()) is None:
         return checkpoint, data
     saved = read_fingerprint(checkpoint.path) if format_of(checkpoint.path) == FORMAT else {}
-    if saved and saved == checkpoint.parameters | run_fingerprint(session, data, kernel):
+    if saved and _GROUPS not in saved and saved == run_fingerprint(session, checkpoint, data, kernel):
         return checkpoint, Data(data.source, data.y, data.weight)
     digest = reduce(lambda checksum, block: zlib.crc32(block.tobytes(), checksum), blocks_of(keys), 0)
     return replace(checkpoint, parameters=checkpoint.parameters | {_GROUPS: f"{digest:x}"}), data

@@ -95,7 +95,7 @@ def set_pace(session: Session, recipe: Recipe, formulation: Formulation) -> None
     is_large = n_rows >= _PACED_ROWS and not recipe.trainer.takes_linear_time
     if listener is not None and is_large and recipe.resources.max_time is None:
         listener(Progress("forecasting", 0, 0, n_rows, 0, None))
-        expected = recipe.expected or forecast(session, recipe, formulation, ROUGH_TIME)
+        expected = forecast(session, recipe, formulation, ROUGH_TIME)
         session.on_progress = Pace(listener, expected, counts_work=not recipe.has_probabilities)
         session.report(Progress("starting", 0, 0, n_rows, 0, None))
 

@@ -80,10 +80,9 @@ def _started(session: Session, recipe: Recipe, formulation: Formulation, earlier
         learned = kernel_entry(formulation.fitted_kernel(session)) if recipe.learns_kernel else {}
         parameters = checkpoint.parameters | checkpoint_entry(checkpoint.path) | learned
         recipe = replace(recipe, checkpoint=replace(checkpoint, parameters=parameters))
-    ends_on_sample = recipe.subsample is not None and recipe.trainer.method.finish == "none"
     if recipe.checkpoint is not None and exists(recipe.checkpoint.path):
-        return recipe if ends_on_sample else replace(recipe, subsample=None)
-    if recipe.warm_start and earlier is not None and not ends_on_sample:
+        return recipe if recipe.ends_on_sample else replace(recipe, subsample=None)
+    if recipe.warm_start and earlier is not None and not recipe.ends_on_sample:
         trainer = recipe.trainer.continuing(session, formulation, earlier)
         if trainer is not recipe.trainer:
             return replace(recipe, trainer=trainer, subsample=None)

@@ -30,11 +30,14 @@ class Recipe:
     warm_start: bool = False
     is_trial: bool = False  # a search's own fit, which gives no advice and keeps no record of its rows
     verbose: int = 0
-    expected: Any = None  # the fit's forecast, if one has been made
 
     @property
     def learns_kernel(self) -> bool:
         return self.kernel.gamma == "learn"
+
+    @property
+    def ends_on_sample(self) -> bool:
+        return self.subsample is not None and self.trainer.method.finish == "none"
 
 
 def automatic_values(kernel: Kernel, is_table: bool) -> dict[str, Any]:

@@ -46,8 +46,8 @@ def _with_subsample(session: Session, recipe: Recipe, formulation: Formulation, 
     trainer = replace(recipe.trainer, method=replace(method, finish="exact"))
     rows = sample_rows(session, data, kernel, *subsample, method.seed)
     sample = formulation.on_sample(data.subset(rows))
-    first = trainer.train(session, sample, recipe.checkpoint if method.finish == "none" else None)
-    if method.finish == "none":
+    first = trainer.train(session, sample, recipe.checkpoint if recipe.ends_on_sample else None)
+    if recipe.ends_on_sample:
         first = first.as_approximation(f"a subsample of {len(rows):,} rows ({subsample.selection})", data.source.n_rows)
         model, notes = _completed(session, replace(recipe, trainer=trainer), sample, first)
         # Neighbours choose rows by their features, which leaves the chances of the classes as they are.

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -22,6 +23,7 @@ from streamsvm.rows.source import MAX_CLASSES, spans
 from streamsvm.storage.files.column import Column
 
 _STEP = 1 << 16
+STRATA_STEP = 1 << 16  # the shuffle of a search works within blocks, so a search file's folds depend on their size
 
 
 def class_data(session: Session, inputs: Input) -> tuple[Data, Classes]:
@@ -43,6 +45,23 @@ def count_classes(blocks: Iterable[np.ndarray]) -> Counter:
     if (counts := class_counts(map(checked_classes, blocks))) is None:
         raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
     return counts
+
+
+def stratum_sizes(estimator: Any, inputs: Input) -> Counter:
+    """Their order decides which folds a seed gives."""
+    return count_classes(np.sort(checked_classes(labels)) for labels in strata_of(estimator, inputs))
+
+
+def strata_of(estimator: Any, inputs: Input) -> Iterator[np.ndarray]:
+    """Each row's class, a block at a time. Unless every row has exactly one class, all rows form one stratum.
+
+    So they do for an estimator that is no classifier.
+    """
+    read = inputs.labels if estimator is None or is_classifier(estimator) else None
+    for start, stop in spans(inputs.source.n_rows, STRATA_STEP):
+        labels = np.zeros(0) if read is None else read(start, stop)
+        assert_all_finite(labels, input_name="y")
+        yield labels.reshape(-1) if labels.size == stop - start else np.zeros(stop - start)
 
 
 def groups_of(session: Session, inputs: Input) -> Column | None:

@@ -16,6 +16,7 @@ _MESSAGES = {
     "iterations": "stopped at {iterations:,} iterations; {gap}; consider a larger max_iter, " + _REMEDY,
     "precision": "stopped at the limit of float64 precision; {gap}; consider " + _REMEDY,
 }
+_TITLES = {"f1": "F1", "f1_macro": "mean F1", "roc_auc": "ROC area", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,29 @@ class Stage:
     score: float
     is_kept: bool
     seconds: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that an automatic fit tried, and its validated scores."""
+
+    name: str  # "staged", "linear", "rbf" or "constant"
+    scores: dict[str, float]
+    parameters: dict[str, Any]  # those that a search chose
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How an automatic fit chose its model. Every candidate is scored on the same `rows`, which it did not train on."""
+
+    chosen: str  # the candidate's name
+    metric: str  # the name of the score that decided
+    rows: int
+    candidates: tuple[Candidate, ...]
+
+    @property
+    def winner(self) -> Candidate:
+        return next(one for one in self.candidates if one.name == self.chosen)
 
 
 @dataclass(frozen=True)
@@ -110,6 +134,7 @@ class Report:
     audited_rows: int = 0
     compression: Compression | None = None
     stages: tuple[Stage, ...] = ()
+    choice: Choice | None = None
 
     def changed(self, **changes: Any) -> "Report":
         """As `dataclasses.replace`, which would make the problems' reports."""
@@ -130,9 +155,32 @@ class Report:
             problems=tuple(problem.as_approximation(name, problem.rows) for problem in self.problems),
         )
 
+    def choice_lines(self) -> list[str]:
+        """For an automatic model, its validated scores beside the others', and what it is made of."""
+        if self.choice is None:
+            return []
+        lines = [f"Validated on {self.choice.rows:,} rows:"]
+        for one in self.choice.candidates:
+            scores = ", ".join(f"{score_title(name)} {figure(value)}" for name, value in one.scores.items())
+            lines.append(f"  {one.name:<9}{scores}")
+        settings = "".join(f", {name} = {figure(value)}" for name, value in self.choice.winner.parameters.items())
+        lines.append(f"Chose the {self.choice.chosen} model by {score_title(self.choice.metric)}{settings}")
+        return lines + [f"  {'kept' if one.is_kept else 'dropped':<9}{one.description}" for one in self.stages]
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
         return asdict(self)
+
+
+def score_title(name: str) -> str:
+    return _TITLES.get(name, name.replace("_", " "))
+
+
+def figure(value: Any) -> str:
+    """A score, a count or a name, as reports show it."""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 or value % 1 == 0 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else " ".join(str(value).split())[:30]
 
 
 def problem_report(

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamsvm.execution.session import Session
+from streamsvm.execution.settings import Checkpoint
 from streamsvm.kernels.base import Kernel
 from streamsvm.passes.statistics import block_digest, digest
 from streamsvm.problems.labels import Data
@@ -16,14 +17,14 @@ from streamsvm.rows.source import RowSource
 _PROBE_ROWS = 24
 
 
-def run_fingerprint(session: Session, data: Data, kernel: Kernel) -> dict[str, str]:
+def run_fingerprint(session: Session, checkpoint: Checkpoint, data: Data, kernel: Kernel) -> dict[str, str]:
     source, labels, weights = data.source, 0, 0
     for block in data.label_blocks():
         labels += block_digest(block.y.reshape(len(block.rows), -1), int(block.rows[0]))
         weights += block_digest(block.weight[:, None], int(block.rows[0]))
     digests = {"labels": labels, "weights": weights}
     of_data = described_data(session, source, {"features": source.n_features}, digests, "016x")
-    return of_data | kernel_fingerprint([kernel], source)
+    return checkpoint.parameters | of_data | kernel_fingerprint([kernel], source)
 
 
 def described_data(

@@ -7,7 +7,7 @@ from streamsvm.kernels import Kernel
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import KnownRows, Model
 from streamsvm.model.partition import PartitionTree
-from streamsvm.model.report import Compression, Level, Report, Stage, Step
+from streamsvm.model.report import Candidate, Choice, Compression, Level, Report, Stage, Step
 from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.rows.scaling import Scaling
 
@@ -47,11 +47,14 @@ RECORDS = {
     "Report": Record(
         Report,
         "converged kkt_gap objective duality_gap passes kernel_evaluations iterations support_vectors rows seconds "
-        "strategy global_optimum approximation message levels history problems audited_rows compression stages",
+        "strategy global_optimum approximation message levels history problems audited_rows compression stages "
+        "choice",
     ),
     "Compression": Record(Compression, "vectors_before vectors moved rows error agreement score_before score"),
     "Level": Record(Level, "partitions rows support_vectors seconds"),
     "Stage": Record(Stage, "description terms cells score is_kept seconds"),
+    "Choice": Record(Choice, "chosen metric rows candidates"),
+    "Candidate": Record(Candidate, "name scores parameters"),
     "Step": Record(Step, "seconds gap support_vectors"),
 }
 _NAMES = {record.cls: name for name, record in RECORDS.items()}

@@ -213,7 +213,7 @@ class Trainer(ABC):
 
 @contextmanager
 def _checkpointed(run: Run, training: Training, data: Data, checkpoint: Checkpoint) -> Iterator[None]:
-    path, fingerprint = checkpoint.path, checkpoint.parameters | run_fingerprint(run.session, data, training.kernel)
+    path, fingerprint = checkpoint.path, run_fingerprint(run.session, checkpoint, data, training.kernel)
 
     def restore() -> None:
         if not checkpoint.is_derived:

@@ -1,7 +1,7 @@
 """The folds of a cross-validation, and the stratified samples on which a search runs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
@@ -9,8 +9,6 @@ from numbers import Integral
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
 from streamsvm.estimators.base import Predictor
@@ -18,7 +16,7 @@ from streamsvm.execution.memory_plan import PILOT_SHARE
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import seed_of
 from streamsvm.fitting.inputs import Input, Reader
-from streamsvm.fitting.targets import checked_classes, count_classes, groups_of
+from streamsvm.fitting.targets import STRATA_STEP, count_classes, groups_of, strata_of, stratum_sizes
 from streamsvm.passes.statistics import read_rows
 from streamsvm.problems.folds import Blocks, assign_folds, assign_groups, permuted
 from streamsvm.rows.mask import RowMask, read_at
@@ -28,7 +26,6 @@ from streamsvm.storage.datasets.groups import Groups, rarity_ranks
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.keys import Workspace
 
-_STEP = 1 << 16  # labels in a block; the shuffle works within blocks, so a search file's folds depend on it
 LEAST_CLASS_ROWS = 100
 
 
@@ -74,11 +71,6 @@ def without_shared_groups(inputs: Input, folds: list[Fold]) -> list[Fold]:
     return kept
 
 
-def stratum_sizes(estimator: Predictor | None, inputs: Input) -> Counter:
-    """Their order decides which folds a seed gives."""
-    return count_classes(np.sort(checked_classes(labels)) for labels in _strata(estimator, inputs))
-
-
 def stratified_sample(estimator: Predictor, inputs: Input, stride: int) -> Input:
     """One row in `stride` of each class, and at least one. The sample for a multiple of `stride` lies within it."""
     return inputs if stride == 1 else subset(inputs, _sampled(estimator, inputs, stride, lambda strata: 1))
@@ -96,8 +88,8 @@ def drawn_sample(session: Session, estimator: Predictor, inputs: Input, size: in
 
 def _sampled(estimator: Predictor, inputs: Input, stride: int, kept: Callable[[np.ndarray], Any]) -> RowMask:
     """Of every `stride` rows of a class, as many as `kept` gives for it, rounded up."""
-    blocks = assign_folds(_strata(estimator, inputs), stride, {}, permuted, seed_of(estimator.random_state))
-    pairs = zip(blocks, _strata(estimator, inputs), strict=True)
+    blocks = assign_folds(strata_of(estimator, inputs), stride, {}, permuted, seed_of(estimator.random_state))
+    pairs = zip(blocks, strata_of(estimator, inputs), strict=True)
     return RowMask(np.concatenate([numbers < kept(strata) for numbers, strata in pairs]))
 
 
@@ -109,7 +101,7 @@ def _stratified_folds(estimator: Predictor, inputs: Input, n_folds: int) -> list
             "cross-validation needs at least two rows of it"
         )
     if (numbers := _group_folds(estimator, inputs, n_folds, counts)) is None:
-        numbers = np.concatenate(list(assign_folds(_strata(estimator, inputs), n_folds, counts, permuted, seed)))
+        numbers = np.concatenate(list(assign_folds(strata_of(estimator, inputs), n_folds, counts, permuted, seed)))
     folds = (Fold(RowMask(numbers != number), RowMask(numbers == number)) for number in range(n_folds))
     return [fold for fold in folds if len(fold.test)]  # there may be fewer groups than folds
 
@@ -119,12 +111,12 @@ def _group_folds(estimator: Predictor, inputs: Input, n_folds: int, counts: Coun
     if inputs.groups is None:
         return None
     work, n_rows = Workspace(budget_bytes(estimator.memory), estimator.scratch), inputs.source.n_rows
-    groups = Groups.of(work, [work.read(inputs.groups, n_rows)], rarity_ranks(_strata(estimator, inputs), counts))
+    groups = Groups.of(work, [work.read(inputs.groups, n_rows)], rarity_ranks(strata_of(estimator, inputs), counts))
     if groups is None:
         return None
 
     def blocks() -> Blocks:
-        return zip(starmap(np.arange, spans(n_rows, _STEP)), _strata(estimator, inputs), strict=True)
+        return zip(starmap(np.arange, spans(n_rows, STRATA_STEP)), strata_of(estimator, inputs), strict=True)
 
     numbers = np.zeros(n_rows, np.min_scalar_type(n_folds))
     assign_groups(groups, blocks, n_folds, permuted, seed_of(estimator.random_state), MemoryColumn(numbers))
@@ -137,18 +129,6 @@ def _group_folds(estimator: Predictor, inputs: Input, n_folds: int, counts: Coun
                 "would train on one class; cross-validation needs at least two different ones"
             )
     return numbers
-
-
-def _strata(estimator: Predictor | None, inputs: Input) -> Iterator[np.ndarray]:
-    """Each row's class, a block at a time. Unless every row has exactly one class, all rows form one stratum.
-
-    So they do for an estimator that is no classifier.
-    """
-    read = inputs.labels if estimator is None or is_classifier(estimator) else None
-    for start, stop in spans(inputs.source.n_rows, _STEP):
-        labels = np.zeros(0) if read is None else read(start, stop)
-        assert_all_finite(labels, input_name="y")
-        yield labels.reshape(-1) if labels.size == stop - start else np.zeros(stop - start)
 
 
 def _mask_of(index: Any, n_rows: int) -> RowMask:
@@ -199,7 +179,7 @@ class Enrichment:
             return None
         if (weights := inputs.weights) is None:
             return cls(counts, counts)
-        blocks = zip(_strata(estimator, inputs), spans(inputs.source.n_rows, _STEP), strict=True)
+        blocks = zip(strata_of(estimator, inputs), spans(inputs.source.n_rows, STRATA_STEP), strict=True)
         return cls(counts, count_classes(labels[weights(*span) > 0] for labels, span in blocks))
 
     def weights(self, sample: Input) -> Reader:

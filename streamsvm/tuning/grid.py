@@ -20,6 +20,7 @@ import numpy as np
 from sklearn.base import clone
 
 from streamsvm.estimators.base import Predictor, opened_for, recipe_of, settled, trial_copy
+from streamsvm.estimators.metrics import Metric, metric_of
 from streamsvm.estimators.parameters import NONE, PATH, defining, described, kernel_of, whole
 from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
@@ -33,9 +34,8 @@ from streamsvm.passes.fingerprint import kernel_fingerprint
 from streamsvm.tuning.folds import Enrichment, Fold, drawn_sample, make_folds, with_groups, without_shared_groups
 from streamsvm.tuning.jobs import JobRunner, SearchJob
 from streamsvm.tuning.learned import SearchSpace, learns_once, with_learned_kernel
-from streamsvm.tuning.metrics import Metric, metric_of
 from streamsvm.tuning.result import Cell, SearchResult, in_brief
-from streamsvm.tuning.resume import checkpointed, folds_fingerprint, is_plain, metric_fingerprint
+from streamsvm.tuning.resume import checkpointed, folds_fingerprint, has_table_defaults, is_plain, metric_fingerprint
 from streamsvm.tuning.validation import checked_input
 
 _GROWTH = 3  # each round has this many times the rows of the one before, and this many times fewer cells
@@ -46,7 +46,6 @@ _PLAIN = (
     "goes on as it began, with no regard for repeated rows or for a rare class's share of its samples, so its scores "
     "may be too good. Delete it to start afresh"
 )
-TABLE_ROWS = 1500, 18_000  # from and up to which a table is searched
 _EPSILONS = [0.02, 0.1, 0.5]  # in standard deviations of the target
 
 
@@ -82,8 +81,7 @@ def grid_search(
         A name such as "f1" or "roc_auc", a scorer of scikit-learn's or its name, or a function of
         (true, predicted) for which greater is better. By default "accuracy", or "r2" for regression.
     start_rows
-        Begin on a sample of at least this size, and drop the worse combinations as it grows. For a table,
-        1,500 by default.
+        Begin on a sample of at least this size, and drop the worse combinations as it grows.
     checkpoint
         A file to save the scores in, and to resume from.
     refit
@@ -93,8 +91,7 @@ def grid_search(
     positive
         The class that "f1", "precision", "recall" and "average_precision" are about; by default the last.
     max_rows
-        Search on a sample of about this many rows, if there are more; for a table, 18,000 by default.
-        A rare class gets more than its share of a
+        Search on a sample of about this many rows, if there are more. A rare class gets more than its share of a
         sample, and is weighed back.
     """
     (NONE | whole(10)).check("max_rows", max_rows)
@@ -106,11 +103,11 @@ def grid_search(
     X, y, sample_weight = opened_for(estimator, X, y, sample_weight)  # so that the refit need not read a table again
     inputs = checked_input(estimator, X, y, sample_weight)
     given, estimator = estimator, settled(estimator, inputs.table)
-    if inputs.table is not None and isinstance(folds, Integral):
-        start_rows, max_rows = start_rows or TABLE_ROWS[0], max_rows or TABLE_ROWS[1]
+    if inputs.table is not None and isinstance(folds, Integral) and has_table_defaults(checkpoint):
+        start_rows, max_rows = start_rows or 1500, max_rows or 18_000
     if inputs.labels is None:
         raise ValueError("a search needs y, or a dataset with labels, to score its predictions")
-    axes = _checked_axes(estimator, default_grid(estimator, inputs.table) if grid is None else grid)
+    axes = _checked_axes(estimator, default_grid(estimator, inputs.table, checkpoint) if grid is None else grid)
     metric_used, space = metric_of(estimator, metric, positive, inputs), SearchSpace(estimator, axes, inputs, folds, {})
     with narrated(estimator.verbose, "jobs"), Session(recipe_of(estimator).resources.unlimited()) as session:
         if learns_once(estimator, axes):
@@ -273,14 +270,13 @@ def _mean(scores: np.ndarray) -> float:
     return math.nan if np.isnan(scores).all() else float(np.nanmean(scores))
 
 
-def default_grid(estimator: Predictor, table: TableEncoding | None = None) -> dict[str, list[Any]]:
-    """LIBSVM's values of C and of gamma, for those of the two that change this estimator's model.
-
-    A scaled table needs fewer, around the gamma that suits the number of features that a row has other than 0.
-    """
+def default_grid(
+    estimator: Predictor, table: TableEncoding | None = None, checkpoint: Any = None
+) -> dict[str, list[Any]]:
+    """LIBSVM's values of C and of gamma, for those of the two that change this estimator's model."""
     estimator, recipe = settled(estimator, table), recipe_of(estimator, table)
     costs, gammas = _powers(-5, 15), _powers(-15, 3)
-    if table is not None and estimator.scale == "mixed":
+    if table is not None and estimator.scale == "mixed" and has_table_defaults(checkpoint):
         usual = -round(math.log2(table.entries))
         costs, gammas = _powers(-3, 9), _powers(usual - 6, usual + 4)
     if recipe.learns_kernel:  # learning finds the gammas, and needs no extreme C to make up for them

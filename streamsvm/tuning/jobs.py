@@ -10,6 +10,7 @@ import numpy as np
 
 from streamsvm.estimators.base import Predictor, recipe_of, trial_copy
 from streamsvm.estimators.kernel_machine import KernelMachine
+from streamsvm.estimators.metrics import Metric
 from streamsvm.estimators.svm import SVC, SVR, NuSVR
 from streamsvm.execution.memory_plan import Plan
 from streamsvm.execution.run import Run
@@ -29,7 +30,6 @@ from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.exact.path import solve_path
 from streamsvm.trainers.exact.train import ExactTrainer, open_run
 from streamsvm.tuning.folds import Enrichment, Fold, stratified_sample, subset
-from streamsvm.tuning.metrics import Metric
 
 _LABEL_BYTES = 32  # for a row's label, weight and group, and the predictions that the label is compared with
 _SHARED = "first_index", "feature_names", "label_names", "table", "are_groups_final"

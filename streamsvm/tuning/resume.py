@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.estimators.metrics import Metric
 from streamsvm.estimators.parameters import described
 from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
@@ -22,10 +23,10 @@ from streamsvm.rows.source import spans
 from streamsvm.storage.checkpoint_file import read_search, write_search
 from streamsvm.storage.files.remote import exists
 from streamsvm.tuning.folds import Fold
-from streamsvm.tuning.metrics import Metric
 
 _SAVE_SECONDS = 1.0
 _METHOD = {"the folds and samples": "keep groups together, and are weighed back"}
+_DEFAULTS = {"the default grid and rows": "are the same for all data"}
 
 
 def checkpointed(
@@ -33,6 +34,7 @@ def checkpointed(
 ) -> AbstractContextManager:
     """Fill `scores` from the file, if it exists, and save them as they change. No error can leave them half made."""
     fingerprint = fingerprint if is_plain(path) else fingerprint | _METHOD
+    fingerprint = fingerprint if has_table_defaults(path) else fingerprint | _DEFAULTS
 
     def restore() -> None:
         saved_fingerprint, saved = read_search(path)
@@ -48,7 +50,16 @@ def checkpointed(
 
 def is_plain(path: str | os.PathLike | None) -> bool:
     """Whether the file is of a search whose folds ignored groups, and whose samples were not weighed back."""
-    return path is not None and exists(path) and not _METHOD.keys() <= read_search(path)[0].keys()
+    return _lacks(path, _METHOD)
+
+
+def has_table_defaults(path: str | os.PathLike | None) -> bool:
+    """Whether the file is of a search that by default gave a table a smaller grid, on a sample. It goes on so."""
+    return _lacks(path, _DEFAULTS)
+
+
+def _lacks(path: str | os.PathLike | None, entry: dict[str, str]) -> bool:
+    return path is not None and exists(path) and not entry.keys() <= read_search(path)[0].keys()
 
 
 def folds_fingerprint(session: Session, inputs: Input, folds: list[Fold]) -> dict[str, str]:

@@ -9,8 +9,6 @@ import pandas as pd
 import pytest
 
 import streamsvm
-from streamsvm.estimators.choosing import affordable
-from streamsvm.execution.session import reporting
 from tests.people import customers
 
 ROLES = "--label outcome --id customer --drop value"
@@ -87,33 +85,6 @@ def test_an_update_keeps_the_parameters_and_reaches_the_new_optimum(cli):
     old, new = map(streamsvm.load, ("model.h5", "updated.h5"))
     assert new.get_params() | {"warm_start": False} == old.get_params() and new.report_.rows == 300
     cli("verify days updated.h5")
-
-
-def test_a_long_fit_is_routed_or_reduced_unless_the_user_insists(cli, monkeypatch):
-    monkeypatch.setattr("streamsvm.estimators.choosing._LEAST_LONG_ROWS", 0)
-    monkeypatch.setattr("streamsvm.estimators.choosing._LONGEST_EXACT_SECONDS", 0)
-    assert "routed" in cli(f"tune days model.h5 {ROLES} {SMALL}").err
-    assert streamsvm.load("model.h5").finish == "route"
-    assert cli(f"tune days model.h5 {ROLES} {SMALL} --finish exact --json").json["report"]["converged"]
-    monkeypatch.setattr("streamsvm.estimators.choosing.most_support_vectors", lambda budget: 0)
-    tuned = cli(f"tune days model.h5 {ROLES} {SMALL} -b 1 --holdout 0.2 --json").json
-    model = streamsvm.load("model.h5")
-    assert (
-        isinstance(model, streamsvm.ReducedSVC) and model.probability and model.gamma == tuned["best_params"]["gamma"]
-    )
-    assert tuned["held_out"]["accuracy"] > 0.8
-
-
-def test_a_fit_that_was_forecast_to_be_affordable_shows_its_pace_without_a_second_forecast(cli, monkeypatch):
-    monkeypatch.setattr("streamsvm.estimators.choosing._LEAST_LONG_ROWS", 0)
-    monkeypatch.setattr("streamsvm.fitting.forecast._PACED_ROWS", 0)
-    streamsvm.convert(customers()[["value", "age", "outcome"]], "rows.h5", label="outcome")
-    data, reports = streamsvm.open_dataset("rows.h5"), []
-    estimator, _ = affordable(streamsvm.SVC(), data)
-    monkeypatch.setattr("streamsvm.fitting.forecast.forecast", None)
-    with reporting(reports.append):
-        estimator.fit(data)
-    assert reports[-1].seconds_left >= 0
 
 
 def test_a_model_of_a_frame_of_numbers_takes_a_table_by_its_columns(cli):

@@ -93,10 +93,10 @@ def test_a_path_is_scored_evaluated_and_predicted_as_its_frame_is():
 
 
 def test_the_search_of_a_path_and_of_a_frame_is_that_of_tune(capsys):
-    assert main(["tune", "rows.csv", "model.h5", "--label", "tier", "-v", "2", "-q"]) == 0
-    expected = streamsvm.load("model.h5")
+    assert main(["tune", "rows.csv", "model.h5", "--label", "tier", "-v", "2", "-c", "2", "-q"]) == 0
+    expected, grid = streamsvm.load("model.h5"), {"C": [2], "gamma": 2.0 ** np.arange(-15, 4, 2)}
     for form in [("rows.csv", "tier"), (TABLE, TIERS)]:
-        best = streamsvm.grid_search(streamsvm.SVC(), *form, folds=2).best_estimator_
+        best = streamsvm.grid_search(streamsvm.SVC(), *form, grid=grid, folds=2).best_estimator_
         assert (best.C, best.gamma) == (expected.C, expected.gamma)
         assert best.decision_function(NEW) == pytest.approx(expected.decision_function(NEW), abs=1e-9)
 

@@ -17,8 +17,8 @@ from streamsvm.evaluation.scoring import Accuracy, Errors
 from streamsvm.evaluation.verdicts import position_of
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.inspection import AdviceWarning
+from streamsvm.fitting.targets import stratum_sizes
 from streamsvm.rows.source import MemoryRows
-from streamsvm.tuning.folds import stratum_sizes
 
 _MOST_REPEATED = 1 << 17
 
