@@ -1,0 +1,1 @@
+"""Kernel ridge regression in float32, with exact leave-one-out residuals."""

@@ -1,0 +1,80 @@
+"""Kernel ridge regression on all the rows at once, with leave-one-out residuals for the last of them."""
+
+import numpy as np
+
+from streamsvm.compiling.jit import compiled
+from streamsvm.kernels.cpu.simd import div, fma, item, load, store
+from streamsvm.kernels.learned.metrics import Points
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.solver.ridge.cholesky import GROUP, LANES, invert, strip_start
+from streamsvm.solver.ridge.system import (
+    ATTEMPTS,
+    NOT_FINITE,
+    Room,
+    extend_factor,
+    kernel_of,
+    new_room,
+    room_bytes,
+    solve_forward,
+    squares,
+)
+
+
+def whole_bytes(n_rows: int, width: int, n_outputs: int) -> int:
+    """The most that `solve_whole` allocates, with its results."""
+    return room_bytes(n_rows, width, min(n_outputs, GROUP)) + 4 * n_rows * (3 * n_outputs + 4)
+
+
+def solve_whole(
+    threads: ThreadGroup, points: Points, targets: np.ndarray, ridges: np.ndarray, n_train: int, constant: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients [row, output], and the leave-one-out residuals of the rows from `n_train` on.
+
+    Ridges that are too small for float32 are raised.
+    """
+    rows, ridges = np.ascontiguousarray(points.values, np.float32), np.ascontiguousarray(ridges, np.float32)
+    n_rows, n_outputs = targets.shape
+    room = new_room(n_rows, rows.shape[1], min(n_outputs, GROUP))
+    for attempt in range(ATTEMPTS):
+        for first in range(0, n_rows, GROUP):
+            threads.check()
+            if not extend_factor(rows, kernel_of(points, constant), ridges, attempt, first, room):
+                break
+        else:
+            break
+    else:
+        raise ValueError(NOT_FINITE)
+    coefficients = np.empty((n_rows, n_outputs), np.float32)
+    for first in range(0, n_outputs, GROUP):
+        threads.check()
+        solve_forward(np.ascontiguousarray(targets[:, first : first + GROUP], np.float32), room)
+        _solve_backward(room, first, coefficients)
+    diagonal = np.empty(n_rows + LANES, np.float32)
+    for first in range(n_train - n_train % LANES, n_rows, GROUP):
+        threads.check()
+        _fill_diagonal(room, n_rows, first, diagonal)
+    return coefficients, coefficients[n_train:] / diagonal[n_train:n_rows, None]
+
+
+@compiled
+def _solve_backward(room: Room, first: int, out: np.ndarray) -> None:
+    """α = U⁻¹z, for the group of outputs from `first`."""
+    for output in range(first, min(first + GROUP, out.shape[1]), LANES):
+        side = room.sides[(output - first) // LANES]
+        for column in range(len(out) - 1, -1, -1):
+            lane = column % LANES
+            own = room.factor[strip_start(column - lane) :]
+            negated = div(load(side, column * LANES), -own[column, lane])
+            for row in range(column):
+                store(side, row * LANES, fma(negated, item(own, row * LANES + lane), load(side, row * LANES)))
+            for at in range(min(LANES, out.shape[1] - output)):
+                out[column, output + at] = side[column, at] / own[column, lane]
+
+
+@compiled
+def _fill_diagonal(room: Room, n_rows: int, first: int, out: np.ndarray) -> None:
+    """That of A⁻¹, for the group of rows from `first`."""
+    stop = min(first + GROUP, n_rows)
+    invert(room.factor, n_rows, first, stop, room.columns)
+    for left in range(first, stop, LANES):
+        store(out, left, squares(room.columns[(left - first) // LANES], left, n_rows))
