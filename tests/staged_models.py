@@ -1,8 +1,12 @@
 """Automatic models that are made up at random, and their outputs by the plain formulas."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from streamsvm import LinearSVC, LinearSVR
 from streamsvm.kernels import Linear
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Euclidean, Manhattan
@@ -10,6 +14,7 @@ from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
 from streamsvm.model.stages import CellTree, Stages, Term
+from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.rows.source import MemoryRows
 
 # Features: a number, a category of 3 levels, two numbers, a category of 5 levels.
@@ -17,6 +22,15 @@ NUMBERS, CATEGORIES = [0, 4, 5], {1: 3, 6: 5}
 N_FEATURES = 11
 KNOTS = [np.linspace(-2, 2, 9), np.array([-1.0, 0.1, 0.3, 1.5]), np.array([0.0])]
 AXES = Axes(np.array([*NUMBERS, *CATEGORIES]), np.array([0, 9, 13, 14, 18, 24]), np.concatenate(KNOTS))
+TABLE = TableEncoding(
+    (
+        TableColumn("age", "number"),
+        TableColumn("colour", "category", categories=("blue", "green", "red")),
+        TableColumn("price in $ or US$", "number"),
+        TableColumn("size", "number"),
+        TableColumn("town", "category", categories=tuple("vwxyz")),
+    )
+)
 LINK = np.array([[-1.0, -3.0], [-0.2, -1.0], [0.0, 0.0], [0.5, 0.7], [1.0, 4.0]])
 
 
@@ -27,6 +41,21 @@ def rows(n_rows, seed=0):
     for first, count in CATEGORIES.items():
         X[:, first : first + count] = random.integers(count + 1, size=(n_rows, 1)) == np.arange(count)
     return X
+
+
+def frame_of(X):
+    values = _positions(X)[:, 3:].astype(int).T
+    colour, town = (
+        np.array([*TABLE.columns[at].categories, "other"])[own] for at, own in zip((1, 4), values, strict=True)
+    )
+    return pd.DataFrame(dict(zip(TABLE.names, (X[:, 0], colour, X[:, 4], X[:, 5], town), strict=True)))
+
+
+def estimator_of(model):
+    """For the model of a table."""
+    estimator = LinearSVR() if model.scheme == "regression" else LinearSVC()
+    estimator._adopt(replace(model, table=TABLE, feature_names=TABLE.feature_names))
+    return estimator
 
 
 def staged_model(scheme="binary", n_vectors=300):

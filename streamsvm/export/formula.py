@@ -104,6 +104,8 @@ def formula_of(model: Model, target: str) -> Formula:
     """In the units of the labels. `target` names the export, for a refusal."""
     expansion = model.in_target_units().expansion
     kernel, coefficients = expansion.kernel, expansion.coefficients
+    if expansion.stages is not None:
+        raise ValueError(f"{target} cannot hold the stages of an automatic model; `export` writes them as ONNX")
     if not expansion.is_single:
         parts = "a sum of models" if expansion.addends else 'the sub-models of finish="route"'
         raise ValueError(f"{target} cannot hold {parts}; `compress` makes one model of them")
@@ -119,11 +121,10 @@ def formula_of(model: Model, target: str) -> Formula:
     return _as_weights(formula) if kernel.is_linear and expansion.n_outputs < vectors.shape[0] else formula
 
 
-def require_small(n_bytes: float) -> None:
+def require_small(n_bytes: float, advice: str = "`compress` makes a smaller model") -> None:
     if n_bytes > MOST_BYTES:
         raise ValueError(
-            f"the export would hold over {MOST_BYTES / 1e9:g} GB of dense vectors and coefficients; "
-            "`compress` makes a smaller model"
+            f"the export would hold over {MOST_BYTES / 1e9:g} GB of dense vectors and coefficients; {advice}"
         )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -21,11 +21,39 @@ _UNUSUAL = r"-?\d+\.00+|-?\d(\.\d+)?e-\d\d|.*\d\d:\d\d:\d\d\.\d*0|\d{4}-\d\d-\d\
 _NOT_LISTED = UNKNOWN - 1
 
 
-def features(graph: Graph, model: Model) -> str:
-    """[row, feature], from the input X or from an input for each column of the table."""
-    if model.table is not None:
-        return graph("Concat", *(part for column in model.table.columns for part in _encoded(graph, column)), axis=1)
-    return _finite(graph, graph.input("X", DOUBLE, ["rows", model.n_features]), "X contains NaN or infinity")
+class Entries(NamedTuple):
+    """The features, but with each category as the number of its level, which is negative if it has none."""
+
+    values: str  # [row, entry]
+    places: np.ndarray  # for each feature, its entry
+    levels: np.ndarray  # for each feature, the level that sets it, or -1 if it is the entry itself
+
+    def features(self, graph: Graph, index: np.ndarray | slice = slice(None)) -> str:
+        """[row, feature]"""
+        places, levels = self.places[index], self.levels[index].astype(np.float64)
+        if isinstance(index, slice) and (levels < 0).all():
+            return self.values
+        own = graph("Gather", self.values, places, axis=1)
+        return (
+            own if (levels < 0).all() else graph("Where", levels < 0, own, graph.as_double(graph("Equal", own, levels)))
+        )
+
+
+def entries_of(graph: Graph, model: Model) -> Entries:
+    """From the input X, or from an input for each column of the table."""
+    if (table := model.table) is None:
+        values = graph.input("X", DOUBLE, ["rows", model.n_features])
+        values = values if model.fills is None else graph("Where", graph("IsNaN", values), model.fills, values)
+        values = _finite(graph, values, "X contains NaN or infinity" if model.fills is None else "X contains infinity")
+        return Entries(values, np.arange(model.n_features), np.full(model.n_features, -1))
+    values = graph("Concat", *(part for column in table.columns for part in _encoded(graph, column)), axis=1)
+    levels = np.concatenate(
+        [
+            np.arange(len(one.categories)) if one.kind == "category" else np.full(one.entries, -1)
+            for one in table.columns
+        ]
+    )
+    return Entries(values, np.cumsum(levels <= 0) - 1, levels)
 
 
 def _finite(graph: Graph, values: str, message: str) -> str:
@@ -33,10 +61,10 @@ def _finite(graph: Graph, values: str, message: str) -> str:
 
 
 def _encoded(graph: Graph, column: TableColumn) -> list[str]:
-    """As `TableColumn.features`."""
+    """As `TableColumn.features`, or a category's code."""
     if column.kind == "category":
         codes = _codes(graph, column, graph.input(column.name, STRING, ["rows"]))
-        return [graph.as_double(graph("Equal", graph("Unsqueeze", codes, [1]), np.arange(len(column.categories))))]
+        return [graph.as_double(graph("Unsqueeze", codes, [1]))]
     values = graph.input(column.name, DOUBLE, ["rows"])
     values = graph("Unsqueeze", values if column.kind == "number" else graph("Div", values, _SECONDS_A_DAY), [1])
     if column.kind == "date" and column.origin == _DAY_OF_TIMES and column.cycles == ("day",):

@@ -9,9 +9,10 @@ from onnx import helper
 
 from streamsvm import __version__
 from streamsvm.export.formula import formula_of
-from streamsvm.export.onnx_features import features
+from streamsvm.export.onnx_features import entries_of
 from streamsvm.export.onnx_graph import BOOL, DOUBLE, INT64, STRING, Graph
 from streamsvm.export.onnx_outputs import outputs
+from streamsvm.export.onnx_stages import stage_outputs
 from streamsvm.model.model import Model, pair_layout
 from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY, LINK_GAPS
 from streamsvm.storage.files.atomic import replacing
@@ -21,9 +22,11 @@ _OPSETS, _OPSETS_WITH_TEXT = {"": 17}, {"": 20, "ai.onnx.ml": 3}
 
 def write_onnx(path: str | os.PathLike, model: Model, break_ties: bool, is_pairwise: bool) -> None:
     """With `is_pairwise`, a one-vs-one model's decision values are those of the pairs, and not of the classes."""
-    formula, graph = formula_of(model, "ONNX"), Graph()
-    n_outputs, n_classes = model.expansion.n_outputs, 0 if model.classes is None else len(model.classes)
-    values = outputs(graph, features(graph, model), formula)
+    graph, n_outputs, n_classes = Graph(), model.expansion.n_outputs, 0 if model.classes is None else len(model.classes)
+    if model.expansion.stages is not None and len(model.expansion.terms) == 1:
+        values = stage_outputs(graph, entries_of(graph, model), model.in_target_units().expansion)
+    else:
+        values = outputs(graph, entries_of(graph, model), formula_of(model, "ONNX"))
     if model.scheme == "regression":
         graph.output("prediction", graph("Squeeze", values, [1]), DOUBLE, ["rows"])
     elif model.scheme == "components":

@@ -1,6 +1,7 @@
 """A short way to write an ONNX graph, whose values are known by their names."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,19 @@ class Graph:
             is_below = self("Less", self("Gather", entries, self("Add", tried, firsts)), values)
             found = self("Where", is_below, tried, found)
         return found
+
+    def loop(self, count: Any, start: str, kind: int, step: Callable[["Graph", str, str], str]) -> str:
+        """A matrix after `count` turns of `step(body, turn, matrix)`, which adds its nodes to the body."""
+        body = Graph(self)
+        turn, goes_on = body.input(body.new_name(), INT64, []), body.input(body.new_name(), BOOL, [])
+        after = step(body, turn, body.input(body.new_name(), kind, [None, None]))
+        body.output(body.new_name(), goes_on, BOOL, [])
+        body.output(body.new_name(), after, kind, [None, None])
+        return self("Loop", count, True, start, body=body.finished(body.new_name()))
+
+    def for_each_row(self, line: np.ndarray, rows: str) -> str:
+        """The line, repeated as many times as there are rows."""
+        return self("Expand", line, self("Concat", self("Shape", rows, end=1), [1], axis=0))
 
     def sum(self, value: str, axis: int, keepdims: int = 1) -> str:
         return self("ReduceSum", value, [axis], keepdims=keepdims)

@@ -6,21 +6,40 @@ from functools import partial, reduce
 import numpy as np
 
 from streamsvm.export.formula import DISTANCES, TINY, Formula, Leaf
-from streamsvm.export.onnx_graph import BOOL, DOUBLE, INT64, Graph
-from streamsvm.rows.block import Block, is_sparse
+from streamsvm.export.onnx_features import Entries
+from streamsvm.export.onnx_graph import DOUBLE, INT64, Graph
+from streamsvm.rows.block import Block, dense, is_sparse
 
 _STEP_VALUES = 1024  # of each row, in one step of a loop: enough to hide the cost of the step
+_MOST_LEVELS = 100  # of a category, that a linear model spreads into features
 
 Term = Callable[..., str]  # from a graph, some of the rows' values and the entries that meet them
 
 
-def outputs(graph: Graph, rows: str, formula: Formula) -> str:
+def outputs(graph: Graph, entries: Entries, formula: Formula) -> str:
     """[row, output]"""
-    terms = []
+    (weight, (leaf, *others)), *rest = formula.terms
+    if leaf.name == "linear" and not (others or rest) and entries.levels.max() >= _MOST_LEVELS:
+        return _linear_outputs(graph, entries, leaf, weight * formula.coefficients, formula.intercepts)
+    terms, rows = [], entries.features(graph)
     for weight, leaves in formula.terms:
         product = reduce(partial(graph, "Mul"), (_gram(graph, rows, leaf) for leaf in leaves))
         terms.append(product if weight == 1 else graph("Mul", product, weight))
     return graph("Add", _dots(graph, reduce(partial(graph, "Add"), terms), formula.coefficients.T), formula.intercepts)
+
+
+def _linear_outputs(graph: Graph, entries: Entries, leaf: Leaf, coefficients: Block, intercepts: np.ndarray) -> str:
+    """Each level's weights are looked up, so that no row is as wide as all the levels."""
+    weights = dense(leaf.vectors.T @ coefficients) - np.outer(leaf.shift, coefficients.sum(axis=0))
+    weights, is_level = weights * leaf.factor.reshape(-1, 1), entries.levels >= 0
+    centre, firsts = np.broadcast_to(leaf.centre, len(weights)), np.flatnonzero(entries.levels == 0)
+    codes = graph("Cast", graph("Gather", entries.values, entries.places[firsts], axis=1), to=INT64)
+    lines = graph("Where", graph("Less", codes, 0), len(weights), graph("Add", codes, firsts))
+    total = graph.sum(graph("Gather", np.pad(weights, ((0, 1), (0, 0))), lines), 1, keepdims=0)
+    if len(numbers := np.flatnonzero(~is_level)):
+        rows = graph("Sub", entries.features(graph, numbers), centre[numbers])
+        total = graph("Add", total, graph("MatMul", rows, weights[numbers]))
+    return graph("Add", total, intercepts - centre[is_level] @ weights[is_level])
 
 
 def _gram(graph: Graph, features: str, leaf: Leaf) -> str:
@@ -96,12 +115,9 @@ def _summed(graph: Graph, rows: str, term: Term, *tables: np.ndarray) -> str:
     length, width = tables[1].shape
     n_steps = -(-length // (1 + _STEP_VALUES // width))
     padded = (np.pad(table, ((0, -length % n_steps), (0, 0))) for table in tables)
-    body = Graph(graph)
-    step, goes_on = body.input(body.new_name(), INT64, []), body.input(body.new_name(), BOOL, [])
-    total = body.input(body.new_name(), DOUBLE, ["rows", width])
-    columns, *others = (body("Gather", table.reshape(n_steps, -1, table.shape[1]), step) for table in padded)
-    terms = term(body, body("Gather", rows, columns, axis=1), *others)
-    body.output(body.new_name(), goes_on, BOOL, [])
-    body.output(body.new_name(), body("Add", total, body.sum(terms, 1, keepdims=0)), DOUBLE, ["rows", width])
-    zeros = graph("Expand", np.zeros(width), graph("Concat", graph("Shape", rows, end=1), [1], axis=0))
-    return graph("Loop", n_steps, True, zeros, body=body.finished(body.new_name()))
+
+    def add_terms(body: Graph, step: str, total: str) -> str:
+        columns, *others = (body("Gather", table.reshape(n_steps, -1, table.shape[1]), step) for table in padded)
+        return body("Add", total, body.sum(term(body, body("Gather", rows, columns, axis=1), *others), 1, keepdims=0))
+
+    return graph.loop(n_steps, graph.for_each_row(np.zeros(width), rows), DOUBLE, add_terms)

@@ -19,14 +19,14 @@ from streamsvm.export.portable import portable
 from streamsvm.model.model import Model, pair_layout
 from streamsvm.model.probability import COUPLING_TOL, LEAST_PROBABILITY, linked_probabilities
 from streamsvm.model.table import TableEncoding
-from streamsvm.rows.block import Block, as_block
+from streamsvm.rows.block import Block, as_block, csr, is_sparse
 from streamsvm.storage.tables.frames import encoded_frame
 
 
 def pipeline_of(model: Model, break_ties: bool, is_pairwise: bool) -> Pipeline:
     terms, coefficients, intercepts = formula_of(model, "a scikit-learn pipeline")
     own = {"terms": [(weight, list(map(tuple, leaves))) for weight, leaves in terms], "coefficients": coefficients}
-    own |= {"intercept_": intercepts, "n_features_in_": model.n_features}
+    own |= {"intercept_": intercepts, "n_features_in_": model.n_features, "fills": model.fills}
     steps = [] if model.table is None else [("encode", portable(Encoder, table=model.table.to_json()))]
     if model.table is None and model.feature_names is not None:
         own["feature_names_in_"] = np.asarray(model.feature_names, object)
@@ -67,10 +67,21 @@ class _Expansion(_Fitted):
     terms: list[tuple[float, list[tuple]]]
     coefficients: Block
     intercept_: np.ndarray
+    fills: np.ndarray | None
 
     def _answers(self, X: Any, answer: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
         """What `answer` makes of the [row, output] values, a block of rows at a time."""
-        rows = as_block(validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64))
+        finite = self.fills is None or "allow-nan"
+        rows = as_block(validate_data(self, X, reset=False, accept_sparse="csr", dtype=float, ensure_all_finite=finite))
+        if self.fills is not None and is_sparse(rows):
+            rows = csr(
+                np.where(np.isnan(rows.data), self.fills[rows.indices], rows.data),
+                rows.indices,
+                rows.indptr,
+                rows.shape[1],
+            )
+        elif self.fills is not None:
+            rows = np.where(np.isnan(rows), self.fills, rows)
         terms = [(weight, [Leaf(*leaf) for leaf in leaves]) for weight, leaves in self.terms]
         formula = Formula(terms, self.coefficients, self.intercept_)
         return np.concatenate([answer(formula.outputs(gram)) for gram in formula.grams(rows)])

@@ -66,6 +66,7 @@ class Model:
     known_rows: KnownRows | None = None  # if it was trained on a dataset
     array_table: TableEncoding | None = None  # that of the dataset, if `table` has as many features but other origins
     link: np.ndarray | None = None  # binary and ovr: [knot, (output, log-odds)] of an increasing broken line
+    fills: np.ndarray | None = None  # without a table, the number that takes the place of a gap in each feature
 
     @property
     def label_order(self) -> np.ndarray:

@@ -10,9 +10,10 @@ import numpy as np
 from streamsvm.budget import require
 from streamsvm.execution.executor import unchanged
 from streamsvm.execution.session import Session
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Metric, Points
-from streamsvm.kernels.learned.tiles import gram
+from streamsvm.kernels.learned.tiles import cell_sums
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.stages import CellTree, Stages, Term
@@ -38,6 +39,8 @@ class _Space:
     axes: Axes
     metric: Metric
     tree: CellTree | None
+    weights: np.ndarray
+    constant: float
 
     def located(self, positions: np.ndarray) -> tuple[Points, np.ndarray]:
         """The points, and the cell of each."""
@@ -55,20 +58,12 @@ class _Piece:
 
     number: int  # of the term
     points: Points
-    coefficients: np.ndarray  # times the term's weights
     starts: np.ndarray
-    constant: float
+    coefficients: np.ndarray
 
     @property
     def n_bytes(self) -> int:
         return self.points.values.nbytes + self.coefficients.nbytes + self.starts.nbytes
-
-    def add_sums(self, points: Points, starts: np.ndarray, out: np.ndarray) -> None:
-        for cell in np.flatnonzero(np.diff(starts) * np.diff(self.starts)):
-            own = slice(*self.starts[cell : cell + 2])
-            for low in range(starts[cell], starts[cell + 1], 64):
-                rows = slice(low, min(low + 64, starts[cell + 1]))
-                out[rows] += gram(points.subset(rows), self.points.subset(own), self.constant) @ self.coefficients[own]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +77,11 @@ class Prepared:
     def sums(self, positions: np.ndarray) -> np.ndarray:
         total = np.zeros((len(positions), self.n_outputs))
         for number, pieces in groupby(self.pieces, lambda piece: piece.number):
-            points, cells = self.spaces[number].located(positions)
-            order, starts = _by_cell(cells, self.spaces[number].n_cells)
-            points, own = points.subset(order), np.zeros_like(total)
-            for piece in pieces:
-                piece.add_sums(points, starts, own)
-            total[order] += own
+            points, cells = (space := self.spaces[number]).located(positions)
+            order, starts = _by_cell(cells, space.n_cells)
+            rows = points.subset(order), starts
+            parts = (cell_sums(*rows, one.points, one.starts, one.coefficients, space.constant) for one in pieces)
+            total[order] += sum(parts) * space.weights
         return total
 
 
@@ -106,8 +100,10 @@ def stage_blocks(
     """
     stages, executor, budget, n_outputs = expansion.stages, session.executor, session.budget, expansion.n_outputs
     assert stages is not None
-    spaces, axes = [_Space(stages.axes, term.metric, term.tree) for term in stages.terms], stages.axes
-    point_bytes = [8 * (term.metric.points(axes, _origin(axes)).values.size + n_outputs) for term in stages.terms]
+    axes = stages.axes
+    spaces = [_Space(axes, term.metric, term.tree, term.weights, term.constant) for term in stages.terms]
+    origin = np.zeros((1, axes.n_axes), np.float32)
+    point_bytes = [space.located(origin)[0].values.nbytes + 8 * n_outputs for space in spaces]
     task_bytes = _COPIES * (max(point_bytes, default=8 * n_outputs) + 4 * axes.n_axes + 8)
     tasks = executor.n_threads
     require(budget, _LEAST_BYTES + 3 * (task_bytes + source.row_bytes) / _TASKS_SHARE, "predicting with this model")
@@ -120,7 +116,7 @@ def stage_blocks(
 
     def pieces(wanted: list[Any]) -> Iterator[_Piece]:
         calls = (
-            (number, space, cells, term.weights, term.constant, term.vectors.read(*span), term.coefficients.read(*span))
+            (number, space, cells, term.vectors.read(*span), term.coefficients.read(*span))
             for number, (term, space, cells) in enumerate(zip(stages.terms, spaces, wanted, strict=True))
             for span in spans(term.vectors.n_rows, int(share / task_bytes) + 1)
         )
@@ -155,10 +151,6 @@ def _n_cells(term: Term) -> int:
     return 1 if term.tree is None else term.tree.n_cells
 
 
-def _origin(axes: Axes) -> np.ndarray:
-    return np.zeros((1, axes.n_axes), np.float32)
-
-
 def _wanted_cells(space: _Space, chunk: list[np.ndarray]) -> np.ndarray | None:
     """Whether some row is in each cell. None stands for all the cells."""
     if sum(map(len, chunk)) > _ROWS_A_CELL * space.n_cells:
@@ -167,22 +159,14 @@ def _wanted_cells(space: _Space, chunk: list[np.ndarray]) -> np.ndarray | None:
 
 
 def _piece(
-    threads: ThreadGroup,
-    number: int,
-    space: _Space,
-    wanted: np.ndarray | None,
-    weights: np.ndarray,
-    constant: float,
-    positions: np.ndarray,
-    coefficients: np.ndarray,
+    threads: ThreadGroup, number: int, space: _Space, wanted: Any, positions: np.ndarray, coefficients: np.ndarray
 ) -> _Piece:
     threads.check()
-    points, cells = space.located(positions)
+    with serial_blas():
+        points, cells = space.located(positions)
     kept = np.flatnonzero(coefficients.any(axis=1) & (True if wanted is None else wanted[cells]))
     order, starts = _by_cell(cells[kept], space.n_cells)
-    return _Piece(
-        number, points.subset(kept[order]), coefficients[kept[order]] * weights.astype(float), starts, constant
-    )
+    return _Piece(number, points.subset(kept := kept[order]), starts, coefficients[kept].astype(np.float32, copy=False))
 
 
 def _positions(threads: ThreadGroup, axes: Axes, block: Block) -> np.ndarray:
@@ -191,7 +175,8 @@ def _positions(threads: ThreadGroup, axes: Axes, block: Block) -> np.ndarray:
 
 def _sums(threads: ThreadGroup, prepared: Prepared, positions: np.ndarray) -> np.ndarray:
     threads.check()
-    return prepared.sums(positions)
+    with serial_blas():
+        return prepared.sums(positions)
 
 
 def _sums_of_rows(threads: ThreadGroup, prepared: Prepared, axes: Axes, block: Block) -> np.ndarray:

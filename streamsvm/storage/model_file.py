@@ -26,6 +26,7 @@ from streamsvm.storage.hdf5.arrays import StoredArray
 from streamsvm.storage.hdf5.file import has_hdf5_name
 from streamsvm.storage.hdf5.matrix import CSR_PARTS
 from streamsvm.storage.records import record_named, record_of
+from streamsvm.storage.stage_checks import is_sound
 
 FORMAT, VERSION = "streamsvm-model", 1
 
@@ -53,7 +54,7 @@ def write_model(path: str | os.PathLike, stored: StoredModel) -> None:
 
 
 def read_model(path: str | os.PathLike, held_bytes: float, supply: Callable[[list[str]], Sequence]) -> StoredModel:
-    """Vectors of more than `held_bytes` stay in the file. `supply` gives the user's functions, from their names."""
+    """Rows beyond the first `held_bytes` stay in the file. `supply` gives the user's functions, by name."""
     with read_archive(path, FORMAT, VERSION) as archive:
         header = archive.json("header")
         try:
@@ -83,7 +84,7 @@ class StoredKeys:
 class _Encoder:
     def __init__(self, archive: ArchiveWriter) -> None:
         self._archive = archive
-        self._written: dict[int, tuple[np.ndarray, str]] = {}  # the parts of a composite kernel share one scaling
+        self._written: dict[int, tuple[Any, str]] = {}  # kernels share a scaling, and terms their vectors
         self.functions: list[Callable] = []
 
     def encoded(self, value: Any, name: str) -> Any:
@@ -111,9 +112,7 @@ class _Encoder:
             case os.PathLike():
                 return "path", os.fspath(value)
             case np.ndarray() if value.dtype.kind in "biuf":
-                if id(value) not in self._written:
-                    self._archive.put_array(name, value)
-                return "array", self._written.setdefault(id(value), (value, name))[1]
+                return "array", self._once(self._archive.put_array, name, value)
             case np.ndarray() if value.ndim == 1 and value.dtype.kind in "USO":
                 return "objects", [value.dtype.str, self.encoded(value.tolist(), name)]
             case sparse.csr_array():
@@ -124,18 +123,23 @@ class _Encoder:
             case RowSource() if (block := value.read(0, 0)).ndim == 1:
                 return "object rows", self.encoded(value.read(0, value.n_rows).astype(block.dtype), name)
             case RowSource():
-                self._archive.put_rows(name, value)
-                return "rows", name
+                return "rows", self._once(self._archive.put_rows, name, value)
         if callable(value):
             if value not in self.functions:
                 self.functions.append(value)
             return "function", self.functions.index(value)
         raise ValueError(f"a model file cannot hold a {type(value).__name__} ({name}); pickle the estimator instead")
 
+    def _once(self, put: Callable[[str, Any], None], name: str, value: Any) -> str:
+        """The name under which the value is in the file."""
+        if id(value) not in self._written:
+            put(name, value)
+        return self._written.setdefault(id(value), (value, name))[1]
+
 
 class _Decoder:
     def __init__(self, archive: Archive, held_bytes: float, functions: Sequence) -> None:
-        self._path = archive.path
+        self._path, self._bytes_left = archive.path, held_bytes
         self._builders: dict[str, Callable[[Any], Any]] = {
             "tuple": tuple,
             "dict": dict,
@@ -145,10 +149,16 @@ class _Decoder:
             "objects": lambda content: np.fromiter(content[1], object).astype(content[0]),
             "csr": lambda content: _checked_csr(archive.path, *content),
             "object rows": MemoryRows,
-            "rows": lambda name: _held(archive.rows(name), held_bytes),
+            "rows": cache(lambda name: self._held(archive.rows(name))),
             "keys": lambda name: _keys(archive.stored(name)),
             "function": functions.__getitem__,
         }
+
+    def _held(self, rows: RowSource) -> RowSource:
+        if (n_bytes := rows.n_rows * rows.row_bytes) > self._bytes_left:
+            return rows
+        self._bytes_left -= n_bytes
+        return MemoryRows(rows.read(0, rows.n_rows))
 
     def decoded(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -174,10 +184,6 @@ def _checked_csr(path: str, shape: list[int], *parts: np.ndarray) -> sparse.csr_
     return sparse.csr_array(parts, shape=matrix.shape)
 
 
-def _held(rows: RowSource, held_bytes: float) -> RowSource:
-    return MemoryRows(rows.read(0, rows.n_rows)) if rows.n_rows * rows.row_bytes <= held_bytes else rows
-
-
 def _keys(array: StoredArray) -> Any:
     """Only a few are read in, since a model that only predicts never needs them."""
     return MemoryColumn(array.read(0, len(array))) if len(array) <= array.piece_rows else StoredKeys(array)
@@ -191,6 +197,9 @@ def _is_consistent(model: Model) -> bool:
     per_vector = (model.support, model.vector_classes)
     return (
         all(_has_outputs(term, n_outputs) for term in expansion.terms)
+        and all(term.stages is None or is_sound(term.stages, model.n_features, n_outputs) for term in expansion.terms)
+        and (model.link is None or (model.link.shape[1:] == (2,) and len(model.link) > 1))
+        and (model.fills is None or model.fills.shape == (model.n_features,))
         and (model.table is None or model.table.starts[-1] == model.n_features)
         and all(values is None or len(values) == expansion.vectors.n_rows for values in per_vector)
     )

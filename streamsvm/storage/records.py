@@ -4,10 +4,13 @@ from inspect import signature
 from typing import Any
 
 from streamsvm.kernels import Kernel
+from streamsvm.kernels.learned.axes import Axes
+from streamsvm.kernels.learned.metrics import Euclidean, Manhattan
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import KnownRows, Model
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Candidate, Choice, Compression, Level, Report, Stage, Step
+from streamsvm.model.stages import CellTree, Stages, Term
 from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.rows.scaling import Scaling
 
@@ -35,7 +38,7 @@ RECORDS = {
     "Model": Record(
         Model,
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
-        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table link",
+        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table link fills",
     ),
     "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),
@@ -43,6 +46,12 @@ RECORDS = {
     "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing addends stages"),
     "Routing": Record(Routing, "tree vector_leaves intercepts"),
     "PartitionTree": Record(PartitionTree, "columns normals cuts children"),
+    "Stages": Record(Stages, "axes terms"),
+    "StageAxes": Record(Axes, "features starts knots"),
+    "StageTerm": Record(Term, "metric vectors coefficients weights constant tree"),
+    "ManhattanMetric": Record(Manhattan, "warp radii"),
+    "EuclideanMetric": Record(Euclidean, "warp lines projection softness"),
+    "CellTree": Record(CellTree, "entries cuts children"),
     "Scaling": Record(Scaling, "factor offset"),
     "Report": Record(
         Report,

@@ -59,13 +59,15 @@ def require_libsvm_can_hold(
     is_routed: bool,
     is_compressed: bool = False,
     is_from_table: bool = False,
+    is_automatic: bool = False,
 ) -> None:
     """Raise if LIBSVM's format cannot hold such a model. It is asked both before training and when saving."""
     whole = classes is None or (classes.dtype.kind not in "USb" and all(map(_is_c_int, classes.tolist())))
     features = {
+        "an automatic model": is_automatic,
         "the encoding of a table": is_from_table,
         "scaling": is_scaled,
-        "a sub-model for each cluster, or a sum of models": is_routed,
+        "a sub-model for each cluster, or a sum of models": is_routed and not is_automatic,
         "break_ties": scheme == "ovo" and parameters.get("break_ties"),
         "labels other than whole numbers of 32 bits": not whole,
         "a decision function for each class (it has one-vs-one only)": scheme == "ovr",
@@ -96,6 +98,7 @@ def write_libsvm_model(path: str | os.PathLike, stored: StoredModel) -> None:
     stored = replace(stored, model=stored.model.in_target_units())
     model, expansion = stored.model, stored.model.expansion
     traits = {"is_scaled": expansion.kernel.leaves()[0].scaling is not None, "is_routed": not expansion.is_single}
+    traits |= {"is_automatic": any(one is not None for one in (expansion.stages, model.link, model.fills))}
     traits |= {"is_compressed": model.vector_classes is None, "is_from_table": model.table is not None}
     require_libsvm_can_hold(path, expansion.kernel, model.scheme, model.classes, stored.parameters, **traits)
     layout, vectors = Layout(None if model.classes is None else model.label_order), expansion.vectors
