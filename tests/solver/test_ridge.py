@@ -181,6 +181,13 @@ def test_gram_and_sums_match_the_formula(metric, dtype, tolerance):
         assert_close(tiles.sums(rows, vectors, coefficients, 0.3), expected @ coefficients, 10 * tolerance)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_gram_of_points_with_themselves_is_filled_on_both_sides(dtype):
+    for n_rows in SIZES:
+        points = random_points("categories", n_rows, dtype)
+        assert_close(tiles.gram(points), plain_gram(points, points, 0.0), 1e-5)
+
+
 def test_cell_sums_give_each_row_the_bits_that_it_gets_alone_with_its_cell():
     row_bounds, vector_bounds = np.array([0, 19, 19, 22, 23]), np.array([0, 300, 310, 310, 330])
     rows, vectors = random_points("categories", 23, float), random_points("categories", 330, float, seed=3)

@@ -112,6 +112,32 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return (types.none(array, offset, vector), emit) if array.dtype == vector.dtype else None
 
 
+def _transposed(builder: ir.IRBuilder, lines: list[ir.Value]) -> list[ir.Value]:
+    """Eight vectors of eight."""
+    for bit in (1, 2, 4):  # exchange one bit of the line's number with the same bit of the position
+        masks = [[j ^ bit | 8 if j & bit else j for j in range(8)], [j | 8 if j & bit else j ^ bit for j in range(8)]]
+        low, high = (ir.Constant(ir.VectorType(_INT, 8), mask) for mask in masks)
+        lines = [builder.shuffle_vector(lines[i & ~bit], lines[i | bit], high if i & bit else low) for i in range(8)]
+    return lines
+
+
+@intrinsic
+def reflect(_: Any, array: Any, source: Any, target: Any, line: Any) -> Any:
+    """array[target + j × line + i] = array[source + i × line + j], for i and j from 0 to 7."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        def eight(start: ir.Value, i: int) -> ir.Value:
+            offset = builder.add(start, builder.mul(arguments[3], start.type(i)))
+            kind = ir.VectorType(context.get_value_type(array.dtype), 8)
+            return element_pointer(context, builder, signature, (arguments[0], offset), kind)
+
+        lines = [builder.load(eight(arguments[1], i), align=1) for i in range(8)]
+        for j, values in enumerate(_transposed(builder, lines)):
+            builder.store(values, eight(arguments[2], j), 1)
+
+    return types.none(array, types.intp, types.intp, types.intp), emit
+
+
 @intrinsic
 def transpose(_: Any, source: Any, rows: Any, width: Any, column: Any, target: Any, offset: Any) -> Any:
     """target[offset + j × pack + i] = source[rows[i] × width + column + j], for i and j from 0 to 7."""
@@ -127,16 +153,7 @@ def transpose(_: Any, source: Any, rows: Any, width: Any, column: Any, target: A
         origin, destination = builder.gep(data(0), [arguments[3]]), builder.gep(data(4), [arguments[5]])
         starts = [builder.mul(builder.load(builder.gep(data(1), [_INT(i)])), arguments[2]) for i in range(8)]
         lines = [builder.load(eight(origin, start), align=1) for start in starts]
-        for bit in (1, 2, 4):  # exchange one bit of the line's number with the same bit of the position
-            masks = [
-                [j ^ bit | 8 if j & bit else j for j in range(8)],
-                [j | 8 if j & bit else j ^ bit for j in range(8)],
-            ]
-            low, high = (ir.Constant(ir.VectorType(_INT, 8), mask) for mask in masks)
-            lines = [
-                builder.shuffle_vector(lines[i & ~bit], lines[i | bit], high if i & bit else low) for i in range(8)
-            ]
-        for j, line in enumerate(lines):
+        for j, line in enumerate(_transposed(builder, lines)):
             builder.store(line, eight(destination, _INT(j * 8 * PACK_BYTES // source.dtype.bitwidth)), 1)
 
     return types.none(source, rows, types.intp, types.intp, target, types.intp), emit
@@ -227,6 +244,15 @@ def _within_floor(builder: ir.IRBuilder, x: ir.Value, floor: ir.Value) -> ir.Val
     return builder.bitcast(builder.select(builder.icmp_unsigned(">", bits, minus_zero), bits, minus_zero), x.type)
 
 
+def _within_one(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """x kept between -1 and 1, also by its bits."""
+    bits = _as_integers(builder, x)
+    for compare, bound in ((builder.icmp_signed, 1.0), (builder.icmp_unsigned, -1.0)):
+        limit = _as_integers(builder, _constant(x.type, bound))
+        bits = builder.select(compare("<", bits, limit), bits, limit)
+    return builder.bitcast(bits, x.type)
+
+
 def _exp2_series(bits: int) -> list[float]:
     """Coefficients of a polynomial for 2^r on [-1/2, 1/2] that is as exact as the type, and 1 at 0."""
     taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
@@ -256,6 +282,7 @@ div = _binary(ir.IRBuilder.fdiv)
 larger = _binary(_larger)
 smaller = _binary(_smaller)
 within_floor = _binary(_within_floor)
+within_one = _unary(_within_one)
 filled = _binary(lambda builder, like, value: value)
 absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 square_root = _unary(lambda builder, a: _call(builder, "sqrt", a))

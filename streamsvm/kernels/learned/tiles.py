@@ -15,22 +15,23 @@ from streamsvm.kernels.cpu.simd import (
     filled,
     fma,
     item,
-    larger,
     load,
     mul,
     pack_lanes,
+    reflect,
     smaller,
     square_root,
     store,
     sub,
     within_floor,
+    within_one,
 )
 from streamsvm.kernels.learned.metrics import Points
 
-_LOG2_E = math.log2(math.e)
+_DECAY = -math.log2(math.e)  # a distance times this is the exponent of 2
 _FLOOR = -40.0  # of the exponent of 2, which keeps the products of a factorisation away from subnormal numbers
 _FAR = 2.0**20  # levels are so many times as far apart, which is more than any two radii
-_STEEP = 2.0**40
+_STEEP = 2.0**40  # a difference times this, kept within ±1, is its sign
 _CHUNK = 256  # so many vectors' kernel values for a pack of rows stay in the first-level cache
 
 
@@ -47,11 +48,18 @@ def packed(points: Points) -> np.ndarray:
     return np.ascontiguousarray(whole.reshape(-1, lanes, values.shape[1]).transpose(0, 2, 1))
 
 
+def kernel_of(points: Points, constant: float) -> tuple[int, float, float]:
+    """The arguments of `fill_gram` that choose the kernel."""
+    return points.n_coordinates, float(points.softness), float(constant)
+
+
 def gram(rows: Points, vectors: Points | None = None, constant: float = 0.0) -> np.ndarray:
     """[row, vector]: exp(-distance) + constant. Its lines are padded to whole packs, so it is not contiguous."""
     packs = packed(vectors or rows)
     out = np.empty((len(rows.values), packs.shape[0] * packs.shape[2]), packs.dtype)
-    fill_gram(rows.values, packs, rows.n_coordinates, rows.softness, constant, False, out)
+    fill_gram(rows.values, packs, *kernel_of(rows, constant), vectors is None, out)
+    if vectors is None:
+        mirror(out)
     return out[:, : len((vectors or rows).values)]
 
 
@@ -71,16 +79,16 @@ def fill_gram(
             if softness < 0:
                 for at in range(n_own):
                     z = load(packs, start + at * lanes)
-                    sa = add(sa, absolute(sub(z, item(rows, a + at))))
-                    sb = add(sb, absolute(sub(z, item(rows, b + at))))
-                    sc = add(sc, absolute(sub(z, item(rows, c + at))))
-                    sd = add(sd, absolute(sub(z, item(rows, d + at))))
+                    sa = fma(absolute(sub(z, item(rows, a + at))), _DECAY, sa)
+                    sb = fma(absolute(sub(z, item(rows, b + at))), _DECAY, sb)
+                    sc = fma(absolute(sub(z, item(rows, c + at))), _DECAY, sc)
+                    sd = fma(absolute(sub(z, item(rows, d + at))), _DECAY, sd)
                 for at in range(n_own, n_own + n_levels):
                     z, radii = load(packs, start + at * lanes), load(packs, start + (at + n_levels) * lanes)
-                    sa = add(sa, _apart(z, radii, rows, a + at, n_levels))
-                    sb = add(sb, _apart(z, radii, rows, b + at, n_levels))
-                    sc = add(sc, _apart(z, radii, rows, c + at, n_levels))
-                    sd = add(sd, _apart(z, radii, rows, d + at, n_levels))
+                    sa = fma(_apart(z, radii, rows, a + at, n_levels), _DECAY, sa)
+                    sb = fma(_apart(z, radii, rows, b + at, n_levels), _DECAY, sb)
+                    sc = fma(_apart(z, radii, rows, c + at, n_levels), _DECAY, sc)
+                    sd = fma(_apart(z, radii, rows, d + at, n_levels), _DECAY, sd)
             else:
                 for at in range(n_own):
                     z = load(packs, start + at * lanes)
@@ -88,12 +96,12 @@ def fill_gram(
                     sa, sb = fma(da, da, sa), fma(db, db, sb)
                     dc, dd = sub(z, item(rows, c + at)), sub(z, item(rows, d + at))
                     sc, sd = fma(dc, dc, sc), fma(dd, dd, sd)
-                sa, sb = sub(square_root(sa), softness), sub(square_root(sb), softness)
-                sc, sd = sub(square_root(sc), softness), sub(square_root(sd), softness)
-            store(out, ra * line + pack * lanes, add(_decayed(sa), constant))
-            store(out, rb * line + pack * lanes, add(_decayed(sb), constant))
-            store(out, rc * line + pack * lanes, add(_decayed(sc), constant))
-            store(out, rd * line + pack * lanes, add(_decayed(sd), constant))
+                sa, sb = _rooted(sa, softness), _rooted(sb, softness)
+                sc, sd = _rooted(sc, softness), _rooted(sd, softness)
+            store(out, ra * line + pack * lanes, _decayed(sa, constant))
+            store(out, rb * line + pack * lanes, _decayed(sb, constant))
+            store(out, rc * line + pack * lanes, _decayed(sc, constant))
+            store(out, rd * line + pack * lanes, _decayed(sd, constant))
 
 
 @subroutine
@@ -102,8 +110,46 @@ def _apart(levels: Vector, radii: Vector, rows: np.ndarray, at: int, n_levels: i
 
 
 @subroutine
-def _decayed(distances: Vector) -> Vector:
-    return exp2(within_floor(mul(distances, -_LOG2_E), _FLOOR))
+def _rooted(squares: Vector, softness: float) -> Vector:
+    return mul(sub(square_root(squares), softness), _DECAY)
+
+
+@subroutine
+def _decayed(exponents: Vector, constant: float) -> Vector:
+    return add(exp2(within_floor(exponents, _FLOOR)), constant)
+
+
+@compiled
+def mirror(matrix: np.ndarray) -> None:
+    """Complete a symmetric matrix, of which the packs on and below the diagonal are filled."""
+    n_rows, line = matrix.shape
+    whole = n_rows - n_rows % 8
+    for left in range(0, whole, 8):
+        for top in range(left + 8, whole, 8):
+            reflect(matrix, top * line + left, left * line + top, line)
+    for column in range(whole):
+        for row in range(whole, n_rows):
+            matrix[column, row] = matrix[row, column]
+
+
+def flat(matrix: np.ndarray) -> tuple[np.ndarray, int]:
+    """The memory under a square matrix in float32, whose lines may be padded, and the distance between its lines."""
+    if matrix.dtype != np.float32 or matrix.strides[1] != 4 or matrix.strides[0] < 0:
+        matrix = np.array(matrix, np.float32, order="C")
+    line = matrix.strides[0] // 4
+    return np.lib.stride_tricks.as_strided(matrix, ((len(matrix) - 1) * line + len(matrix),), (4,)), line
+
+
+@subroutine
+def copy_strip(matrix: np.ndarray, line: int, n_rows: int, left: int, count: int, strip: np.ndarray) -> None:
+    """The first `count` rows of one pack of columns, from a flat matrix. The last column is repeated to fill it."""
+    lanes = pack_lanes(strip)
+    for row in range(count):
+        if left + lanes <= n_rows:
+            store(strip, row * lanes, load(matrix, row * line + left))
+        else:
+            for lane in range(lanes):
+                strip[row, lane] = item(matrix, row * line + min(left + lane, n_rows - 1))
 
 
 @subroutine
@@ -165,7 +211,7 @@ def cell_sums(
         np.ascontiguousarray(vectors.values, dtype),
         np.ascontiguousarray(vector_bounds, np.int64),
         np.ascontiguousarray(coefficients, np.float32),
-        (rows.n_coordinates, float(rows.softness), float(constant)),
+        kernel_of(rows, constant),
         np.empty((1, rows.values.shape[1], lanes), dtype),
         aligned((_CHUNK + n_padded) * lanes, dtype).reshape(-1, lanes),
         np.zeros((_CHUNK, n_padded), dtype),
@@ -209,33 +255,35 @@ def _add_sums(
 def manhattan_gradient(points: Points, slopes: np.ndarray) -> np.ndarray:
     """Of Σ slopes × distances, for symmetric slopes: [row, coordinate and then radius]."""
     n_rows, n_own = len(points.values), points.n_coordinates
-    steep = Points(points.values[:, : (n_own + points.values.shape[1]) // 2] * np.float32(_STEEP), n_own, -1.0)
-    packs = packed(steep)
-    whole = np.zeros((n_rows, packs.shape[0] * packs.shape[2]), np.float32)
-    whole[:, :n_rows] = slopes
-    out = np.empty_like(packs)
-    _add_signs(np.ascontiguousarray(steep.values.T), packs, n_own, whole, np.empty((n_rows, packs.shape[2]), "f"), out)
-    return 2 * out.transpose(0, 2, 1).reshape(-1, packs.shape[1])[:n_rows]
+    n_entries, lanes = (n_own + points.values.shape[1]) // 2, whole_packs(1, np.dtype(np.float32))
+    columns = np.zeros((n_entries, whole_packs(n_rows, np.dtype(np.float32))), np.float32)
+    np.multiply(points.values[:, :n_entries].T, _STEEP, out=columns[:, :n_rows])
+    out, strip = np.empty_like(columns), aligned(columns.shape[1] * lanes, np.float32).reshape(-1, lanes)
+    _fill_signed_sums(columns, n_rows, n_own, *flat(slopes), strip, out)
+    return np.multiply(out[:, :n_rows].T, 2, order="C")
 
 
 @compiled
-def _add_signs(
-    columns: np.ndarray, packs: np.ndarray, n_own: int, slopes: np.ndarray, strip: np.ndarray, out: np.ndarray
+def _fill_signed_sums(
+    columns: np.ndarray, n_rows: int, n_own: int, slopes: np.ndarray, line: int, strip: np.ndarray, out: np.ndarray
 ) -> None:
-    width, n_rows = columns.shape
-    lanes = pack_lanes(packs)
-    for pack in range(len(packs)):
-        for row in range(n_rows):
-            store(strip, row * lanes, load(slopes, row * slopes.shape[1] + pack * lanes))
-        for at in range(width):
-            x = load(packs, (pack * width + at) * lanes)
-            total = filled(x, 0.0)
-            if at < n_own:
-                for row in range(n_rows):
-                    sign = smaller(larger(sub(x, item(columns, at * n_rows + row)), -1.0), 1.0)
-                    total = fma(sign, load(strip, row * lanes), total)
-            else:
-                for row in range(n_rows):
-                    differs = smaller(absolute(sub(x, item(columns, at * n_rows + row))), 1.0)
-                    total = fma(differs, load(strip, row * lanes), total)
-            store(out, (pack * width + at) * lanes, total)
+    """The strip's lines after the last row are zero, so that rows can be taken four at a time."""
+    lanes = pack_lanes(strip)
+    for left in range(0, n_rows, lanes):
+        copy_strip(slopes, line, n_rows, left, n_rows, strip)
+        for entry in range(len(columns)):
+            column, is_level = columns[entry], entry >= n_own
+            x = load(column, left)
+            a = b = c = d = filled(x, 0.0)
+            for row in range(0, n_rows, 4):
+                a = fma(_sign(x, item(column, row), is_level), load(strip, row * lanes), a)
+                b = fma(_sign(x, item(column, row + 1), is_level), load(strip, (row + 1) * lanes), b)
+                c = fma(_sign(x, item(column, row + 2), is_level), load(strip, (row + 2) * lanes), c)
+                d = fma(_sign(x, item(column, row + 3), is_level), load(strip, (row + 3) * lanes), d)
+            store(out[entry], left, add(add(a, b), add(c, d)))
+
+
+@subroutine
+def _sign(x: Vector, z: float, is_level: bool) -> Vector:
+    sign = within_one(sub(x, z))
+    return absolute(sign) if is_level else sign

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamsvm.compiling.jit import compiled, subroutine
+from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import item, load, mul, store
-from streamsvm.kernels.learned.tiles import fill_products
+from streamsvm.kernels.learned.tiles import copy_strip, fill_products, flat, mirror
 from streamsvm.solver.ridge.cholesky import (
     GROUP,
     LANES,
@@ -24,10 +24,11 @@ def inverse(gram: np.ndarray, ridges: np.ndarray) -> np.ndarray | None:
     strips, tile = _room(n_rows)
     factor = new_strips(max(factor_lines(n_rows), -(-(n_rows**2) // LANES)))
     least = LEAST_PIVOT * float(gram.diagonal().max())
-    if not _fill_inverse_factor(*_flat(gram), np.ascontiguousarray(ridges, np.float32), least, factor, strips):
+    if not _fill_inverse_factor(*flat(gram), np.ascontiguousarray(ridges, np.float32), least, factor, strips):
         return None
     out = factor.reshape(-1)[: n_rows**2].reshape(n_rows, n_rows)
     _fill_square(strips, True, 1.0, tile, out)
+    mirror(out)
     return out
 
 
@@ -35,9 +36,10 @@ def sandwich(inverse: np.ndarray, b: np.ndarray) -> np.ndarray:
     """inverse @ diag(b) @ inverse, for a symmetric matrix and b ≥ 0."""
     strips, tile = _room(len(b))
     scale = float(b.max()) or 1.0
-    _fill_scaled(*_flat(inverse), np.sqrt(b / scale).astype(np.float32), strips)
+    _fill_scaled(*flat(inverse), np.sqrt(b / scale).astype(np.float32), strips)
     out = np.empty(inverse.shape, np.float32)
     _fill_square(strips, False, scale, tile, out)
+    mirror(out)
     return out
 
 
@@ -46,24 +48,6 @@ def _room(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     n_strips = -(-n_rows // LANES)
     lines = new_strips((n_strips**2 + 1) * LANES)
     return lines[LANES:].reshape(n_strips, -1, LANES), lines[:LANES]
-
-
-def _flat(matrix: np.ndarray) -> tuple[np.ndarray, int]:
-    """The memory under a square matrix whose lines may be padded, and the distance between its lines."""
-    if matrix.dtype != np.float32 or matrix.strides[1] != 4 or matrix.strides[0] < 0:
-        matrix = np.array(matrix, np.float32, order="C")
-    line = matrix.strides[0] // 4
-    return np.lib.stride_tricks.as_strided(matrix, ((len(matrix) - 1) * line + len(matrix),), (4,)), line
-
-
-@subroutine
-def _copy_strip(matrix: np.ndarray, line: int, n_rows: int, left: int, count: int, strip: np.ndarray) -> None:
-    for row in range(count):
-        if left + LANES <= n_rows:
-            store(strip, row * LANES, load(matrix, row * line + left))
-        else:
-            for lane in range(LANES):
-                strip[row, lane] = item(matrix, row * line + min(left + lane, n_rows - 1))
 
 
 @compiled
@@ -75,7 +59,7 @@ def _fill_inverse_factor(
         stop = min(first + GROUP, n_rows)
         for left in range(first, stop, LANES):
             strip, bottom = factor[strip_start(left) :], min(left + LANES, n_rows)
-            _copy_strip(gram, line, n_rows, left, bottom, strip)
+            copy_strip(gram, line, n_rows, left, bottom, strip)
             for row in range(left, bottom):
                 strip[row, row - left] += ridges[row]
         if not factorise(factor, first, stop, least):
@@ -89,14 +73,14 @@ def _fill_inverse_factor(
 def _fill_scaled(matrix: np.ndarray, line: int, scales: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(out)):
         strip = out[index]
-        _copy_strip(matrix, line, len(scales), index * LANES, len(scales), strip)
+        copy_strip(matrix, line, len(scales), index * LANES, len(scales), strip)
         for row in range(len(scales)):
             store(strip, row * LANES, flushed(mul(load(strip, row * LANES), item(scales, row))))
 
 
 @compiled
 def _fill_square(strips: np.ndarray, is_lower: bool, scale: float, tile: np.ndarray, out: np.ndarray) -> None:
-    """out = scale × MᵀM. If M is lower triangular, its blocks above the diagonal are not read."""
+    """The lower packs of scale × MᵀM. If M is lower triangular, its blocks above the diagonal are not read."""
     n_rows = len(out)
     for first in range(0, n_rows, GROUP):
         for top in range(first, n_rows, LANES):
@@ -105,9 +89,8 @@ def _fill_square(strips: np.ndarray, is_lower: bool, scale: float, tile: np.ndar
                 fill_products(strips[top // LANES, start:], height, strips[left // LANES, start:], n_rows - start, tile)
                 for row in range(height):
                     store(tile, row * LANES, mul(load(tile, row * LANES), scale))
-                    if left < top:
+                    if left + LANES <= n_rows:
                         store(out, (top + row) * n_rows + left, load(tile, row * LANES))
-                for lane in range(min(LANES, n_rows - left)):
-                    mirrored = out[left + lane, top:]
-                    for row in range(height):
-                        mirrored[row] = item(tile, row * LANES + lane)
+                    else:
+                        for lane in range(height):
+                            out[top + row, left + lane] = tile[row, lane]

@@ -8,7 +8,7 @@ import numpy as np
 from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.simd import add, store
 from streamsvm.kernels.learned.metrics import Points
-from streamsvm.kernels.learned.tiles import fill_products
+from streamsvm.kernels.learned.tiles import fill_products, kernel_of
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.ridge.cholesky import GROUP, LANES, invert, strip_start
 from streamsvm.solver.ridge.system import (
@@ -16,7 +16,6 @@ from streamsvm.solver.ridge.system import (
     NOT_FINITE,
     Room,
     extend_factor,
-    kernel_of,
     new_room,
     room_bytes,
     solve_forward,

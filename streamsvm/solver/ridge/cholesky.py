@@ -15,7 +15,7 @@ from streamsvm.kernels.learned.tiles import four_products
 LANES = PACK_BYTES // 4
 GROUP = 4 * LANES  # so many columns are solved together, for each reading of the factor
 LEAST_PIVOT = 2.0**-20  # as a share of the kernel's diagonal; a smaller one is mostly rounding error
-_DEPTH = 256  # so many lines of two strips stay in the first-level cache
+_DEPTH = 128  # so many lines of two strips stay in the first-level cache
 _TINY = 2.0**-36
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.kernels.cpu.simd import Vector, filled, fma, load
-from streamsvm.kernels.learned.metrics import Points
 from streamsvm.kernels.learned.tiles import fill_gram, fill_pack
 from streamsvm.solver.ridge.cholesky import (
     GROUP,
@@ -48,10 +47,6 @@ def new_room(n_rows: int, width: int, n_sides: int) -> Room:
 def room_bytes(n_rows: int, width: int, n_sides: int) -> int:
     strips = -(-(n_sides + GROUP) // LANES) * (n_rows + LANES)
     return 4 * LANES * (factor_lines(n_rows) + strips + width) + _SMALL_BYTES
-
-
-def kernel_of(points: Points, constant: float) -> tuple[int, float, float]:
-    return points.n_coordinates, float(points.softness), float(constant)
 
 
 @compiled

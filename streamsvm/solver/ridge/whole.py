@@ -5,6 +5,7 @@ import numpy as np
 from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.simd import div, fma, item, load, store
 from streamsvm.kernels.learned.metrics import Points
+from streamsvm.kernels.learned.tiles import kernel_of
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.solver.ridge.cholesky import GROUP, LANES, invert, strip_start
 from streamsvm.solver.ridge.system import (
@@ -12,7 +13,6 @@ from streamsvm.solver.ridge.system import (
     NOT_FINITE,
     Room,
     extend_factor,
-    kernel_of,
     new_room,
     room_bytes,
     solve_forward,
