@@ -267,23 +267,25 @@ def manhattan_gradient(points: Points, slopes: np.ndarray) -> np.ndarray:
 def _fill_signed_sums(
     columns: np.ndarray, n_rows: int, n_own: int, slopes: np.ndarray, line: int, strip: np.ndarray, out: np.ndarray
 ) -> None:
-    """The strip's lines after the last row are zero, so that rows can be taken four at a time."""
+    """The strip's line after the last row is zero, so that rows can be taken two at a time."""
     lanes = pack_lanes(strip)
     for left in range(0, n_rows, lanes):
         copy_strip(slopes, line, n_rows, left, n_rows, strip)
         for entry in range(len(columns)):
-            column, is_level = columns[entry], entry >= n_own
+            column = columns[entry]
             x = load(column, left)
-            a = b = c = d = filled(x, 0.0)
-            for row in range(0, n_rows, 4):
-                a = fma(_sign(x, item(column, row), is_level), load(strip, row * lanes), a)
-                b = fma(_sign(x, item(column, row + 1), is_level), load(strip, (row + 1) * lanes), b)
-                c = fma(_sign(x, item(column, row + 2), is_level), load(strip, (row + 2) * lanes), c)
-                d = fma(_sign(x, item(column, row + 3), is_level), load(strip, (row + 3) * lanes), d)
-            store(out[entry], left, add(add(a, b), add(c, d)))
+            even = odd = filled(x, 0.0)
+            if entry < n_own:
+                for row in range(0, n_rows, 2):
+                    even = fma(_sign(x, column, row), load(strip, row * lanes), even)
+                    odd = fma(_sign(x, column, row + 1), load(strip, (row + 1) * lanes), odd)
+            else:
+                for row in range(0, n_rows, 2):
+                    even = fma(absolute(_sign(x, column, row)), load(strip, row * lanes), even)
+                    odd = fma(absolute(_sign(x, column, row + 1)), load(strip, (row + 1) * lanes), odd)
+            store(out[entry], left, add(even, odd))
 
 
 @subroutine
-def _sign(x: Vector, z: float, is_level: bool) -> Vector:
-    sign = within_one(sub(x, z))
-    return absolute(sign) if is_level else sign
+def _sign(x: Vector, column: np.ndarray, row: int) -> Vector:
+    return within_one(sub(x, item(column, row)))
