@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
+from streamsvm.evaluation.columns import column_at, column_starts, replaced
 from streamsvm.evaluation.curves import Thresholds
 from streamsvm.evaluation.holdout import Twins, recovered_split, twins_in
 from streamsvm.evaluation.result import Evaluation
-from streamsvm.evaluation.scoring import comparable, opened_to_score
+from streamsvm.evaluation.scoring import KnownLabels, comparable, opened_to_score
 from streamsvm.evaluation.tallies import ClassTally, RegressionTally
 from streamsvm.evaluation.verdicts import Verdicts
 from streamsvm.execution.memory_plan import CURVE_POINT_BYTES, PILOT_SHARE
@@ -22,8 +22,7 @@ from streamsvm.fitting.advice import FLAT
 from streamsvm.fitting.fitted import require_predictor
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.inspection import AdviceWarning
-from streamsvm.model.model import Model
-from streamsvm.rows.block import Block, as_block, is_sparse
+from streamsvm.rows.block import Block
 from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import MemoryRows, rows_within
 from streamsvm.storage.datasets.dataset import Dataset
@@ -68,7 +67,8 @@ def evaluate(
     inputs, verdicts = fitted.aligned(X, y), Verdicts(fitted, positive, threshold)
     if inputs.labels is None:
         raise ValueError("evaluating needs y, or a dataset with labels")
-    columns = _columns_of(fitted.model) if importance else []
+    if importance and (n_columns := len(column_starts(fitted.model)) - 1) > _MOST_COLUMNS:
+        raise ValueError(f"importance needs at most {_MOST_COLUMNS:,} columns; there are {n_columns:,}")
     found = _evaluated(verdicts, inputs, twins_in(fitted, X, inputs), seeks_threshold=True)
     if unseen := (found.classes or [])[len(set(verdicts.classes)) :]:
         warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
@@ -81,7 +81,7 @@ def evaluate(
         warnings.warn(
             f"the model predicts nearly the same value for every row; try {advice}", AdviceWarning, stacklevel=2
         )
-    return _with_importance(found, verdicts, inputs, columns, seed_of(estimator.random_state)) if importance else found
+    return _with_importance(found, verdicts, inputs, seed_of(estimator.random_state)) if importance else found
 
 
 def _evaluated(
@@ -126,8 +126,10 @@ def _blocks(verdicts: Verdicts, inputs: Input) -> Iterator[tuple]:
         for predicted in fitted.predictions(inputs):
             yield comparable(fitted, predicted, inputs.labels(done, done := done + len(predicted)), None)[::-1]
         return
+    known = KnownLabels(model)
     for predicted, scores, chances in verdicts.aligned_blocks(inputs):
         assert_all_finite(truth := inputs.labels(done, done := done + len(predicted)), input_name="y")
+        known.require_same_case(truth)
         truth = comparable(fitted, predicted, truth, inputs.label_names)[1]
         if inputs.label_names is not None and model.scheme == "multilabel":  # only the model's labels are scored
             truth = truth[:, np.isin(np.union1d(verdicts.classes, inputs.label_names), verdicts.classes)]
@@ -135,7 +137,7 @@ def _blocks(verdicts: Verdicts, inputs: Input) -> Iterator[tuple]:
         yield truth, predicted, chances if is_voted else scores, chances
 
 
-def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, columns: list, seed: int) -> Evaluation:
+def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, seed: int) -> Evaluation:
     """Permutation importance (Breiman, 2001): how much a score falls when one column is shuffled among the rows."""
     assert inputs.labels is not None
     fitted, source = verdicts.fitted, inputs.source
@@ -152,26 +154,8 @@ def _with_importance(found: Evaluation, verdicts: Verdicts, inputs: Input, colum
 
     block, random, losses = source.take(rows), np.random.default_rng(seed), []
     whole = score(block)
-    for column, features in columns:
-        own = [whole - score(_shuffled(block, features, random.permutation(size))) for _ in range(_REPEATS)]
-        losses.append({"column": column, "importance": float(np.mean(own)), "deviation": float(np.std(own))})
+    for column, features in (column_at(fitted.model, at) for at in range(len(column_starts(fitted.model)) - 1)):
+        shuffled = (block[:, features][random.permutation(size)] for _ in range(_REPEATS))
+        own = [whole - score(replaced(block, features, values)) for values in shuffled]
+        losses.append({"column": column.name, "importance": float(np.mean(own)), "deviation": float(np.std(own))})
     return replace(found, importance=sorted(losses, key=lambda one: -one["importance"]), importance_score=name)
-
-
-def _columns_of(model: Model) -> list[tuple[str, slice]]:
-    """Each column's name and features. A table's category or date is one column, however many features it has."""
-    n_columns = model.n_features if model.table is None else len(model.table.columns)
-    if n_columns > _MOST_COLUMNS or model.expansion.kernel.is_precomputed:
-        raise ValueError(
-            f"importance needs rows of features, in at most {_MOST_COLUMNS:,} columns; there are {n_columns:,}"
-        )
-    if model.table is not None:
-        starts = model.table.starts
-        return [(one.name, slice(*starts[at : at + 2])) for at, one in enumerate(model.table.columns)]
-    names = np.arange(n_columns) + (model.first_index or 0) if model.feature_names is None else model.feature_names
-    return [(str(name), slice(at, at + 1)) for at, name in enumerate(names)]
-
-
-def _shuffled(block: Block, features: slice, order: np.ndarray) -> Block:
-    parts = [block[:, : features.start], block[:, features][order], block[:, features.stop :]]
-    return as_block(sparse.hstack(parts, format="csr") if is_sparse(block) else np.hstack(parts))

@@ -14,6 +14,7 @@ from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import is_dask
 from streamsvm.fitting.raw_tables import on_its_rows
 from streamsvm.fitting.targets import real_values, require_weight, weights_between
+from streamsvm.model.model import Model
 from streamsvm.rows.validation import column_names
 from streamsvm.storage.datasets.convert import temporary_dataset
 from streamsvm.storage.datasets.dataset import Dataset
@@ -100,25 +101,34 @@ def opened_to_score(fitted: Fitted, X: Any, y: Any) -> tuple[Any, Any]:
 def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
     """The estimator's accuracy or R² on these rows. A dataset's own weights are for training only."""
     X, y = opened_to_score(fitted, X, y)
-    inputs, score = fitted.aligned(X, y, sample_weight), empty_score(fitted)
+    inputs, score, known = fitted.aligned(X, y, sample_weight), empty_score(fitted), KnownLabels(fitted.model)
     if inputs.labels is None:
         raise ValueError("scoring needs y, or a dataset with labels")
     require_unseen(fitted, X, inputs)
     for predicted in fitted.predictions(inputs):
         span = score.rows, score.rows + len(predicted)
         assert_all_finite(truth := inputs.labels(*span), input_name="y")
-        _require_same_case(fitted, truth)
+        known.require_same_case(truth)
         weights = None if sample_weight is None else weights_between(inputs, *span)
         score.add(*comparable(fitted, predicted, truth, inputs.label_names), weights)
     require_weight(score.weight)
     return score.value
 
 
-def _require_same_case(fitted: Fitted, truth: np.ndarray) -> None:
-    if fitted.model.table and (classes := fitted.model.classes) is not None and isinstance(classes[0], str):
-        known = {name.casefold(): name for name in classes.tolist() if len(name) > 1}
-        for label in set(truth.ravel().tolist()) - set(classes.tolist()):
-            if name := known.get(str(label).casefold()):
+class KnownLabels:
+    """A model's classes, for finding the labels that are none of them."""
+
+    def __init__(self, model: Model) -> None:
+        classes = [-1, 1] if model.scheme == "novelty" else [] if model.classes is None else model.classes.tolist()
+        self._classes = set(classes)
+        self._by_case = {one.casefold(): one for one in classes if model.table and isinstance(one, str) and one[1:]}
+
+    def unknown(self, truth: np.ndarray) -> set:
+        return set(truth.ravel().tolist()) - self._classes if self._classes else set()
+
+    def require_same_case(self, truth: np.ndarray) -> None:
+        for label in self.unknown(truth) if self._by_case else ():
+            if name := self._by_case.get(str(label).casefold()):
                 raise ValueError(f"the label {label!r} differs from the class {name!r} only in case; spell it so")
 
 
@@ -148,9 +158,8 @@ class Summary:
     """`score` is of all the rows, and `without_twins` of those that have no twin in training, if some have one."""
 
     def __init__(self, fitted: Fitted, data: Dataset, seeks_twins: bool) -> None:
-        self._fitted, self._data, model = fitted, data, fitted.model
-        self._classes = np.array([-1, 1]) if model.scheme == "novelty" else model.classes
-        self._is_scored, self._checks_labels = data.has_labels, self._classes is not None and data.label_names is None
+        self._fitted, self._data, self._known = fitted, data, KnownLabels(fitted.model)
+        self._is_scored, self._checks_labels = data.has_labels, data.label_names is None
         self._twins = twins_in(fitted, data) if seeks_twins and data.has_labels else None
         self._all, self.without_twins = empty_score(fitted), empty_score(fitted)
 
@@ -175,8 +184,7 @@ class Summary:
 
     def _check(self, truth: np.ndarray) -> None:
         """In a table, an unknown label is more often a misspelling or a mark for "not known yet" than a new class."""
-        assert self._classes is not None
-        if truth.ndim > 1 or not (unseen := set(np.unique(truth).tolist()) - set(self._classes.tolist())):
+        if truth.ndim > 1 or not (unseen := self._known.unknown(truth)):
             return
         self._checks_labels, self._is_scored = False, self._data.table is None
         outcome = "it gets all such rows wrong" if self._is_scored else "the predictions are not scored"
