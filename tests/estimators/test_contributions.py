@@ -22,7 +22,7 @@ def test_sizes_and_shapes_are_those_of_a_known_sum_in_the_columns_own_units():
     found = contributions(LinearSVR(C=100, epsilon=0.001).fit(frame, y).fitted_, frame)
     assert found.names == ["size", "shop", "when", "noise"]
     np.testing.assert_allclose(found.sizes, [30 / 12**0.5, 4, 2**0.5, 0], rtol=0.08, atol=0.05)
-    size, shop, when, _ = found.shapes
+    size, shop, when = found.shapes[:3]
     assert 100 < size.places[0] < size.places[-1] < 110
     np.testing.assert_allclose(np.polyfit(size.places, size.effects[:, 0], 1)[0], 3, rtol=0.02)
     effects = dict(zip(shop.places, shop.effects[:, 0], strict=True))
