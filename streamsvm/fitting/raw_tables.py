@@ -1,16 +1,26 @@
 """Files and data frames become datasets on their way in, just as they do on the command line."""
 
+import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
+from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
-from streamsvm.fitting.inputs import Input, is_dask
+from streamsvm.fitting.inputs import Input, in_encoding, is_dask
 from streamsvm.kernels.base import Kernel
-from streamsvm.model.table import TableEncoding
-from streamsvm.rows.validation import as_array, column_names
+from streamsvm.model.model import Model
+from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.passes.statistics import column_statistics
+from streamsvm.rows.block import as_block
+from streamsvm.rows.source import MemoryRows
+from streamsvm.rows.validation import as_array, column_names, require_valid
+from streamsvm.rows.view import View
 from streamsvm.storage.datasets.convert import temporary_dataset
 from streamsvm.storage.datasets.dataset import Dataset, open_dataset
 from streamsvm.storage.datasets.formats import part_class
@@ -33,12 +43,23 @@ def is_numbered_frame(X: Any) -> bool:
 
 
 def opened(
-    resources: Resources, kernel: Kernel, X: Any, y: Any, like: Callable[[], TableEncoding] | None = None
+    resources: Resources,
+    kernel: Kernel,
+    X: Any,
+    y: Any,
+    like: Callable[[], TableEncoding] | None = None,
+    is_automatic: bool = False,
 ) -> tuple[Any, Any]:
     """X and y, with files or a raw table as a dataset, whose own labels a column's name stands for.
 
     `like` gives the encoding that a table is to get. Arrays and frames of plain numbers stay as they are.
+    For the automatic model, columns that name the rows are left out, and an array with gaps is a table too.
     """
+    if is_automatic and column_names(X) is None and not isinstance(y, str) and (rows := _numbers(X)) is not None:
+        has_gaps = np.isnan(rows.min(axis=0)).tolist()
+        columns = tuple(TableColumn(f"x{at}", "number", marks_missing=gaps) for at, gaps in enumerate(has_gaps))
+        return _as_table(rows, TableEncoding(columns, is_array=True)) if any(has_gaps) else X, y
+    converted = partial(_converted, resources, drop_ids=is_automatic)
     label, is_path = y if isinstance(y, str) else None, _are_files(X, kernel)
     frame = X.rename(columns=str) if is_numbered_frame(X) else X
     # A model reads a frame as it is, unless the labels are in it too.
@@ -48,14 +69,66 @@ def opened(
         X = open_dataset(paths)
     elif is_path:
         is_followed = label is not None or any(map(is_table, paths))
-        X = _converted(resources, paths, label=label, like=Followed(like()) if like and is_followed else None)
+        X = converted(paths, label=label, like=Followed(like()) if like and is_followed else None)
     elif not isinstance(X, Dataset):
         if column_names(frame) is None:
             raise ValueError(f"y={label!r} names a column, so X must be a data frame or a table's path")
-        X = _converted(resources, frame, label=label, like=like and Followed(like()), drop=_copies_of(y, frame))
+        X = converted(frame, label=label, like=like and Followed(like()), drop=_copies_of(y, frame))
     if label is not None and (X.table is None or (X.table.label or "").casefold() != label.casefold()):
         raise ValueError(f"y={label!r} names a column, but the dataset's labels are not from one of that name")
     return X, None if label is not None else on_its_rows(X, y, "y")
+
+
+def with_fills(session: Session, model: Model, inputs: Input) -> Model:
+    """The model, able to predict rows with gaps though its own `inputs` were plain numbers."""
+    if inputs.table is not None or inputs.source.is_sparse:
+        return model
+    return replace(model, fills=column_statistics(session, inputs.source).mean)
+
+
+def encoding_of(model: Model) -> TableEncoding:
+    """How to read a table for a model whose features have names."""
+    if model.table is not None:
+        return model.table
+    names = () if model.feature_names is None else model.feature_names
+    fills = [math.nan] * len(names) if model.fills is None else model.fills.tolist()
+    return TableEncoding(tuple(TableColumn(str(name), "number", fill) for name, fill in zip(names, fills, strict=True)))
+
+
+def in_features_of(model: Model, X: Any) -> Any:
+    """X with the model's features, if it is a raw table, or has gaps that the model can fill."""
+    if (table := model.table) is not None:
+        return _as_table(rows, table) if table.is_array and (rows := _numbers(X)) is not None else in_encoding(table, X)
+    if model.fills is None:
+        return X
+    if model.feature_names is not None and (_is_raw_frame(X) or (isinstance(X, Dataset | Input) and X.table)):
+        return in_encoding(encoding_of(model), X)
+    if (rows := _numbers(X)) is None or rows.shape[1] != len(model.fills) or not np.isnan(rows.min()):
+        return X
+    return Input(View(MemoryRows(rows), transform=partial(_filled, model.fills)))
+
+
+def _numbers(X: Any) -> np.ndarray | None:
+    """An array, nested lists or a pandas frame of numbers, with NaN for a gap. None for anything else."""
+    if hasattr(type(X), "infer_objects") and X.ndim == 2:
+        if any(dtype.kind not in "biuf" for dtype in X.infer_objects().dtypes):
+            return None
+    elif not isinstance(X, np.ndarray) and not (isinstance(X, list | tuple) and X and np.ndim(X[0])):
+        return None
+    require_valid(X, "X")
+    return check_array(X, ensure_all_finite="allow-nan", input_name="X")
+
+
+def _as_table(rows: np.ndarray, table: TableEncoding) -> Input:
+    if rows.shape[1] != len(table.columns):
+        raise ValueError(f"X has {rows.shape[1]} features, but the model is expecting {len(table.columns)} features")
+    source = View(MemoryRows(rows), transform=table.encoded_array)
+    source.row_bytes = 8.0 * source.n_features
+    return Input(source, feature_names=table.feature_names, table=table)
+
+
+def _filled(fills: np.ndarray, block: np.ndarray, _: object) -> np.ndarray:
+    return as_block(np.where(np.isnan(block), fills.astype(block.dtype), block))
 
 
 def _converted(resources: Resources, source: Any, **options: Any) -> Dataset:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from streamsvm.model.table import TableColumn, TableEncoding
-from streamsvm.rows.block import Block, as_block, csr, dense, stack
+from streamsvm.model.table import UNKNOWN, TableColumn, TableEncoding
+from streamsvm.rows.block import Block, as_block, csr, dense, is_sparse, stack
 from streamsvm.rows.scaling import fits_float32
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import View
@@ -49,11 +49,15 @@ class ColumnValues:
         self.origins = np.array([column.origin for column, _ in found])
         self.marked = np.flatnonzero([column.marks_missing for column, _ in found])
         self.marks = (self.firsts + np.array([column.entries - 1 for column, _ in found], np.int64))[self.marked]
+        self._read = np.r_[self.firsts, self.marks]
+        self._places = np.full(table.starts[-1], UNKNOWN, np.int32)
+        self._places[self._read] = np.arange(len(self._read))
 
     def __call__(self, block: Block) -> np.ndarray:
         """[row, column], with NaN where a value is missing."""
-        values = np.add(dense(block[:, self.firsts]), self.origins, dtype=np.float64)
-        values[:, self.marked] = np.where(dense(block[:, self.marks]) > 0, np.nan, values[:, self.marked])
+        read = _moved(block, self._places, len(self._read)).toarray() if is_sparse(block) else block[:, self._read]
+        values = np.add(read[:, : len(self.firsts)], self.origins, dtype=np.float64)
+        values[:, self.marked] = np.where(read[:, len(self.firsts) :] > 0, np.nan, values[:, self.marked])
         return values
 
 
@@ -63,13 +67,12 @@ class _Recoding:
     def __init__(self, table: TableEncoding, target: TableEncoding) -> None:
         self.width, self.entries, self.is_sparse = target.starts[-1], target.entries, target.is_sparse
         own = {column.name: (column, start) for column, start in zip(table.columns, table.starts, strict=False)}
-        copies: list[tuple[int, int]] = []
+        self.places = np.full(table.starts[-1], UNKNOWN, np.int32)  # the new feature of each old category
         for wanted, place in zip(target.columns, target.starts, strict=False):
             column, start = _matching(own, wanted)
-            codes = enumerate(wanted.codes.get(category) for category in column.categories)
-            copies += [(start + old, place + new) for old, new in codes if new is not None]
-        pairs = tuple(np.array(copies, np.int32).reshape(-1, 2).T)
-        self.copies = sparse.csr_array((np.ones(len(copies), np.float32), pairs), (table.starts[-1], self.width))
+            codes = np.fromiter(map(wanted.code_of, column.categories), np.int32)
+            self.places[start : start + len(codes)] = np.where(codes == UNKNOWN, UNKNOWN, place + codes)
+        self.copies = _moved(sparse.eye_array(table.starts[-1], dtype=np.float32), self.places, self.width)
         self.numbers = [column for column in target.columns if column.kind != "category"]
         self.old, self.new = ColumnValues(table, self.numbers), ColumnValues(target, self.numbers)
         self.fills = np.array([column.fill for column in self.numbers])
@@ -102,7 +105,7 @@ class _Recoding:
         places, computed = self._computed(block)
         entries = sparse.csr_array(computed)
         placed = csr(entries.data, places[entries.indices], entries.indptr, self.width)
-        return as_block(sparse.csr_array(block) @ self.copies + placed)
+        return as_block(_moved(block, self.places, self.width) + placed.sorted_indices())
 
     def _computed(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """The places of the features that are no categories, and their [row, feature] values."""
@@ -115,6 +118,13 @@ class _Recoding:
             places.append(self.new.firsts[number] + 1 + np.arange(n_waves))
             features += list(self.numbers[number].features(values[:, number]))[1 : 1 + n_waves]
         return np.concatenate(places), np.column_stack(features)
+
+
+def _moved(block: Block, places: np.ndarray, width: int) -> sparse.csr_array:
+    """Each feature at its place, or dropped if it has none. SciPy's indexing would take time for every category."""
+    rows = sparse.csr_array(block)
+    is_kept = (moved := places[rows.indices]) != UNKNOWN
+    return csr(rows.data[is_kept], moved[is_kept], np.r_[0, np.cumsum(is_kept)][rows.indptr], width).sorted_indices()
 
 
 def _limits(column: TableColumn) -> list[float]:

@@ -1,6 +1,7 @@
 """How the columns of a table become features. A dataset and a model both keep this."""
 
 import json
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
@@ -54,7 +55,7 @@ class TableColumn:
     date_formats: tuple[str, ...] = field(default=(), compare=False)  # the user's own, as for `strptime`
     is_normalised: bool = field(default=False, compare=False)  # whether a category's spelling ignores its storage
 
-    @cached_property
+    @property
     def feature_names(self) -> list[str]:
         if self.kind == "category":
             return [f"{self.name}={category}" for category in self.categories]
@@ -68,22 +69,41 @@ class TableColumn:
             return MISSING_AMOUNTS + self.missing
         return tuple(mark for mark in MISSING_WORDS + self.missing if mark == MISSING or mark not in self.categories)
 
+    def code_of(self, word: str) -> int:
+        """That of a category in any usual letter case, or of a mark of a missing value, or else `UNKNOWN`."""
+        if word in self.missing_marks:  # pandas reads the category None as missing
+            return self._positions.get(MISSING, self._positions.get("None", UNKNOWN))
+        if word in self._positions or not self.is_normalised:
+            return self._positions.get(word, UNKNOWN)
+        ends = (find(self._by_letters, _letters(word), key=_letters) for find in (bisect_left, bisect_right))
+        alike = self._by_letters[slice(*ends)]
+        cases = Counter(map(str.casefold, alike))
+        # "a" and "A" may well be two letters.
+        meant = (one for one in alike if len(one) > 1 and cases[one.casefold()] == 1 and word in _cases(one))
+        return min(map(self._positions.__getitem__, meant), default=UNKNOWN)
+
     @cached_property
     def codes(self) -> dict[str, int]:
-        """Those of the categories, in any usual letter case, and of the marks of a missing value if that has one."""
-        codes = {category: code for code, category in enumerate(self.categories)}
-        cases = Counter(category.casefold() for category in self.categories)
-        for category, code in list(codes.items()) if self.is_normalised else ():
-            if len(category) > 1 and cases[category.casefold()] == 1:  # "a" and "A" may well be two letters
-                others = category.lower(), category.upper(), category.title(), category.capitalize()
-                codes |= {other: code for other in others if other not in codes and other not in self.missing_marks}
-        gap = codes.get(MISSING, codes.get("None"))  # pandas reads the category None as missing
-        return codes if gap is None else codes | dict.fromkeys(self.missing_marks, gap)
+        """Every word that has a code. This takes several times the memory of `code_of`."""
+        words = (*self.categories, *(case for one in self.categories for case in _cases(one)), *self.missing_marks)
+        return {word: code for word in words if (code := self.code_of(word)) != UNKNOWN}
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    @cached_property
+    def _by_letters(self) -> list[str]:
+        return sorted(self.categories, key=_letters)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.categories) if self.kind == "category" else 1 + 2 * len(self.cycles) + self.marks_missing
 
     @property
     def entries(self) -> int:
         """How many of a row's features can be other than 0."""
-        return 1 if self.kind == "category" else len(self.feature_names)
+        return 1 if self.kind == "category" else self.n_features
 
     def features(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Those of a column that has no categories."""
@@ -114,6 +134,8 @@ class TableEncoding:
     amounts: tuple[TableColumn, ...] = field(default=(), compare=False)  # how the label and the weight were written
     file_form: tuple[tuple[str, Any], ...] = field(default=(), compare=False)  # what the user said about the files
     width: int | None = field(default=None, compare=False)  # the number of columns, if the table had no header
+    dropped_ids: tuple[str, ...] = field(default=(), compare=False)  # columns left out, since they name the rows
+    is_array: bool = field(default=False, compare=False)  # whether the columns are an array's, known by position
 
     @property
     def names(self) -> list[str]:
@@ -129,21 +151,21 @@ class TableEncoding:
             found[one.name] = f"{kind}, with {', '.join(details)}" if details else kind
             if one.kind == "number" and one.low is not None and (one.low, one.high) != (-0.25, 1.25):  # not of 0 and 1
                 found[one.name] += f", held between {one.low:.6g} and {one.high:.6g}"
-        return found
+        return found | dict.fromkeys(self.dropped_ids, "left out, since almost no value repeats")
 
     def column_of_role(self, name: str) -> TableColumn:
         """How the text of the label or the weight is read."""
         unknown = TableColumn(name, "number", is_normalised=all(column.is_normalised for column in self.columns))
         return next((column for column in self.amounts if column.name == name), unknown)
 
-    @property
+    @cached_property
     def feature_names(self) -> np.ndarray:
         return np.array([name for column in self.columns for name in column.feature_names], object)
 
     @cached_property
     def starts(self) -> list[int]:
         """Each column's first feature, and then the number of features."""
-        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)]).tolist()
+        return np.cumsum([0, *(column.n_features for column in self.columns)]).tolist()
 
     @property
     def entries(self) -> int:
@@ -174,12 +196,25 @@ class TableEncoding:
             rows.eliminate_zeros()
         return rows
 
+    def encoded_array(self, rows: np.ndarray, _: object = None) -> Block:
+        """The features of [row, column] numbers, with NaN for a gap. It can serve as a view's transform."""
+        return self.encoded(list(np.asarray(rows, np.float64).T))
+
     def to_json(self) -> str:
         return json.dumps(self, default=lambda one: {own.name: getattr(one, own.name) for own in fields(one)})
 
     @classmethod
     def from_json(cls, text: str) -> "TableEncoding":
         return cls(**{name: _frozen(value) for name, value in json.loads(text).items()})
+
+
+def _cases(word: str) -> tuple[str, ...]:
+    return word.lower(), word.upper(), word.title(), word.capitalize()
+
+
+def _letters(word: str) -> str:
+    """The same for all the word's cases. `casefold` alone would tell the Turkish ı from its capital."""
+    return word.upper().casefold()
 
 
 def _frozen(value: Any) -> Any:

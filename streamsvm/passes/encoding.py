@@ -95,7 +95,7 @@ def refitted(
     sample = _Sample(np.full((len(numbers), size), _NO_KEY), np.zeros((len(numbers), size)))
     is_used = np.zeros(source.n_features, bool)
     for used, own_sample in each_block(session, source, partial(_survey, read, size)):
-        is_used |= used
+        is_used[used] = True
         sample.add(own_sample)
     fitted = {
         column.name: _with_used_categories(column, is_used[start:])
@@ -174,10 +174,10 @@ def _summing_range(values: np.ndarray) -> tuple[float, float, float, float]:
 def _survey(
     read: ColumnValues, size: int, threads: ThreadGroup, block: Block, first_row: int
 ) -> tuple[np.ndarray, _Sample]:
-    """Which features are ever other than 0, and the sample."""
-    is_used = np.bincount(block.indices, block.data != 0, block.shape[1]) > 0 if is_sparse(block) else block.any(axis=0)
+    """The features that are ever other than 0, perhaps repeated, and the sample."""
+    used = block.indices[block.data != 0] if is_sparse(block) else np.flatnonzero(block.any(axis=0))
     keys = np.sort(mixed(bits_of(np.ascontiguousarray(read(block).T))), axis=1)
-    return is_used, _Sample(keys, np.broadcast_to(1.0, keys.shape)).distinct(min(size, block.shape[0]))
+    return used, _Sample(keys, np.broadcast_to(1.0, keys.shape)).distinct(min(size, block.shape[0]))
 
 
 def _totals(read: ColumnValues, ranges: np.ndarray, threads: ThreadGroup, block: Block, first_row: int) -> _Totals:

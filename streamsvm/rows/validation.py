@@ -26,6 +26,10 @@ def as_array(values: Any, name: str, first_row: int = 0) -> np.ndarray:
 
 def column_names(table: Any) -> list[str] | None:
     """The names in a table of Arrow, pandas, Polars, Dask or the like. Columns that are only numbered have none."""
+    if hasattr(type(table), "sink_parquet"):
+        raise ValueError(
+            "a Polars LazyFrame has no rows yet; pass its collect(), or the file of its sink_parquet(path)"
+        )
     # The type is asked, since a data frame offers each of its columns as an attribute.
     names = getattr(table, "column_names" if hasattr(type(table), "column_names") else "columns", ())
     names = list(names() if callable(names) else names)

@@ -273,11 +273,6 @@ def test_a_long_label_or_category_is_stored_once():
     assert model_of(saved(a=[0, 1, 1], y=labels)).predict(pd.DataFrame({"a": [1]})).tolist() == ["no"]
 
 
-def test_categories_whose_text_would_break_the_budget_are_refused():
-    with pytest.raises(ValueError, match=r"'a' has too much different text.*--drop"):
-        converted(saved(a=[f"{number}x" * 2000 for number in range(200)]), categorical="a", memory="16MB")
-
-
 def test_marks_of_numbers_and_of_dates_are_missing_in_any_type():
     frame = pd.DataFrame({"a": [dt.date(9999, 12, 31), dt.date(1970, 1, 2)], "b": np.float32([1, -99.9]), "y": [0, 1]})
     data = converted(

@@ -42,6 +42,7 @@ def convert(
     weight: str | None = None,
     drop: str | Iterable[str] = (),
     categorical: str | Iterable[str] = (),
+    drop_ids: bool = False,
     like: Any = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -66,6 +67,9 @@ def convert(
     features, unless it is in `drop`; those in `categorical` hold categories, whatever they look like. `like` is a
     dataset or a fitted estimator, or the file of one, whose encoding of the columns is to be used.
 
+    A column with another text in most rows is refused, since it is likely an id. With `drop_ids` it is left out if
+    almost no value repeats, and otherwise holds categories, which suits `AutoSVC` and `AutoSVR`.
+
     The rest are needed only where a table does not show how it was written, and the encoding keeps them. `delimiter`
     separates the fields. `decimal` is "." or ",". `date_format` is a form for `strptime`, or a list of them. `encoding`
     is that of the text. `skip_rows` is the number of lines above the header. Without a `header`, the columns are
@@ -85,6 +89,7 @@ def convert(
         like = builder.earlier if builder.table else like
         is_described = like is not None or (roles, form) != (Roles(), TextForm())
         if is_frame or is_described or any(map(is_table, sources)):
+            roles = replace(roles, drops_ids=drop_ids)  # which does not make LIBSVM text a table
             _add_tables(builder, source if is_frame else sources, roles, form, like, header, budget)
         else:
             _add_text(builder, sources, budget, first_index)

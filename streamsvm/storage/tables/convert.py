@@ -25,7 +25,7 @@ from streamsvm.storage.tables.roles import LabelColumn, folded, ids, spelt_as, w
 
 _Result = TypeVar("_Result")
 _FULL_SHARE = 0.6
-_CATEGORIES_SHARE = 1 / 16  # of the budget; their text is also in the features' names, and in the file's description
+_LEVELS_SHARE = 1 / 2  # of the budget
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
@@ -88,10 +88,12 @@ class _Conversion:
         for name in filter(None, dict(form.marks)):
             first.column(spelt_as(name, first.columns))
         self.columns: list[FeatureColumn]
+        self.new: list[NewColumn] = []
         if known is None:
             self.table = TableEncoding((), roles.label, id=roles.id, weight=roles.weight)
             blank = (TableColumn(name, "category", is_normalised=True) for name in _feature_names(first, roles, form))
-            self.columns = [NewColumn(described(one, form), form, one.name in roles.categorical) for one in blank]
+            self.new = [NewColumn(described(one, form), form, roles) for one in blank]
+            self.columns = [*self.new]
             self.table = replace(self.table, width=None if form.header else _width(first))
         else:
             self.table = _with_roles(known.table, first, roles, is_appended)
@@ -133,7 +135,8 @@ class _Conversion:
         if not len(batch.rows):
             return
         values = {column.name: column.add(batch, readings.get(column.name)) for column in self.columns}
-        self._require_room_for_categories(batch.place)
+        while sum(column.levels.n_bytes for column in self.new) > _LEVELS_SHARE * self.builder.budget:
+            max(self.new, key=lambda column: column.levels.n_bytes).levels.drop_rarest()
         if self.weight is not None:
             values[self.weight.column.name] = weights(batch, self.weight, readings[self.weight.column.name])
         if self.label is not None:
@@ -145,14 +148,6 @@ class _Conversion:
         if waiting.is_settled:
             self._count(waiting)
         self.has_unsettled |= not waiting.is_settled
-
-    def _require_room_for_categories(self, place: str) -> None:
-        if sum(column.n_characters for column in self.columns) > _CATEGORIES_SHARE * self.builder.budget:
-            longest = max(self.columns, key=lambda column: column.n_characters)
-            raise ValueError(
-                f"{place}: the column {longest.name!r} has too much different text to keep as categories. Leave it out "
-                "with drop= (--drop), or give more memory= (--memory)"
-            )
 
     def _with_labels(self, work: Callable[[], _Result]) -> _Result | None:
         """A table of rows to predict may leave the label's column empty, or have anything in it."""
@@ -210,7 +205,10 @@ class _Conversion:
 
     def _describe(self, settled: dict[str, TableColumn]) -> None:
         finished = {column: found for column in self.columns if (found := column.finished()) is not None}
-        if empty := [column.name for column in self.columns if column not in finished]:
+        if dropped := tuple(column.name for column in self.new if column.is_id):
+            warnings.warn(f"left out since almost no value repeats: {', '.join(map(repr, dropped))}", stacklevel=6)
+            self.table = replace(self.table, dropped_ids=dropped)
+        if empty := [one.name for one in self.columns if one not in finished and one.name not in dropped]:
             warnings.warn(f"left out for having no values: {', '.join(map(repr, empty))}", stacklevel=6)
         if not finished:
             raise ValueError(
@@ -271,8 +269,8 @@ def _as_in_header(roles: Roles, first: TableBatch) -> Roles:
     def spelt(name: str | None) -> Any:
         return name if name is None or name in first.columns else spelt_as(name, first.columns)
 
-    lists = (tuple(map(spelt, names)) for names in (roles.drop, roles.categorical))
-    return Roles(spelt(roles.label), spelt(roles.id), spelt(roles.weight), *lists)
+    drop, categorical = (tuple(map(spelt, names)) for names in (roles.drop, roles.categorical))
+    return Roles(spelt(roles.label), spelt(roles.id), spelt(roles.weight), drop, categorical, roles.drops_ids)
 
 
 def _with_roles(known: TableEncoding, first: TableBatch, roles: Roles, is_appended: bool) -> TableEncoding:

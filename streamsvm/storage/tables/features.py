@@ -13,14 +13,15 @@ import pyarrow as pa
 from streamsvm.model.table import CYCLE_DAYS, MISSING, MISSING_AMOUNTS, MISSING_WORDS, UNKNOWN, Kind, TableColumn
 from streamsvm.storage.tables.amounts import Amounts, Unsettled
 from streamsvm.storage.tables.kinds import kind_of, kind_of_text
+from streamsvm.storage.tables.levels import Codes, Levels, keys_of
 from streamsvm.storage.tables.numerals import Readings
-from streamsvm.storage.tables.options import TextForm
+from streamsvm.storage.tables.options import Roles, TextForm
 from streamsvm.storage.tables.reading import FRAME, TableBatch
 from streamsvm.storage.tables.spelling import as_categories, distinct_values, is_text
 
-MAX_CATEGORIES = 10_000
 _AMOUNT = re.compile(r"^\W{0,2}\d[\d.,]* ?\D{0,6}$|\b(19|20)\d\d\b|\d:\d\d")  # with a unit, a year or a time
 _FEW_CATEGORIES = 10  # so few are never taken for ids
+_MOST_SINGLE = 0.9  # the share of a category's rows whose value no other row has
 
 
 class FeatureColumn:
@@ -30,7 +31,6 @@ class FeatureColumn:
         self.column, self.name = column, column.name
         self.amounts = None if column.kind == "category" else Amounts(column, form, True)
         self.n_missing = self.n_unknown = 0
-        self.n_characters = 0  # of the categories that it has learned
         self.fits_float32 = column.kind in ("number", "category") and _fits_float32(np.array([column.fill]))
 
     def read(self, batch: TableBatch) -> Readings | None:
@@ -54,7 +54,7 @@ class FeatureColumn:
         return values
 
     def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
-        codes = np.array([self.column.codes.get(word, UNKNOWN) for word in words], np.int32)
+        codes = np.fromiter(map(self.column.code_of, words), np.int32)
         counts, is_missing = np.bincount(places), np.array([word in self.column.missing_marks for word in words])
         self.n_missing += int(counts[is_missing].sum())
         self.n_unknown += int(counts[(codes == UNKNOWN) & ~is_missing].sum())
@@ -82,14 +82,14 @@ class NewColumn(FeatureColumn):
     Until then it is read as categories, since a word such as None is missing among numbers but not among those.
     """
 
-    def __init__(self, column: TableColumn, form: TextForm, is_categorical: bool) -> None:
+    def __init__(self, column: TableColumn, form: TextForm, roles: Roles) -> None:
         super().__init__(column, form)
-        self._form, self._is_stated = form, is_categorical
-        self._kind: Kind | None = "category" if is_categorical else None
+        self._form, self._is_stated, self._drops_ids = form, column.name in roles.categorical, roles.drops_ids
+        self._kind: Kind | None = "category" if self._is_stated else None
+        self.levels, self.is_id = Levels(), False
         self._n_rows, self._total, self._low, self._high, self._has_times = 0, 0.0, math.inf, -math.inf, False
-        self._positions: dict[str, int] = {}  # of the words, in order of appearance
         self._marks: Counter[str] = Counter()  # the rows of each word that may stand for a missing value
-        self._final_codes = np.zeros(0, np.int32)
+        self._final_codes: Codes
         self._place, self._is_untyped, self._is_coded = "", False, False
 
     def read(self, batch: TableBatch) -> Readings | None:
@@ -108,20 +108,12 @@ class NewColumn(FeatureColumn):
         return super().add(batch, readings)
 
     def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
-        self.n_characters += sum(len(word) for word in words if word not in self._positions)
-        codes = np.array([self._positions.setdefault(word, len(self._positions)) for word in words], np.int32)
-        if len(self._positions) > MAX_CATEGORIES:
-            raise self._too_many(f"more than {MAX_CATEGORIES:,} different values, the limit for categories")
-        for word, count in zip(words, np.bincount(places).tolist(), strict=True):
-            if word in MISSING_WORDS or word in self.column.missing:
-                self._marks[word] += count
-        return codes[places]
-
-    def _too_many(self, count: str) -> ValueError:
-        return ValueError(
-            f"{self._place}: the column {self.name!r} has {count}. If it names the rows, give it as id= (--id); "
-            "otherwise leave it out with drop= (--drop)"
-        )
+        counts, keys, marks = np.bincount(places), keys_of(words), {*MISSING_WORDS, *self.column.missing}
+        is_mark = np.array([word in marks for word in words])
+        for at in np.flatnonzero(is_mark):
+            self._marks[words[at]] += int(counts[at])
+        self.levels.add([word for word in words if word not in marks], counts[~is_mark], keys[~is_mark])
+        return keys[places]
 
     def count(self, values: np.ndarray) -> np.ndarray:
         self._total += (present := super().count(values)).sum()
@@ -144,7 +136,7 @@ class NewColumn(FeatureColumn):
         return replace(column, fill=mean, origin=origin, cycles=(*["day"] * self._has_times, *spanned))
 
     def _with_categories(self) -> TableColumn | None:
-        words = [word for word in self._positions if word not in self._marks]
+        words = list(self.levels.counts)
         real = ["None"] * bool(words or len(self._marks) > 1)
         if len(self._marks) > 1 and words and all(re.fullmatch("[A-Z]{2}", word) for word in words):
             real.append("NA")  # Namibia or North America, since a missing value is written in another way
@@ -152,14 +144,26 @@ class NewColumn(FeatureColumn):
         self.n_missing = sum(count for word, count in self._marks.items() if word not in words)
         if not words or (self._kind is None and "None" not in words):
             return None
+        distinct = [word for word in words if word not in MISSING_AMOUNTS] or words
         if not self._is_stated:
-            self._check_categories([word for word in words if word not in MISSING_AMOUNTS] or words)
+            self._require_no_amounts(distinct)
+            self.is_id = self._names_rows(self.levels.n_levels if self.levels.is_cut else len(distinct))
+            if self.is_id:
+                return None
+            self._warn_of_amounts(distinct)
+        if self.levels.is_cut:
+            warnings.warn(
+                f"{self._place}: the column {self.name!r} keeps the commonest {len(words):,} of about "
+                f"{self.levels.n_levels:,} categories, and the others count as none of them. More memory= (--memory) "
+                "would keep more",
+                stacklevel=6,
+            )
         categories = tuple(sorted([*words, *[MISSING] * (self.n_missing > 0)]))
-        column = replace(self.column, categories=categories, date_formats=())
-        self._final_codes = np.array([column.codes[word] for word in self._positions], np.int32)
-        return column
+        gaps = list(self._marks.keys() - {*categories})  # MISSING sorts first
+        self._final_codes = Codes([*categories, *gaps], [*range(len(categories)), *[0] * len(gaps)])
+        return replace(self.column, categories=categories, date_formats=())
 
-    def _check_categories(self, distinct: list[str]) -> None:
+    def _require_no_amounts(self, distinct: list[str]) -> None:
         kind = kind_of_text(pa.array(distinct), self.column.date_formats) if self._is_untyped else "category"
         if kind != "category":
             raise ValueError(
@@ -167,10 +171,21 @@ class NewColumn(FeatureColumn):
                 f"{distinct[0][:60]!r}. Correct those, give that in missing= (--missing), or name the column in "
                 "categorical= (--categorical)"
             )
+
+    def _names_rows(self, n_levels: int) -> bool:
+        """Whether the column is to be left out. Unless ids are dropped, one that may well be an id is refused."""
         n_present = self._n_rows - self.n_missing
-        if len(distinct) >= _FEW_CATEGORIES and 2 * len(distinct) > n_present:
-            error = self._too_many(f"{len(distinct):,} different values in {n_present:,} rows")
-            raise ValueError(f"{error}, or insist with categorical= (--categorical)")
+        if n_levels < _FEW_CATEGORIES or 2 * n_levels <= n_present:
+            return False
+        if self._drops_ids:
+            return self.levels.n_single > _MOST_SINGLE * n_present
+        raise ValueError(
+            f"{self._place}: the column {self.name!r} has {'about ' * self.levels.is_cut}{min(n_levels, n_present):,} "
+            f"different values in {n_present:,} rows. If it names the rows, give it as id= (--id); otherwise leave it "
+            "out with drop= (--drop), or insist with categorical= (--categorical)"
+        )
+
+    def _warn_of_amounts(self, distinct: list[str]) -> None:
         amounts = list(filter(_AMOUNT.search, distinct))
         if not self._is_coded and len(distinct) >= 2 * _FEW_CATEGORIES and 2 * len(amounts) > len(distinct):
             warnings.warn(
@@ -182,7 +197,7 @@ class NewColumn(FeatureColumn):
 
     def final(self, values: np.ndarray | Unsettled) -> np.ndarray:
         if self.amounts is None:
-            return self._final_codes[np.asarray(values)]
+            return self._final_codes(np.asarray(values))
         values = self.amounts.settled(values)
         return values if values.dtype.kind == "f" else np.full(len(values), np.nan)
 

@@ -21,6 +21,10 @@ def encoded_frame(frame: Any, table: TableEncoding) -> tuple[Block, Callable[[in
     """The features, and a reader of the labels if the frame has them. Those are checked only if they are read."""
     if not len(frame):
         raise ValueError("X has no rows")
+    if table.is_array:
+        if (rows := np.asarray(frame, np.float64)).shape[1:] != (len(table.columns),):
+            raise ValueError(f"X has the shape {rows.shape}, but the model needs {len(table.columns)} columns")
+        return table.encoded_array(rows), None
     columns = [FeatureColumn(column, TextForm()) for column in table.columns]
     values = _values(batch := _batch(frame, [column.name for column in columns], table), columns)
     for column, own in zip(columns, values, strict=True):

@@ -33,6 +33,7 @@ class Roles:
     weight: str | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    drops_ids: bool = False  # whether a column that names the rows is left out, rather than refused
 
     def __post_init__(self) -> None:
         named = [name for name in (self.label, self.id, self.weight) if name is not None]

@@ -18,7 +18,7 @@ from streamsvm.storage.tables.kinds import kind_of
 from streamsvm.storage.tables.numerals import Readings
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.reading import TableBatch
-from streamsvm.storage.tables.spelling import as_categories, as_written, characters, distinct_values, is_text, texts
+from streamsvm.storage.tables.spelling import as_categories, as_written, distinct_values, is_text, packed, texts
 
 _LONGEST_LABEL, _MOST_LABELS = 1000, 100_000
 _PADDED = r"^\s*0\d+\s*$"  # as a number, it would not come back as it was written
@@ -154,8 +154,7 @@ def weights(batch: TableBatch, amounts: Amounts, readings: Readings) -> np.ndarr
 
 
 def ids(batch: TableBatch, name: str) -> Texts:
-    column = texts(batch.column(name)).fill_null("")
-    return Texts(compute.binary_length(column).to_numpy(), np.frombuffer(characters(column), np.uint8))
+    return packed(texts(batch.column(name)).fill_null(""))
 
 
 def _require_all(batch: TableBatch, name: str, is_right: np.ndarray, fault: str) -> None:

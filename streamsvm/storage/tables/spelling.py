@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import compute, types
 
 from streamsvm.model.table import LOOKALIKES, MISSING
+from streamsvm.storage.hdf5.texts import Texts
 
 _BOOLEANS = pa.array(["true", "false"])
 _TINY = re.compile(r"-?\d(\.\d+)?e-\d\d")  # as Python writes a small float
@@ -49,6 +50,11 @@ def characters(column: pa.Array) -> bytes:
     _, offsets, text = column.buffers()
     ends = np.frombuffer(offsets, np.int32)[[column.offset, column.offset + len(column)]]
     return b"" if text is None else text[ends[0] : ends[1]].to_pybytes()
+
+
+def packed(column: pa.Array) -> Texts:
+    """A column of the type string that has no nulls."""
+    return Texts(compute.binary_length(column).to_numpy(), np.frombuffer(characters(column), np.uint8))
 
 
 def texts(column: pa.Array) -> pa.Array:
