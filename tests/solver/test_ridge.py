@@ -84,7 +84,7 @@ def test_whole_residuals_are_those_of_refitting_without_each_row(metric, n_rows,
     assert_close(residuals, refitted_residuals(matrix, targets)[n_train:])
 
 
-@pytest.mark.parametrize(("metric", "n_outputs"), list(zip(METRICS, [1, 3, 8, 21], strict=True)))
+@pytest.mark.parametrize(("metric", "n_outputs"), list(zip(METRICS, [1, 3, 8, 135], strict=True)))
 def test_both_tracks_of_each_cell_match_refitting(metric, n_outputs):
     sizes, n_train = [140, 1, 1, 0, 16, 17, 33, 70, 5], [101, 0, 1, 0, 16, 16, 0, 64, 3]
     bounds = np.cumsum([0, *sizes])
@@ -125,6 +125,15 @@ def test_repeated_rows_without_a_ridge_still_predict_each_other():
     for coefficients, residuals in both_solutions(points, targets, np.zeros(200)):
         assert_close(plain_gram(points, points, 1.0) @ coefficients, targets, 0.01)
         assert np.abs(residuals).max() < 0.05
+
+
+def test_coefficients_of_a_smooth_kernel_with_a_small_ridge_give_the_right_fit():
+    values = np.random.default_rng(0).normal(size=(2000, 3)).astype(np.float32) / 2
+    points, targets = Points(values, 3, 3.0), np.sin(3 * values[:, :1]) + random_targets(2000, 1) / 10
+    gram = plain_gram(points, points, 1.0)
+    expected = gram @ np.linalg.solve(gram + 1e-4 * np.eye(2000), targets)
+    for coefficients, _ in both_solutions(points, targets, np.full(2000, 1e-4)):
+        assert np.abs(gram @ coefficients - expected).mean() < 0.08
 
 
 def test_a_row_with_an_infinite_ridge_is_predicted_and_has_no_influence():

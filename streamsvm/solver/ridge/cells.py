@@ -18,6 +18,7 @@ from streamsvm.solver.ridge.system import (
     extend_factor,
     new_room,
     room_bytes,
+    solve_backward,
     solve_forward,
     squares,
 )
@@ -88,7 +89,8 @@ def _solve_some(
             else:
                 attempt, first = attempt + 1, np.int64(0)
         solve_forward(targets[own], room)
-        _fill_results(room, n_train[cell], targets[own], coefficients[own], residuals[own])
+        solve_backward(room, np.int64(0), coefficients.shape[1], coefficients[own])
+        _fill_residuals(room, n_train[cell], targets[own], residuals[own])
         work += (n_rows + LANES) ** 2 * (n_rows + 2 * (rows.shape[1] + targets.shape[1]))
         if work > _WORK:
             return cell + 1
@@ -96,11 +98,9 @@ def _solve_some(
 
 
 @subroutine
-def _fill_results(
-    room: Room, n_train: int, targets: np.ndarray, coefficients: np.ndarray, residuals: np.ndarray
-) -> None:
+def _fill_residuals(room: Room, n_train: int, targets: np.ndarray, residuals: np.ndarray) -> None:
     """In track 1, z is cut off after the training rows. Then Wᵀz is their α, and Uᵀz predicts the held-out rows."""
-    (n_rows, n_outputs), sides, tile = coefficients.shape, room.sides, room.tile
+    n_rows, n_outputs, sides, tile = len(targets), targets.shape[1] // 2, room.sides, room.tile
     for row in range(n_train, n_rows):
         for side in range(n_outputs, 2 * n_outputs):
             sides[side // LANES, row, side % LANES] = 0.0
@@ -118,8 +118,6 @@ def _fill_results(
                 track = np.int64(side >= n_outputs)
                 for lane in range(height):
                     residuals[left + lane, side] = tile[side - first, lane] / tile[LANES + track, lane]
-                    if not track:
-                        coefficients[left + lane, side] = tile[side - first, lane]
             if left + height > n_train and stop > n_outputs:
                 fill_products(z, stop - first, room.factor[strip_start(left) :], n_train, tile)
                 for side in range(max(first, n_outputs), stop):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.compiling.jit import compiled, subroutine
-from streamsvm.kernels.cpu.simd import Vector, filled, fma, load
+from streamsvm.kernels.cpu.simd import Vector, filled, fma, item, load, store, total
 from streamsvm.kernels.learned.tiles import fill_gram, fill_pack
 from streamsvm.solver.ridge.cholesky import (
     GROUP,
@@ -31,7 +31,7 @@ _SMALL_BYTES = 1 << 15  # the tile, the alignment and the Python objects
 class Room(NamedTuple):
     factor: np.ndarray
     sides: np.ndarray  # [strip, row, lane]: y and then z, with an output in each lane
-    columns: np.ndarray  # [strip, row, lane]: one group of the columns of W
+    columns: np.ndarray  # [strip, row, lane]: one group of the columns of W, or of α as [output, row]
     tile: np.ndarray
     pack: np.ndarray
 
@@ -77,11 +77,32 @@ def solve_forward(targets: np.ndarray, room: Room) -> None:
             substitute(room.factor[strip_start(top) :], top, room.sides[strip], np.int64(0), np.bool_(False))
 
 
+@compiled
+def solve_backward(room: Room, first: int, stop: int, out: np.ndarray) -> None:
+    """out[:, first:stop] = U⁻¹z, from the first of the sides. With small ridges, Wᵀz would predict less accurately."""
+    n_rows, solved, line = len(out), room.columns, room.columns.shape[1]
+    for start in range(0, stop - first, GROUP):
+        count = min(GROUP, stop - first - start)
+        for row in range(n_rows - 1, -1, -1):
+            top = row - row % LANES
+            own = (strip_start(top) + row) * LANES
+            scale = np.float32(1) / item(room.factor, own + row - top)
+            for output in range(count):
+                side, at, sums = start + output, own, filled(load(solved, 0), 0.0)
+                if row == n_rows - 1 or row == top + LANES - 1:  # zeros hide the lanes up to the diagonal
+                    store(solved, output * line + top, sums)
+                for left in range(top, n_rows, LANES):
+                    sums = fma(load(room.factor, at), load(solved, output * line + left), sums)
+                    at += (left + LANES) * LANES
+                value = (room.sides[side // LANES, row, side % LANES] - total(sums)) * scale
+                out[row, first + side] = solved.flat[output * line + row] = value
+
+
 @subroutine
 def squares(strip: np.ndarray, first: int, stop: int) -> Vector:
     """The sum of the squares of these lines."""
-    total = filled(load(strip, 0), 0.0)
+    sums = filled(load(strip, 0), 0.0)
     for row in range(first, stop):
         values = load(strip, row * LANES)
-        total = fma(values, values, total)
-    return total
+        sums = fma(values, values, sums)
+    return sums

@@ -3,11 +3,11 @@
 import numpy as np
 
 from streamsvm.compiling.jit import compiled
-from streamsvm.kernels.cpu.simd import div, fma, item, load, store
+from streamsvm.kernels.cpu.simd import store
 from streamsvm.kernels.learned.metrics import Points
 from streamsvm.kernels.learned.tiles import kernel_of
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.solver.ridge.cholesky import GROUP, LANES, invert, strip_start
+from streamsvm.solver.ridge.cholesky import GROUP, LANES, invert
 from streamsvm.solver.ridge.system import (
     ATTEMPTS,
     NOT_FINITE,
@@ -15,6 +15,7 @@ from streamsvm.solver.ridge.system import (
     extend_factor,
     new_room,
     room_bytes,
+    solve_backward,
     solve_forward,
     squares,
 )
@@ -48,27 +49,12 @@ def solve_whole(
     for first in range(0, n_outputs, GROUP):
         threads.check()
         solve_forward(np.ascontiguousarray(targets[:, first : first + GROUP], np.float32), room)
-        _solve_backward(room, first, coefficients)
+        solve_backward(room, first, min(first + GROUP, n_outputs), coefficients)
     diagonal = np.empty(n_rows + LANES, np.float32)
     for first in range(n_train - n_train % LANES, n_rows, GROUP):
         threads.check()
         _fill_diagonal(room, n_rows, first, diagonal)
     return coefficients, coefficients[n_train:] / diagonal[n_train:n_rows, None]
-
-
-@compiled
-def _solve_backward(room: Room, first: int, out: np.ndarray) -> None:
-    """α = U⁻¹z, for the group of outputs from `first`."""
-    for output in range(first, min(first + GROUP, out.shape[1]), LANES):
-        side = room.sides[(output - first) // LANES]
-        for column in range(len(out) - 1, -1, -1):
-            lane = column % LANES
-            own = room.factor[strip_start(column - lane) :]
-            negated = div(load(side, column * LANES), -own[column, lane])
-            for row in range(column):
-                store(side, row * LANES, fma(negated, item(own, row * LANES + lane), load(side, row * LANES)))
-            for at in range(min(LANES, out.shape[1] - output)):
-                out[column, output + at] = side[column, at] / own[column, lane]
 
 
 @compiled
