@@ -57,7 +57,7 @@ def gram(rows: Points, vectors: Points | None = None, constant: float = 0.0) -> 
     """[row, vector]: exp(-distance) + constant. Its lines are padded to whole packs, so it is not contiguous."""
     packs = packed(vectors or rows)
     out = np.empty((len(rows.values), packs.shape[0] * packs.shape[2]), packs.dtype)
-    fill_gram(rows.values, packs, *kernel_of(rows, constant), vectors is None, out)
+    fill_gram(np.ascontiguousarray(rows.values), packs, *kernel_of(rows, constant), vectors is None, out)
     if vectors is None:
         mirror(out)
     return out[:, : len((vectors or rows).values)]
