@@ -2,7 +2,7 @@
 
 STREAMSVM_DATA=FOLDER python tools/bench.py [TOPIC ...]
 
-FOLDER holds the public data sets as xz-compressed LIBSVM text. Run nothing else on the machine meanwhile.
+FOLDER holds the public data sets. "automatic" stands for all its parts. Run nothing else on the machine meanwhile.
 """
 
 import argparse
@@ -45,11 +45,12 @@ def processor() -> str:
 
 
 def main() -> None:
-    topics = re.findall(r"<!-- (\w+) -->", PAGE.read_text())
+    topics = re.findall(r"<!-- ([\w.]+) -->", PAGE.read_text())
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"default: all of {', '.join(topics)}")
-    chosen = parser.parse_args().topics or topics
-    if unknown := set(chosen) - set(topics):
+    named = parser.parse_args().topics or topics
+    chosen = [topic for name in named for topic in topics if name in (topic, topic.split(".")[0])]
+    if unknown := set(named) - {*topics, *(topic.split(".")[0] for topic in topics)}:
         parser.error(f"no such topic: {', '.join(unknown)}")
     sys.path.insert(0, str(ROOT))
     warnings.filterwarnings("ignore", "the features are badly scaled")

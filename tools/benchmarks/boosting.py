@@ -20,7 +20,7 @@ _TITLE = "All the flights, with memory=1GB for ours"
 
 def run() -> list[Row]:
     with stored_flights() as (path, test):
-        rows = [_boosted(path, test, *size) for size in ((100, 255), (500, 1023))]
+        rows = [boosted(path, test, *size) for size in ((100, 255), (500, 1023))]
         row, learned = _ours('gamma="learn", routed', path, test, {"gamma": "learn"})
         gammas = learned.gamma_.tolist()
         smaller = _ours("those gammas, routed, C=0.5", path, test, {"gamma": gammas, "C": 0.5})[0]
@@ -35,7 +35,7 @@ def run() -> list[Row]:
     return [*rows, row, *others, Row("The learned gammas", dict(zip(names, gammas, strict=True)))]
 
 
-def _boosted(path: Path, test: Any, n_trees: int, n_leaves: int) -> Row:
+def boosted(path: Path, test: Any, n_trees: int, n_leaves: int) -> Row:
     with streamsvm.open_dataset(path) as data:
         X, y = data.read(0, data.n_rows), data.labels(0, data.n_rows)
     settings = {"n_estimators": n_trees, "num_leaves": n_leaves, "learning_rate": 0.2, "n_jobs": thread_count(-1)}

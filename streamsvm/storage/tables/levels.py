@@ -28,7 +28,7 @@ class Levels:
         self.counts: Counter[str] = Counter()
         self.n_bytes, self.is_cut = 0, False
         # The smallest keys are a sample of all the levels, dropped or not (Bar-Yossef and others, 2002).
-        self._keys, self._key_counts = np.zeros(0, np.uint64), np.zeros(0)
+        self._keys, self._key_counts = np.zeros(0, np.uint64), np.zeros(0, np.int64)
 
     def add(self, words: list[str], counts: np.ndarray, keys: np.ndarray) -> None:
         self.n_bytes += _bytes_of(list(set(words).difference(self.counts)))

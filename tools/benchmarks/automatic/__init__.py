@@ -1,0 +1,1 @@
+"""The automatic model beside boosted trees, and beside our exact models."""
