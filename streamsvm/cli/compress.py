@@ -28,7 +28,10 @@ def run(arguments: Namespace) -> None:
     _refuse_to_replace_trained(arguments.small)
     estimator = loaded_model(arguments)
     if not hasattr(estimator, "compress"):
-        raise ValueError(f"compress takes exact kernel models, and {arguments.model} is a {type(estimator).__name__}")
+        raise ValueError(
+            f"compress takes exact kernel models, and {arguments.model} is from {type(estimator).__name__}; "
+            "`train --n-basis N` makes a model of N vectors"
+        )
     require_savable_when_compressed(estimator, arguments.small)
     with opened_data(arguments, estimator, needs_labels=False) as data, progress_bar(arguments):
         small = estimator.compress(data, n_vectors=arguments.vectors)

@@ -10,6 +10,7 @@ from streamsvm.cli.inputs import add_data_options, opened_data
 from streamsvm.cli.outputs import require_outputs, save_picture
 
 if TYPE_CHECKING:
+    from streamsvm.model.stages import Stages
     from streamsvm.storage.model_file import StoredModel
 
 _MOST_LINES = 50  # of one field; --json has them all
@@ -104,6 +105,8 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
         "classes": None if model.classes is None else model.classes.tolist(),
         "message": report.message,
     }
+    if model.expansion.stages is not None:
+        facts |= {"kernel": None} | _stage_facts(model.expansion.stages)
     if not model.is_libsvms:
         fields = ("rows", "converged", "kkt_gap", "objective", "duality_gap", "strategy", "approximation")
         facts |= {name: getattr(report, name) for name in fields}
@@ -112,9 +115,23 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
             np.arange(len(gammas[0])) + (model.first_index or 0) if model.feature_names is None else model.feature_names
         )
         facts["gammas"] = {str(name): own if own[1:] else own[0] for name, *own in zip(names, *gammas, strict=False)}
+    if report.stages:
+        facts["stages"] = {str(number): asdict(stage) for number, stage in enumerate(report.stages, 1)}
     if report.compression is not None:
         facts["compression"] = asdict(report.compression)
     return facts | column_facts(model.table) | {"parameters": stored.parameters}
+
+
+def _stage_facts(stages: "Stages") -> dict[str, Any]:
+    terms = {
+        str(number): {
+            "metric": type(term.metric).__name__,
+            "vectors": term.vectors.n_rows,
+            "cells": 1 if term.tree is None else term.tree.n_cells,
+        }
+        for number, term in enumerate(stages.terms, 1)
+    }
+    return {"support_vectors": sum(one.n_rows for one in {term.vectors for term in stages.terms}), "terms": terms}
 
 
 def _lines(name: str, value: Any) -> list[str]:
@@ -128,6 +145,8 @@ def _lines(name: str, value: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key.replace('_', ' ')} {_text(item)}" for key, item in value.items())
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     return f"{value:.10g}" if isinstance(value, float) else str(value)

@@ -25,7 +25,10 @@ def run(arguments: Namespace) -> int:
             "train to a name that ends in .h5"
         )
     if not hasattr(estimator, "verify"):
-        raise ValueError(f"verify checks exact kernel models, and {arguments.model} is a {type(estimator).__name__}")
+        raise ValueError(
+            f"verify checks exact kernel models, and {arguments.model} is from {type(estimator).__name__}; "
+            "`info` says how it was solved, and `evaluate` scores it"
+        )
     if arguments.tol is not None:
         estimator.set_params(tol=arguments.tol)
     with opened_data(arguments, estimator) as data, progress_bar(arguments):

@@ -1,6 +1,5 @@
 """A model's original columns, each of which may have several features."""
 
-
 import numpy as np
 from scipy import sparse
 

@@ -124,8 +124,9 @@ def _probes(sample: Block, column: TableColumn, features: slice) -> list[_Probe]
 
     def along(unit: str, places: np.ndarray, changed: slice) -> _Probe:
         ranked = present[np.argsort(places[present])]
-        donors = ranked[np.rint(np.linspace(0.01, 0.99, _POINTS) * (len(ranked) - 1)).astype(int)]
-        donors = donors[np.unique(places[donors], return_index=True)[1]]
+        if len(np.unique(places[ranked])) > _POINTS:
+            ranked = ranked[np.rint(np.linspace(0.01, 0.99, _POINTS) * (len(ranked) - 1)).astype(int)]
+        donors = ranked[np.unique(places[ranked], return_index=True)[1]]
         gaps = np.flatnonzero(is_missing)[: int(changed == features)]
         return _Probe(unit, places[donors], changed, np.append(donors, gaps))
 

@@ -1,9 +1,9 @@
 """The outputs of an automatic model's terms, for any numbers of rows and vectors, within the budget."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -52,36 +52,53 @@ class _Space:
         return 1 if self.tree is None else self.tree.n_cells
 
 
-@dataclass(frozen=True, eq=False)
-class _Piece:
-    """Some of a term's vectors, in the order of their cells."""
+class _Piece(NamedTuple):
+    """Some of a term's vectors."""
 
     number: int  # of the term
-    points: Points
-    starts: np.ndarray
+    values: np.ndarray  # of the points
     coefficients: np.ndarray
+    cells: np.ndarray
 
-    @property
-    def n_bytes(self) -> int:
-        return self.points.values.nbytes + self.coefficients.nbytes + self.starts.nbytes
+
+class _Cells(NamedTuple):
+    """Some or all of a term's vectors, in the order of their cells."""
+
+    space: _Space
+    values: np.ndarray
+    coefficients: np.ndarray
+    starts: np.ndarray
+
+    def sums(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An order of the rows, and their sums in that order."""
+        points, cells = self.space.located(positions)
+        order, starts = _by_cell(cells, self.space.n_cells)
+        rows, vectors = points._replace(values=points.values.take(order, axis=0)), points._replace(values=self.values)
+        sums = cell_sums(rows, starts, vectors, self.starts, self.coefficients, self.space.constant)
+        return order, sums * self.space.weights
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
     """Vectors that are ready for use: all of a model's, or one batch of them."""
 
-    spaces: list[_Space]
-    pieces: list[_Piece]
+    terms: list[_Cells]
     n_outputs: int
+
+    @classmethod
+    def of(cls, spaces: list[_Space], pieces: Iterable[_Piece], n_outputs: int) -> Self:
+        """A term's pieces are joined, since the tiles are slow where a cell has few vectors."""
+        terms = []
+        for number, group in groupby(pieces, lambda piece: piece.number):
+            values, coefficients, cells = map(np.concatenate, zip(*(piece[1:] for piece in group), strict=True))
+            order, starts = _by_cell(cells, spaces[number].n_cells)
+            terms.append(_Cells(spaces[number], values.take(order, axis=0), coefficients.take(order, axis=0), starts))
+        return cls(terms, n_outputs)
 
     def sums(self, positions: np.ndarray) -> np.ndarray:
         total = np.zeros((len(positions), self.n_outputs))
-        for number, pieces in groupby(self.pieces, lambda piece: piece.number):
-            points, cells = (space := self.spaces[number]).located(positions)
-            order, starts = _by_cell(cells, space.n_cells)
-            rows = points.subset(order), starts
-            parts = (cell_sums(*rows, one.points, one.starts, one.coefficients, space.constant) for one in pieces)
-            total[order] += sum(parts) * space.weights
+        for order, sums in (term.sums(positions) for term in self.terms):
+            total[order] += sums
         return total
 
 
@@ -124,21 +141,22 @@ def stage_blocks(
 
     whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
     if "stages" not in expansion.cache and whole_bytes <= _PREPARED_SHARE * budget:
-        expansion.cache["stages"] = Prepared(spaces, list(pieces([None] * len(spaces))), n_outputs)
+        expansion.cache["stages"] = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs)
     if "stages" in expansion.cache:
         shared = executor.share("model", unchanged, expansion.cache["stages"])
         for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
             yield then(sums + expansion.intercepts)
         return
-    blocks = executor.map("positions", _positions, reads, tasks)
+    blocks, batch_bytes = executor.map("positions", _positions, reads, tasks), _PREPARED_SHARE * budget / 2
     for chunk in in_groups(blocks, lambda one: one.nbytes + 8 * n_outputs * len(one), _WAITING_SHARE * budget):
         totals = [np.tile(expansion.intercepts, (len(positions), 1)) for positions in chunk]
         wanted = [_wanted_cells(space, chunk) for space in spaces]
-        for batch in in_groups(pieces(wanted), lambda piece: piece.n_bytes, _PREPARED_SHARE * budget / 2):
-            shared = executor.share("model", Prepared, spaces, batch, n_outputs)
+        for batch in in_groups(pieces(wanted), lambda one: sum(part.nbytes for part in one[1:]), batch_bytes):
+            shared = executor.share("model", Prepared.of, spaces, batch, n_outputs)
             results = executor.map("predict", _sums, ((shared, positions) for positions in chunk), tasks)
             for total, sums in zip(totals, results, strict=True):
                 total += sums
+            del batch, shared  # before the next is made
         yield from map(then, totals)
 
 
@@ -165,8 +183,7 @@ def _piece(
     with serial_blas():
         points, cells = space.located(positions)
     kept = np.flatnonzero(coefficients.any(axis=1) & (True if wanted is None else wanted[cells]))
-    order, starts = _by_cell(cells[kept], space.n_cells)
-    return _Piece(number, points.subset(kept := kept[order]), starts, coefficients[kept].astype(np.float32, copy=False))
+    return _Piece(number, *(one.take(kept, axis=0) for one in (points.values, coefficients, cells)))
 
 
 def _positions(threads: ThreadGroup, axes: Axes, block: Block) -> np.ndarray:
