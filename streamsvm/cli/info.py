@@ -30,9 +30,15 @@ def run(arguments: Namespace) -> None:
         require_outputs(arguments, picture=arguments.picture)
         if facts["kind"] != "model":
             raise ValueError(f"--picture is for models, and {arguments.data} is a {facts['kind']}")
+        if "choice" in facts:
+            raise ValueError(
+                "the picture of an automatic model needs rows; `evaluate --importance --plot` draws one"
+            )
         model = streamsvm.load(arguments.data, memory=arguments.memory, first_index=arguments.first_index)
         save_picture(plot_features(model), arguments.picture)
-    show(arguments, facts, [line for name, value in facts.items() for line in _lines(name, value)])
+    in_words = facts.pop("in_words", [])
+    lines = [line for name, value in facts.items() if name not in ("choice", "stages") for line in _lines(name, value)]
+    show(arguments, facts, lines + in_words)
 
 
 def _facts(arguments: Namespace) -> dict[str, Any]:
@@ -115,8 +121,9 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
             np.arange(len(gammas[0])) + (model.first_index or 0) if model.feature_names is None else model.feature_names
         )
         facts["gammas"] = {str(name): own if own[1:] else own[0] for name, *own in zip(names, *gammas, strict=False)}
-    if report.stages:
-        facts["stages"] = {str(number): asdict(stage) for number, stage in enumerate(report.stages, 1)}
+    if report.choice is not None:
+        facts |= {"choice": asdict(report.choice), "stages": list(map(asdict, report.stages))}
+        facts["in_words"] = report.choice_lines()
     if report.compression is not None:
         facts["compression"] = asdict(report.compression)
     return facts | column_facts(model.table) | {"parameters": stored.parameters}

@@ -46,7 +46,12 @@ def entries_of(graph: Graph, model: Model) -> Entries:
         values = values if model.fills is None else graph("Where", graph("IsNaN", values), model.fills, values)
         values = _finite(graph, values, "X contains NaN or infinity" if model.fills is None else "X contains infinity")
         return Entries(values, np.arange(model.n_features), np.full(model.n_features, -1))
-    values = graph("Concat", *(part for column in table.columns for part in _encoded(graph, column)), axis=1)
+    matrix, parts = table.is_array and graph.input("X", DOUBLE, ["rows", len(table.columns)]), []
+    for number, column in enumerate(table.columns):
+        kind = STRING if column.kind == "category" else DOUBLE
+        own = graph("Gather", matrix, number, axis=1) if matrix else graph.input(column.name, kind, ["rows"])
+        parts += _encoded(graph, column, own)
+    values = graph("Concat", *parts, axis=1)
     levels = np.concatenate(
         [
             np.arange(len(one.categories)) if one.kind == "category" else np.full(one.entries, -1)
@@ -60,12 +65,10 @@ def _finite(graph: Graph, values: str, message: str) -> str:
     return graph.checked(values, graph("Not", graph("Less", graph("Abs", values), np.inf)), message)
 
 
-def _encoded(graph: Graph, column: TableColumn) -> list[str]:
+def _encoded(graph: Graph, column: TableColumn, values: str) -> list[str]:
     """As `TableColumn.features`, or a category's code."""
     if column.kind == "category":
-        codes = _codes(graph, column, graph.input(column.name, STRING, ["rows"]))
-        return [graph.as_double(graph("Unsqueeze", codes, [1]))]
-    values = graph.input(column.name, DOUBLE, ["rows"])
+        return [graph.as_double(graph("Unsqueeze", _codes(graph, column, values), [1]))]
     values = graph("Unsqueeze", values if column.kind == "number" else graph("Div", values, _SECONDS_A_DAY), [1])
     if column.kind == "date" and column.origin == _DAY_OF_TIMES and column.cycles == ("day",):
         values = graph("Where", graph("Less", values, 0.0), values, graph("Add", values, column.origin))

@@ -98,7 +98,7 @@ def write_libsvm_model(path: str | os.PathLike, stored: StoredModel) -> None:
     stored = replace(stored, model=stored.model.in_target_units())
     model, expansion = stored.model, stored.model.expansion
     traits = {"is_scaled": expansion.kernel.leaves()[0].scaling is not None, "is_routed": not expansion.is_single}
-    traits |= {"is_automatic": any(one is not None for one in (expansion.stages, model.link, model.fills))}
+    traits |= {"is_automatic": any(one is not None for one in (expansion.stages, model.link, model.report.choice))}
     traits |= {"is_compressed": model.vector_classes is None, "is_from_table": model.table is not None}
     require_libsvm_can_hold(path, expansion.kernel, model.scheme, model.classes, stored.parameters, **traits)
     layout, vectors = Layout(None if model.classes is None else model.label_order), expansion.vectors
