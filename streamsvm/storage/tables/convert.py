@@ -32,7 +32,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 @dataclass(frozen=True)
 class _Waiting:
     n_rows: int
-    values: dict[str, np.ndarray | Unsettled]  # of the features, the label and the weight
+    values: dict[str, Any]  # of the features, the label and the weight
     ids: Texts | None
 
     @property

@@ -13,12 +13,13 @@ import pyarrow as pa
 from streamsvm.model.table import CYCLE_DAYS, MISSING, MISSING_AMOUNTS, MISSING_WORDS, UNKNOWN, Kind, TableColumn
 from streamsvm.storage.tables.amounts import Amounts, Unsettled
 from streamsvm.storage.tables.kinds import kind_of, kind_of_text
-from streamsvm.storage.tables.levels import Codes, Levels, keys_of
+from streamsvm.storage.tables.levels import Codes, Keyed, Levels, keys_of
 from streamsvm.storage.tables.numerals import Readings
 from streamsvm.storage.tables.options import Roles, TextForm
 from streamsvm.storage.tables.reading import FRAME, TableBatch
 from streamsvm.storage.tables.spelling import as_categories, distinct_values, is_text
 
+Values = np.ndarray | Unsettled | Keyed  # of a batch, until the column is finished
 _AMOUNT = re.compile(r"^\W{0,2}\d[\d.,]* ?\D{0,6}$|\b(19|20)\d\d\b|\d:\d\d")  # with a unit, a year or a time
 _FEW_CATEGORIES = 10  # so few are never taken for ids
 _MOST_SINGLE = 0.9  # the share of a category's rows whose value no other row has
@@ -37,8 +38,8 @@ class FeatureColumn:
         """None for categories."""
         return None if self.amounts is None else self.amounts.read(batch)
 
-    def add(self, batch: TableBatch, readings: Readings | None) -> np.ndarray | Unsettled:
-        """The values of the rows that are kept. Those of categories are whole numbers."""
+    def add(self, batch: TableBatch, readings: Readings | None) -> Values:
+        """The values of the rows that are kept."""
         if self.amounts is None or readings is None:
             try:
                 distinct, places = distinct_values(cells := batch.column(self.name))
@@ -53,7 +54,7 @@ class FeatureColumn:
             raise ValueError(f"{batch.where(int(is_missing.argmax()), self.name)}: the value is missing")
         return values
 
-    def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
+    def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> Values:
         codes = np.fromiter(map(self.column.code_of, words), np.int32)
         counts, is_missing = np.bincount(places), np.array([word in self.column.missing_marks for word in words])
         self.n_missing += int(counts[is_missing].sum())
@@ -71,8 +72,9 @@ class FeatureColumn:
         """None if the column is of no use."""
         return self.column if self.amounts is None else self.amounts.finished()
 
-    def final(self, values: np.ndarray | Unsettled) -> np.ndarray:
+    def final(self, values: Values) -> np.ndarray:
         """What `add` returned, as the values of the `finished` column."""
+        assert not isinstance(values, Keyed)
         return np.asarray(values) if self.amounts is None else self.amounts.settled(values)
 
 
@@ -102,18 +104,18 @@ class NewColumn(FeatureColumn):
                 self.n_missing, self.fits_float32 = self._n_rows, kind == "number"
         return super().read(batch)
 
-    def add(self, batch: TableBatch, readings: Readings | None) -> np.ndarray | Unsettled:
+    def add(self, batch: TableBatch, readings: Readings | None) -> Values:
         self._n_rows, self._place = self._n_rows + len(batch.rows), batch.place
         self._is_untyped = batch.is_untyped(self.name)
         return super().add(batch, readings)
 
-    def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> np.ndarray:
+    def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> Values:
         counts, keys, marks = np.bincount(places), keys_of(words), {*MISSING_WORDS, *self.column.missing}
         is_mark = np.array([word in marks for word in words])
         for at in np.flatnonzero(is_mark):
             self._marks[words[at]] += int(counts[at])
         self.levels.add([word for word in words if word not in marks], counts[~is_mark], keys[~is_mark])
-        return keys[places]
+        return Keyed(keys, places)
 
     def count(self, values: np.ndarray) -> np.ndarray:
         self._total += (present := super().count(values)).sum()
@@ -195,11 +197,10 @@ class NewColumn(FeatureColumn):
                 stacklevel=6,
             )
 
-    def final(self, values: np.ndarray | Unsettled) -> np.ndarray:
-        if self.amounts is None:
-            return self._final_codes(np.asarray(values))
-        values = self.amounts.settled(values)
-        return values if values.dtype.kind == "f" else np.full(len(values), np.nan)
+    def final(self, values: Values) -> np.ndarray:
+        if not isinstance(values, Keyed):
+            return super().final(values)
+        return self._final_codes(values) if self.amounts is None else np.full(len(values.places), np.nan)
 
 
 def _fits_float32(values: np.ndarray) -> bool:

@@ -60,7 +60,7 @@ def _batch(frame: Any, names: list[str], table: TableEncoding) -> TableBatch:
 def _values(batch: TableBatch, columns: Sequence[FeatureColumn | LabelColumn]) -> list[np.ndarray]:
     amounts = [column.amounts for column in columns if column.amounts is not None]
     try:
-        values = [column.add(batch, column.read(batch)) for column in columns]
+        values: list[Any] = [column.add(batch, column.read(batch)) for column in columns]
         end_file(amounts)
         for one in amounts:
             one.finished()

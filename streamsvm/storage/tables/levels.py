@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,18 @@ _KEPT_SHARE = 3 / 4
 _SAMPLE = 4096  # levels; the estimates from so many are within about 2%
 
 
+class Keyed(NamedTuple):
+    """A batch's rows as they wait, since a level's code is known only at the end."""
+
+    keys: np.ndarray  # the hashes of its different words
+    places: np.ndarray  # each row's position among those
+
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + self.places.nbytes
+
+
 def keys_of(words: Sequence[str]) -> np.ndarray:
-    """Rows wait as these hashes, since a level's code is known only at the end."""
     return text_keys(packed(pa.array(words, pa.string())))
 
 
@@ -34,11 +45,17 @@ class Levels:
         self.n_bytes += _bytes_of(list(set(words).difference(self.counts)))
         for word, count in zip(words, counts.tolist(), strict=True):
             self.counts[word] = self.counts.get(word, 0) + count
+        if self.is_cut:
+            self._sample(keys, counts)
+
+    def _sample(self, keys: np.ndarray, counts: np.ndarray) -> None:
         keys, places = np.unique(np.r_[self._keys, keys], return_inverse=True)
         self._keys, self._key_counts = keys[:_SAMPLE], np.bincount(places, np.r_[self._key_counts, counts])[:_SAMPLE]
 
     def drop_rarest(self) -> None:
         """Of equally rare levels, those that came first stay."""
+        if not self.is_cut:
+            self._sample(keys_of(list(self.counts)), np.array(list(self.counts.values())))
         self.counts = Counter(dict(self.counts.most_common()[: int(_KEPT_SHARE * len(self.counts))]))
         self.n_bytes, self.is_cut = _bytes_of(list(self.counts)), True
 
@@ -51,8 +68,9 @@ class Levels:
 
     @property
     def n_single(self) -> float:
-        """An estimate of the number of levels that occur once."""
-        return self.n_levels * float(np.mean(self._key_counts == 1))
+        """The number of levels that occur once."""
+        counts = self._key_counts if self.is_cut else np.array(list(self.counts.values()))
+        return self.n_levels * float(np.mean(counts == 1))
 
 
 class Codes:
@@ -62,9 +80,9 @@ class Codes:
         order = np.argsort(keys := keys_of(words))
         self._keys, self._codes = keys[order], np.array(codes, np.int32)[order]
 
-    def __call__(self, keys: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self._keys[:-1], keys)
-        return np.where(self._keys[places] == keys, self._codes[places], UNKNOWN)
+    def __call__(self, rows: Keyed) -> np.ndarray:
+        found = np.searchsorted(self._keys[:-1], rows.keys)
+        return np.where(self._keys[found] == rows.keys, self._codes[found], UNKNOWN)[rows.places]
 
 
 def _bytes_of(words: list[str]) -> int:
