@@ -51,16 +51,21 @@ class Euclidean:
     softness: float  # 0 gives the Laplace kernel, and much more a Gaussian one
 
     def points(self, axes: Axes, positions: np.ndarray, dtype: type = np.float32) -> Points:
-        numbers: np.ndarray = np.empty((len(positions), axes.n_numeric), dtype)
-        _interpolate(positions, axes.starts, self.warp, axes.n_numeric, numbers)
-        projection = self.projection.astype(dtype)
-        values = numbers @ projection[: axes.n_numeric]
+        projection: np.ndarray = self.projection.astype(dtype)
+        values = warped(axes, self.warp, positions, dtype) @ projection[: axes.n_numeric]
         for lines in self.lines[level_slots(axes, positions)].T:
             values += projection[lines]
         return Points(values, values.shape[1], self.softness)
 
 
 Metric = Manhattan | Euclidean
+
+
+def warped(axes: Axes, warp: np.ndarray, positions: np.ndarray, dtype: type) -> np.ndarray:
+    """[row, numeric axis]"""
+    numbers: np.ndarray = np.empty((len(positions), axes.n_numeric), dtype)
+    _interpolate(positions, axes.starts, warp, axes.n_numeric, numbers)
+    return numbers
 
 
 def level_slots(axes: Axes, positions: np.ndarray) -> np.ndarray:

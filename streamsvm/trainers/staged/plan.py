@@ -1,0 +1,123 @@
+"""The sizes of the work, from the number of rows and the budget. They never depend on the threads or on the clock."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from streamsvm.budget import require
+from streamsvm.solver.ridge.cells import cell_bytes
+from streamsvm.solver.ridge.whole import whole_bytes
+from streamsvm.trainers.trainer import N_FOLDS, Formulation
+
+MOST_AXES, MOST_SPARSE_AXES = 2048, 512
+MOST_COORDINATES = 256  # of a Euclidean metric
+BATCH_ROWS = 512
+SAMPLE_SHARE = 0.04  # of the budget, for a sample of rows, of which a few copies are made
+_WORK_SHARE = 0.45  # for the tasks that are under way; the rest is for columns of values and for the allocator
+_HELD_OUT_SHARE = 0.08  # for the held-out rows' outputs from each term of a stage
+_MOST_HELD_OUT, _HELD_OUT_COPIES = 50_000, 16
+_MOST_WHOLE_ROWS = 7000
+_WHOLE_WORK = 2.5e11  # the folds times the cube of the rows
+_CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 2e11, 500, 4000  # the rows times the square of a cell's rows
+_CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 2000  # the rows times the centres
+_CENTRE_WORK = 6e11  # the rows that the centres are fitted to, times the square of the centres
+_FEW_ROWS = 128
+
+
+def n_outputs_of(formulation: Formulation) -> int:
+    return len(formulation.classes.names) if formulation.classes and formulation.scheme == "ovr" else 1
+
+
+def held_out_share(budget: int, n_rows: int, n_outputs: int) -> float:
+    most = min(_MOST_HELD_OUT, _HELD_OUT_SHARE * budget / (4 * _HELD_OUT_COPIES * (n_outputs + 1)))
+    return min(1 / N_FOLDS, most / n_rows)
+
+
+@dataclass(frozen=True)
+class Plan:
+    budget: int
+    n_rows: int
+    n_axes: int
+    n_slots: int
+    n_outputs: int
+
+    def __post_init__(self) -> None:
+        least = max(self._learner_bytes(_FEW_ROWS), 8 * _FEW_ROWS * self.row_bytes) / _WORK_SHARE
+        require(self.budget, least, f"the automatic model of {self.n_axes:,} columns and {self.n_outputs:,} output(s)")
+
+    @property
+    def room(self) -> float:
+        return _WORK_SHARE * self.budget
+
+    @property
+    def width(self) -> int:
+        """The most entries that a point may have."""
+        return max(3 * self.n_axes, min(self.n_slots, MOST_COORDINATES))
+
+    @property
+    def row_bytes(self) -> int:
+        """For a row that is being worked on: its position, its point in both precisions, and its targets."""
+        return 120 + 8 * self.n_axes + 24 * self.width + 72 * self.n_outputs
+
+    def at_once(self, task_bytes: float) -> int:
+        return max(int(self.room / task_bytes), 1)
+
+    @property
+    def block_rows(self) -> int:
+        """For a pass. Blocks and buckets grow with the root of the rows, since each pair of them takes a write."""
+        return int(max(min(self.room / (6 * self.row_bytes), max(1 << 15, 30 * math.sqrt(self.n_rows))), _FEW_ROWS))
+
+    @property
+    def batch_rows(self) -> int:
+        return self._most(BATCH_ROWS, lambda n_rows: self._learner_bytes(n_rows) <= self.room)
+
+    @property
+    def gradient_rows(self) -> int:
+        """For the mean outer product of the gradients, which holds three matrices of them."""
+        return self._most(2000, lambda n_rows: n_rows * (12 * n_rows + self.row_bytes) <= self.room / 3)
+
+    @property
+    def learner_bytes(self) -> float:
+        rows = min(max(self.gradient_rows, self.batch_rows), self.n_rows)
+        passes = min(self.block_rows, self.n_rows) * self.row_bytes
+        return max(self._learner_bytes(self.batch_rows) + passes, rows * (12 * rows + self.row_bytes))
+
+    def _learner_bytes(self, batch_rows: int) -> float:
+        projection = 120 * min(self.n_slots, self.n_axes + MOST_COORDINATES) * min(self.n_slots, MOST_COORDINATES)
+        return 3e6 + batch_rows * (32 * batch_rows + 4 * self.row_bytes) + 600 * self.n_slots + projection
+
+    @property
+    def whole_bytes(self) -> float:
+        return whole_bytes(self.n_rows, self.width, self.n_outputs) + self.n_rows * self.row_bytes
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether each term is one exact solve on all the rows."""
+        holds_out_enough = held_out_share(self.budget, self.n_rows, self.n_outputs) == 1 / N_FOLDS
+        return self.n_rows <= _MOST_WHOLE_ROWS and self.whole_bytes <= self.room and holds_out_enough
+
+    @property
+    def n_folds(self) -> int:
+        """How many are held out in turn, if the solves are whole."""
+        return int(min(max(_WHOLE_WORK / self.n_rows**3, 2), N_FOLDS))
+
+    @property
+    def cell_rows(self) -> int:
+        wanted = int(min(max(math.sqrt(_CELL_WORK / self.n_rows), _LEAST_CELL_ROWS), _MOST_CELL_ROWS))
+        return self._most(min(wanted, self.block_rows), lambda n_rows: self.cell_bytes(n_rows) <= self.room / 4)
+
+    def cell_bytes(self, n_rows: int) -> int:
+        return cell_bytes(n_rows, self.width, self.n_outputs)
+
+    @property
+    def n_centres(self) -> int:
+        wanted = int(min(max(_CENTRE_VALUES / self.n_rows, _LEAST_CENTRES), _MOST_CENTRES))
+        return self._most(wanted, lambda count: count * (64 * count + 4 * self.row_bytes) <= self.room)
+
+    @property
+    def centre_rows(self) -> int:
+        return int(_CENTRE_WORK / max(self.n_centres, 1000) ** 2)
+
+    @staticmethod
+    def _most(wanted: int, fits: Callable[[int], bool]) -> int:
+        return next((count for count in range(wanted, _FEW_ROWS, -16) if fits(count)), min(wanted, _FEW_ROWS))

@@ -1,0 +1,176 @@
+"""Many rows: a global stage, and then local ones, each fitted to what those before it have left unexplained.
+
+There are two tracks. The first fits all the rows, and is the model. The second does the same without fold 0, whose
+rows therefore judge each stage as new rows would.
+"""
+
+from collections.abc import Iterator
+from dataclasses import astuple, fields, replace
+
+import numpy as np
+
+from streamsvm.model.report import Stage
+from streamsvm.model.stages import CellTree, Term
+from streamsvm.problems.folds import workspace
+from streamsvm.rows.source import MemoryRows, RowSource
+from streamsvm.storage.checkpoint_file import Snapshot
+from streamsvm.storage.files.column import Column, ColumnRows, MemoryColumn
+from streamsvm.trainers.staged.blend import average_weights, squared_errors, step_length
+from streamsvm.trainers.staged.centres import global_member
+from streamsvm.trainers.staged.learning.descent import CONSTANT, Family
+from streamsvm.trainers.staged.learning.learn import (
+    BROAD_EUCLIDEAN,
+    BROAD_MANHATTAN,
+    FINE_EUCLIDEAN,
+    FINE_MANHATTAN,
+    learn,
+)
+from streamsvm.trainers.staged.local import local_member
+from streamsvm.trainers.staged.members import Bench, Member
+from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
+from streamsvm.trainers.trainer import Trained, Validation
+
+GLOBAL = BROAD_MANHATTAN, BROAD_EUCLIDEAN
+LOCAL = FINE_MANHATTAN, FINE_EUCLIDEAN, FINE_MANHATTAN, FINE_EUCLIDEAN
+_MOST_STAGES = 5
+_LEAST_GAIN = 0.004  # of the squared error, by a local stage, for another to be tried
+
+
+class StagedTraining(SumTraining):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        session = self.run.session
+        parts = self.axes, self.plan, self.rows.examples, workspace(session), session.executor.threads, self.each
+        self._bench, self._stages, self._is_over = Bench(*parts), list[Stage](), False
+        self._kept: list[Member] = []
+        self._pending: list[Member] = []  # of the stage that is under way
+        self._outputs = np.zeros_like(self.held_targets)  # of the stages that were kept
+
+    def train(self) -> Iterator[None]:
+        while not self._is_over:
+            yield from self._fit_members()
+            self._settle()
+            yield
+
+    def _families(self) -> tuple[Family, ...]:
+        return LOCAL if self._stages else GLOBAL
+
+    def _fit_members(self) -> Iterator[None]:
+        families, stage, bench = self._families(), len(self._stages), self._bench
+        name, score = f"local stage {stage}" if stage else "global stage", self._stages[-1].score if stage else None
+        self.tell(name, len(self._pending), len(families), score)
+        numbers = range(len(self._pending), len(families))
+        calls = [(self.axes, self.plan, bench.examples, 0, families[one], [self.seed, stage, one]) for one in numbers]
+        for number, learned in zip(numbers, list(self.each(learn, calls, self.plan.learner_bytes)), strict=True):
+            for found in (local_member if stage else global_member)(bench, learned, [self.seed, stage, number, 1]):
+                if isinstance(found, Member):
+                    self._pending.append(found)
+                else:
+                    self.tell(name, int(1000 * (number + found)), 1000 * len(families), score)
+                yield
+
+    def _settle(self) -> None:
+        """Blend the stage's members, and keep them if the held-out rows gain."""
+        members, weights, left = self._pending, self.rows.labels.weight, self.held_targets - self._outputs
+        outputs = [one.outputs.take(self.rows.held_out)[:, 1] for one in members if one.outputs is not None]
+        shares = average_weights(outputs, left, weights)
+        shares *= step_length(np.tensordot(shares, outputs, 1), left, weights) if len(left) else 1
+        added = np.tensordot(shares, outputs, 1).astype(np.float32)
+        gains = (before := squared_errors(left, weights)) - squared_errors(left - added, weights)
+        score, earlier = self.score_of(self._outputs + added), self.score_of(self._outputs)
+        is_kept = not len(left) or (gains.sum() > np.sqrt(len(gains)) * gains.std() / 2 and score >= earlier)
+        families, stage = self._families(), len(self._stages)
+        by_name = {one.name: shares[[own is one for own in families[: len(shares)]]].sum() for one in families}
+        blend = ", ".join(f"{share:.0%} {name}" for name, share in by_name.items() if share)
+        form = f"cells of up to {self.plan.cell_rows:,} rows" if stage else f"{len(members[0].coefficients):,} centres"
+        n_cells, seconds = sum(one.tree.n_cells if one.tree else 1 for one in members), self.run.session.seconds
+        described = f"{form} ({blend})" if blend else form
+        self._stages.append(Stage(described, int(np.sum(shares > 0)), n_cells, score, bool(is_kept), seconds))
+        is_promising = is_kept and gains.sum() > _LEAST_GAIN * before.sum()
+        self._is_over, self._pending = stage + 1 == _MOST_STAGES or (stage > 0 and not is_promising), []
+        if is_kept:
+            members = [replace(one, weight=float(share)) for one, share in zip(members, shares, strict=True) if share]
+            self._outputs += added
+            self._kept += [replace(one, outputs=None) for one in members]
+            if not self._is_over and not self.run.is_out_of_time:
+                self._take_from_targets(members)
+
+    def _take_from_targets(self, members: list[Member]) -> None:
+        targets = self._bench.examples.targets
+        for span in self._bench.blocks():
+            explained = sum(one.weight * one.outputs.read(*span) for one in members if one.outputs is not None)
+            targets.write(span[0], targets.read(*span) - explained)
+
+    def result(self) -> Trained:
+        if self._pending:
+            self._settle()
+        rows, terms = _as_rows(self._bench.examples.positions), []
+        for one in self._kept:
+            vectors, constant = (rows, CONSTANT) if one.centres is None else (MemoryRows(one.centres), 0.0)
+            weights = np.full(self.plan.n_outputs, one.weight)
+            terms.append(Term(one.metric, vectors, _as_rows(one.coefficients), weights, constant, one.tree))
+        shift = sum(one.weight * one.intercepts for one in self._kept)
+        n_cells = sum(one.tree.n_cells if one.tree else 1 for one in self._kept)
+        solved = (
+            f"each of {n_cells:,} least-squares problems, on some centres or within one cell, was solved directly, "
+            "and no joint problem was"
+        )
+        validation = Validation(self.rows.labels, self._outputs) if len(self._outputs) and self._stages else None
+        return self.trained(terms, shift, validation, self._stages, solved)
+
+    def snapshot(self) -> Snapshot:
+        members, arrays = [*self._kept, *self._pending], {"outputs": self._outputs}
+        for number, one in enumerate(members):
+            arrays |= arrays_of(str(number), one.metric) | {f"{number} intercepts": one.intercepts}
+            if one.centres is None:
+                arrays |= arrays_of(str(number), one.tree)
+            else:
+                coefficients = one.coefficients.read(0, len(one.centres))
+                arrays |= {f"{number} centres": one.centres, f"{number} coefficients": coefficients}
+        state = {"stages": list(map(astuple, self._stages)), "is_over": self._is_over, "pending": len(self._pending)}
+        return Snapshot(state | {"weights": [one.weight for one in members]}, arrays, self._columns(members))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        state, arrays, members = snapshot.state, snapshot.arrays, []
+        n_kept = len(state["weights"]) - state["pending"]
+        for number, weight in enumerate(state["weights"]):
+            (coefficients, outputs), tree = self._bench.result_columns(), None
+            if (centres := arrays.get(f"{number} centres")) is None:
+                tree = CellTree(*(arrays[f"{number} {one.name}"] for one in fields(CellTree)))
+            else:
+                coefficients = MemoryColumn(arrays[f"{number} coefficients"])
+            parts = coefficients, outputs if number >= n_kept else None, arrays[f"{number} intercepts"]
+            members.append(Member(metric_from(str(number), arrays), *parts, centres, tree, weight))
+        snapshot.read_column(self._columns(members))
+        self._kept, self._pending, self._outputs = members[:n_kept], members[n_kept:], arrays["outputs"]
+        self._stages, self._is_over = [Stage(*one) for one in state["stages"]], state["is_over"]
+
+    def _columns(self, members: list[Member]) -> Column:
+        coefficients = [one.coefficients for one in members if one.centres is None]
+        outputs = [one.outputs for one in members if one.outputs is not None]
+        return _SideBySide([self._bench.examples.targets, *coefficients, *outputs])
+
+
+def _as_rows(column: Column) -> RowSource:
+    return MemoryRows(column.array) if isinstance(column, MemoryColumn) else ColumnRows(column)
+
+
+class _SideBySide:
+    """Several columns of float32 as one, since a checkpoint holds one."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self._columns, self._ends = columns, np.cumsum([column.dtype.itemsize // 4 for column in columns])
+        self.dtype = np.dtype(("f4", (int(self._ends[-1]),)))
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.take(np.arange(start, min(stop, len(self))))
+
+    def take(self, index: np.ndarray) -> np.ndarray:
+        return np.hstack([one.take(index).reshape(len(index), one.dtype.itemsize // 4) for one in self._columns])
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        for column, own in zip(self._columns, np.split(values, self._ends[:-1], axis=1), strict=True):
+            column.write(start, own.reshape(len(own), *column.dtype.shape))
