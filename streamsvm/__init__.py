@@ -1,4 +1,4 @@
-"""Exact kernel SVMs for data of any size."""
+"""Kernel models for tables, and exact SVMs, for data of any size."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning as ConvergenceWarning
 
     from streamsvm import kernels as kernels
+    from streamsvm.estimators.automatic import AutoSVC as AutoSVC
+    from streamsvm.estimators.automatic import AutoSVR as AutoSVR
     from streamsvm.estimators.linear import LinearSVC as LinearSVC
     from streamsvm.estimators.linear import LinearSVR as LinearSVR
     from streamsvm.estimators.reduced import KernelPCA as KernelPCA
@@ -49,6 +51,8 @@ else:
         "open_dataset": "streamsvm.storage.datasets.dataset",
         "Dataset": "streamsvm.storage.datasets.dataset",
         "DatasetWriter": "streamsvm.storage.datasets.writer",
+        "AutoSVC": "streamsvm.estimators.automatic",
+        "AutoSVR": "streamsvm.estimators.automatic",
         "SVC": "streamsvm.estimators.svm",
         "NuSVC": "streamsvm.estimators.svm",
         "SVR": "streamsvm.estimators.svm",

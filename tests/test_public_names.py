@@ -17,7 +17,7 @@ from streamsvm.tuning.validation import held_out_predictions
 
 ROOT = Path(__file__).parent.parent
 ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelPCA"]
-ESTIMATORS += ["LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR"]
+ESTIMATORS += ["LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "AutoSVC", "AutoSVR"]
 FUNCTIONS = ["convert", "open_dataset", "DatasetWriter", "load", "grid_search", "evaluate"]
 RESULTS = ["Dataset", "Report", "Forecast", "SearchResult", "ConvergenceWarning", "ScalingWarning"]
 RESULTS += ["Evaluation", "AdviceWarning"]

@@ -1,4 +1,4 @@
-"""Generate a table of customers, and two interleaved spirals as LIBSVM text. Then convert, train and score them."""
+"""Generate a table of customers, and two interleaved spirals as LIBSVM text. Then make models of them."""
 
 import io
 import shlex
@@ -13,7 +13,7 @@ from streamsvm.cli.main import dispatch
 _TEXTS = {"train.txt": (3000, 1), "test.txt": (1000, 2)}  # rows, seed
 _TABLES = {"customers.csv": (1000, 1), "new_customers.csv": (200, 2)}
 _STEPS = (
-    "train customers.csv customers.model.h5 --label outcome --id customer --drop value --holdout 0.2",
+    "tune customers.csv customers.model.h5 --label outcome --id customer --drop value --holdout 0.2",
     "convert train.txt train.h5",
     "train -c 4 -g 8 train.h5 model.h5",
     "verify train.h5 model.h5",
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> int:
     with nullcontext(arguments.folder) if arguments.folder else tempfile.TemporaryDirectory() as place:
         folder = Path(place)
         _refuse_to_overwrite(folder, texts, "train.h5", "model.h5")
-        _refuse_to_overwrite(folder, tables, "customers.model.h5")
+        _refuse_to_overwrite(folder, tables, "customers.model.h5", "customers.model.features.png")
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in (texts | tables).items():
             (folder / name).write_bytes(text)

@@ -60,7 +60,8 @@ def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, p
 
 def shortcuts(estimator: Any) -> str:
     """A sentence with the options that would shorten this estimator's fit, and are not in use."""
-    used = estimator.get_params(deep=False)
+    if "metric" in (used := estimator.get_params(deep=False)):
+        return "To shorten it, consider --max-time"
     is_exact, kernel, kind = used.get("finish") == "exact", used.get("kernel"), type(estimator).__name__
     is_whole = is_exact and used["subsample"] is None
     can_learn = kernel == "rbf" and "finish" in used and kind != "OneClassSVM"
@@ -91,10 +92,11 @@ def fit_and_save(
 def fit_lines(arguments: Namespace, estimator: Any) -> list[str]:
     """Someone with a table wants scores, and someone with LIBSVM's files the solver's figures."""
     model, report = estimator.fitted_.model, estimator.report_
+    choice = report.choice_lines()
     if model.table is None or arguments.is_verbose:
-        return summary(report)
+        return [*summary(report), *choice]
     size = f"{report.rows:,} rows and {len(model.table.columns):,} columns"
-    return [f"Trained {type(estimator).__name__} on {size}, in {report.seconds:.2f} s"]
+    return [f"Trained {type(estimator).__name__} on {size}, in {report.seconds:.2f} s", *choice]
 
 
 def held_out_scores(arguments: Namespace, estimator: Any, test: "streamsvm.Dataset") -> tuple[dict, list[str]]:

@@ -31,9 +31,7 @@ def run(arguments: Namespace) -> None:
         if facts["kind"] != "model":
             raise ValueError(f"--picture is for models, and {arguments.data} is a {facts['kind']}")
         if "choice" in facts:
-            raise ValueError(
-                "the picture of an automatic model needs rows; `evaluate --importance --plot` draws one"
-            )
+            raise ValueError("the picture of an automatic model needs rows; `evaluate --importance --plot` draws one")
         model = streamsvm.load(arguments.data, memory=arguments.memory, first_index=arguments.first_index)
         save_picture(plot_features(model), arguments.picture)
     in_words = facts.pop("in_words", [])

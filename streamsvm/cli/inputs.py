@@ -6,6 +6,7 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import Parser
+from streamsvm.cli.parameters import is_automatic
 from streamsvm.cli.tables import add_table_options, reading_notes, table_options
 
 
@@ -65,6 +66,18 @@ def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = Tr
     )
 
 
+def names_a_table(arguments: Namespace) -> bool:
+    """Whether DATA is a table, or a dataset that was made from one. It converts nothing."""
+    from streamsvm.storage.datasets.formats import part_class
+    from streamsvm.storage.files.paths import expand
+    from streamsvm.storage.tables.listing import is_table
+
+    if not any(map(part_class, paths := expand([arguments.data, *arguments.more_data]))):
+        return bool(table_options(arguments)) or any(map(is_table, paths))
+    with _opened(arguments, paths) as data:
+        return data.table is not None
+
+
 def require_labels(data: "streamsvm.Dataset", name: str) -> None:
     if not data.has_labels:
         raise ValueError(f"{name} has no labels; --label names a table's column, and --y an HDF5 array")
@@ -99,7 +112,7 @@ def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels:
         if "output" in arguments.after_data:  # only predictions are written, for which weights do not count
             table, options["weight"] = replace(table, weight=None), None
         options = {"like": Followed(table, needs_labels=needs_labels)} | options
-    options |= {"memory": arguments.memory, "first_index": arguments.first_index}
+    options |= {"memory": arguments.memory, "first_index": arguments.first_index, "drop_ids": is_automatic(arguments)}
     with reading_notes(arguments):
         return temporary_dataset(paths, arguments.scratch, **options)
 

@@ -12,16 +12,18 @@ from streamsvm.cli.console import Parser, note
 
 SCALES = ("minmax", "standard", "mixed", "none")
 _SVM_TYPES = ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")
-_PRIMAL_TYPES = ("LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR")
+AUTOMATIC_TYPES = ("AutoSVC", "AutoSVR")
+_OTHER_TYPES = ("LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", *AUTOMATIC_TYPES)
 _LIBSVM_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 # svm-train ignores these where they do not apply, and scripts rely on that.
 _LIBSVM_PARAMETERS = ("degree", "gamma", "coef0", "C", "nu", "epsilon", "cache_size", "shrinking")
 _OPTIONS = {"client": "--scheduler", "random_state": "--seed", "kernel": "-t", "probability": "-b", "tol": "-e"}
+_OPTIONS |= dict(zip(_LIBSVM_PARAMETERS, ("-d", "-g", "-r", "-c", "-n", "-p", "-m", "-h"), strict=True))
 
 
 def add_estimator_options(parser: Parser) -> None:
     add = parser.add["libsvm"]
-    types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or one of " + ", ".join(_PRIMAL_TYPES)
+    types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or one of " + ", ".join(_OTHER_TYPES)
     add("-s", "--estimator", type=estimator_type, metavar="TYPE", help=types)
     kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed; or laplacian, chi2 or cosine"
     add("-t", "--kernel", type=kernel_type, metavar="TYPE", help=kernels)
@@ -76,7 +78,7 @@ def add_threshold_options(parser: Parser) -> None:
 
 
 def estimator_type(word: str) -> str:
-    return _chosen(word, (*_SVM_TYPES, *_PRIMAL_TYPES), len(_SVM_TYPES))
+    return _chosen(word, (*_SVM_TYPES, *_OTHER_TYPES), len(_SVM_TYPES))
 
 
 def kernel_type(word: str) -> str:
@@ -127,29 +129,42 @@ def estimator_of(arguments: Namespace, data: Any = None, estimator: Any = None, 
     """
     from streamsvm.estimators.base import settled
     from streamsvm.estimators.choosing import has_amounts
-    from streamsvm.estimators.parameters import PARAMETERS
 
     table = None if data is None else data.table
     defaults = {"gamma": "auto", "scale": text_scale} if estimator is None and table is None else {}
+    classifier, regressor = AUTOMATIC_TYPES if is_automatic(arguments) else ("SVC", "SVR")
     if estimator is None and arguments.estimator is None and data is not None and has_amounts(data):
-        note(
-            arguments, f"{data.table.label!r} holds amounts, so this is a regression; -s 0 would take them for classes"
-        )
-        estimator = streamsvm.SVR()
-    estimator = estimator or getattr(streamsvm, arguments.estimator or "SVC")()
+        other = f"-s {classifier} would take them for classes"
+        note(arguments, f"{data.table.label!r} holds amounts, so this is a regression; {other}")
+        estimator = getattr(streamsvm, regressor)()
+    estimator = estimator or getattr(streamsvm, arguments.estimator or classifier)()
+    if foreign := foreign_options(arguments, estimator):
+        raise ValueError(f"{foreign[0]} does not apply to {type(estimator).__name__}")
     known, options = estimator.get_params(deep=False), options_set(arguments)
     options |= {"scale": None} if options.get("scale") == "none" else {}
-    parameters = {name: value for name, value in defaults.items() if name in known}
-    for name, value in options.items():
-        if name in known:
-            parameters[name] = value
-        elif name in PARAMETERS.keys() - _LIBSVM_PARAMETERS and (name, value) not in (
-            ("probability", False),
-            ("kernel", "linear"),
-        ):
-            option = _OPTIONS.get(name, f"--{name.replace('_', '-')}")
-            raise ValueError(f"{option} does not apply to {type(estimator).__name__}")
+    parameters = {name: value for name, value in (defaults | options).items() if name in known}
     return settled(estimator.set_params(**parameters), table)
+
+
+def is_automatic(arguments: Namespace) -> bool:
+    """Whether the command is to make an automatic model."""
+    return vars(arguments).get("estimator") in AUTOMATIC_TYPES or vars(arguments).get("is_automatic", False)
+
+
+def foreign_options(arguments: Namespace, estimator: Any) -> list[str]:
+    """Those that were given for parameters which the estimator lacks, unless they ask for what it does anyway."""
+    from streamsvm.estimators.parameters import PARAMETERS
+
+    names = PARAMETERS.keys() - estimator.get_params(deep=False) - {"metric", "positive"}  # a search takes these
+    granted: list[tuple[str, Any]] = [("probability", hasattr(estimator, "predict_proba"))]
+    if type(estimator).__name__ not in AUTOMATIC_TYPES:
+        names, granted = names - {*_LIBSVM_PARAMETERS}, [*granted, ("kernel", "linear")]
+    given = (name for name, value in options_set(arguments).items() if name in names and (name, value) not in granted)
+    return list(map(option_of, given))
+
+
+def option_of(name: str) -> str:
+    return _OPTIONS.get(name, f"--{name.replace('_', '-')}")
 
 
 def check_options(arguments: Namespace) -> None:
@@ -170,6 +185,8 @@ def set_from_data(estimator: Any, arguments: Namespace, data: "streamsvm.Dataset
     """Set what depends on the data: LIBSVM's gamma, 1 / the highest index, and the labels that -w names."""
     if getattr(estimator, "gamma", None) == "auto" and data.first_index == 0:
         estimator.set_params(gamma=1 / max(data.n_features - 1, 1))
+    if getattr(arguments, "weights", None) and type(estimator).__name__ == "AutoSVR":
+        raise ValueError("-w does not apply to AutoSVR")
     if not getattr(arguments, "weights", None) or not hasattr(estimator, "class_weight"):
         return
     if type(estimator).__name__ == "NuSVC":

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import LONG_SECONDS, Parser, add_console_options, progress_bar, show
+from streamsvm.cli.console import LONG_SECONDS, Parser, add_console_options, note, progress_bar, show
 from streamsvm.cli.fitting import (
     classes_for,
     fit_and_save,
@@ -19,7 +19,15 @@ from streamsvm.cli.fitting import (
 )
 from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data, parts_of
 from streamsvm.cli.outputs import require_outputs
-from streamsvm.cli.parameters import add_estimator_options, check_options, estimator_of, options_set, set_from_data
+from streamsvm.cli.parameters import (
+    AUTOMATIC_TYPES,
+    add_estimator_options,
+    check_options,
+    estimator_of,
+    is_automatic,
+    options_set,
+    set_from_data,
+)
 
 _UNSCORED = "For a score on rows that the model has not seen, train it with --holdout 0.2"
 
@@ -67,7 +75,7 @@ def run(arguments: Namespace) -> None:
             estimator = estimator if arguments.init is None else _warm_started(arguments, estimator)
             report = fit_and_save(arguments, estimator, data, classes, path)
             scores, lines = held_out_scores(arguments, estimator, test)
-            lines = lines or [_UNSCORED] * (data.table is not None and data.has_labels)
+            lines = lines or [_UNSCORED] * (data.table is not None and data.has_labels and not report.choice)
             show(
                 arguments,
                 report.to_dict() | {"model": path} | scores,
@@ -101,6 +109,9 @@ def _to_update(arguments: Namespace) -> Any:
         or arguments.estimator not in (None, type(estimator).__name__)
     ):
         raise ValueError("--update keeps the kind of a model that predicts, and cannot be combined with -s or --init")
+    if type(estimator).__name__ in AUTOMATIC_TYPES:
+        note(arguments, "an automatic model is trained afresh, with the same parameters and columns")
+        return estimator
     return for_update(estimator)
 
 
@@ -109,6 +120,8 @@ def _warm_started(arguments: Namespace, estimator: Any) -> Any:
     from streamsvm.estimators.base import settled
     from streamsvm.estimators.parameters import described
 
+    if is_automatic(arguments):
+        raise ValueError("an automatic model is always trained afresh; leave out --init")
     previous = streamsvm.load(arguments.init, memory=arguments.memory)
     if type(estimator).__name__.startswith("Linear") or previous.fitted_.model.is_libsvms:
         raise ValueError("--init needs a kernel model in our format (.h5); other files lack the solver's state")

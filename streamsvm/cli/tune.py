@@ -1,4 +1,4 @@
-"""Scale, cross-validate a grid of parameters, and train on all rows with the best. -c or -g fixes that parameter."""
+"""Make the automatic model of a table. For other data, or given a kernel or a grid, search a grid of parameters."""
 
 import math
 from argparse import ArgumentTypeError, Namespace
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import streamsvm
-from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
+from streamsvm.cli.console import Parser, add_console_options, note, progress_bar, show
 from streamsvm.cli.fitting import (
     classes_for,
     fit_and_save,
@@ -16,19 +16,23 @@ from streamsvm.cli.fitting import (
     require_model_file,
     require_scorable,
 )
-from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data, parts_of
+from streamsvm.cli.inputs import add_data_options, add_worker_options, names_a_table, opened_data, parts_of
 from streamsvm.cli.outputs import require_outputs, save_picture
 from streamsvm.cli.parameters import (
     SCALES,
     add_estimator_options,
     check_options,
     estimator_of,
+    foreign_options,
+    is_automatic,
+    option_of,
     options_set,
     set_from_data,
 )
 
 _ADVICE = "To shorten it, consider --start-rows or --max-rows, fewer --folds, a smaller --log2c or --log2g, or -g learn"
 _MOST_VALUES = 1000
+_OF_A_GRID = "log2c", "log2g", "grid", "folds", "max_rows", "start_rows", "table"
 
 
 def configure(parser: Parser) -> None:
@@ -40,38 +44,94 @@ def configure(parser: Parser) -> None:
     parser.add["model"]("--scale", choices=SCALES, help="how to scale the features (minmax; mixed for a table)")
     add("--log2c", type=powers, metavar="FROM,TO,STEP", help="the powers of 2 to try for C (-5,15,2)")
     add("--log2g", type=powers, metavar="FROM,TO,STEP", help="and for gamma (-15,3,2)")
-    add("--grid", type=axis, action="append", default=[], metavar="NAME=A,B", help="any parameter's values")
-    add("-v", "--folds", type=int, default=5, metavar="N", help="the number of folds (5)")
+    add("--grid", type=axis, action="append", metavar="NAME=A,B", help="any parameter's values")
+    add("-v", "--folds", type=int, metavar="N", help="the number of folds (5)")
     parser.add["usual"](
-        "--metric", metavar="NAME", help="any scorer of scikit-learn's, such as f1 (accuracy; r2 for regression)"
+        "--metric", metavar="NAME", help="any scorer of scikit-learn's (log loss or RMSE; in a grid, accuracy or r2)"
     )
     parser.add["usual"](
         "--positive", metavar="LABEL", help="the class that f1, precision, recall and average_precision are about"
     )
     add("--max-rows", type=int, metavar="N", help="search on a sample of this size (all)")
     add("--start-rows", type=int, metavar="N", help="begin on a sample, and drop poor cells as it grows")
-    add("--checkpoint", dest="scores", metavar="FILE", help="save the scores as they come; the same command resumes")
+    add("--checkpoint", dest="scores", metavar="FILE", help="save the work as it goes; the same command resumes")
     add("--table", metavar="FILE", help="every cell's scores, as CSV (beside MODEL, ending in .grid.csv)")
-    add("--picture", metavar="FILE", help="the contours, as PNG, SVG or PDF (beside MODEL, ending in .grid.png)")
+    add("--picture", metavar="FILE", help="PNG, SVG or PDF (beside MODEL, ending in .features.png or .grid.png)")
     add_worker_options(parser)
     add_console_options(parser)
 
 
 def run(arguments: Namespace) -> None:
+    if "-" in (arguments.model, arguments.table, arguments.scores):
+        raise ValueError('tune writes files; name one in place of "-"')
+    require_outputs(arguments, model=arguments.model)
+    causes = _calls_for_a_grid(arguments)
+    if is_automatic(arguments) and causes:
+        raise ValueError(f"{causes[0]} does not apply to {arguments.estimator}")
+    if is_automatic(arguments) or (arguments.estimator is None and not causes and names_a_table(arguments)):
+        _automatic(Namespace(**vars(arguments), is_automatic=True, checkpoint=arguments.scores))
+    else:
+        _search(arguments, causes)
+
+
+def _calls_for_a_grid(arguments: Namespace) -> list[str]:
+    """The options that the automatic model could not follow."""
+    from streamsvm.storage.checkpoint_file import SEARCH_FORMAT
+    from streamsvm.storage.hdf5.file import format_of
+
+    is_resumed = arguments.scores is not None and format_of(arguments.scores) == SEARCH_FORMAT
+    own = [option_of(name) for name in _OF_A_GRID if name in options_set(arguments)]
+    return foreign_options(arguments, streamsvm.AutoSVC()) + own + ["the checkpoint of a grid search"] * is_resumed
+
+
+def _automatic(arguments: Namespace) -> None:
+    from streamsvm.evaluation.contributions import plot_contributions
+
+    picture = arguments.picture or _beside(arguments.model, "features.png")
+    require_outputs(arguments, model=arguments.model, picture=picture, run=arguments.checkpoint)
+    check_options(arguments)
+    with opened_data(arguments) as whole:
+        (data, test), estimator = parts_of(arguments, whole), estimator_of(arguments, whole)
+        classes = _checked_classes(arguments, estimator, data, whole, {})
+        report = fit_and_save(arguments, estimator, data, classes, arguments.model)
+        scores, lines = held_out_scores(arguments, estimator, test)
+        save_picture(plot_contributions(estimator, data), picture)
+    choice, usual = report.choice, "accuracy" if classes else "r2"
+    metric = choice.metric if choice and arguments.metric else arguments.metric or usual
+    found = {"best_params": choice.winner.parameters if choice else {}, "metric": metric}
+    found |= {"best_score": choice and choice.winner.scores[metric], "report": report.to_dict()}
+    files = {"model": arguments.model, "table": None, "picture": picture}
+    lines = [*fit_lines(arguments, estimator), *lines, f"saved {arguments.model}, {picture}"]
+    show(arguments, found | files | scores, lines)
+
+
+def _checked_classes(arguments: Namespace, estimator: Any, data: Any, whole: Any, grid: dict[str, list[Any]]) -> list:
+    """Set what depends on the data, and refuse what would fail only after the work."""
+    classes = classes_for(estimator, data, arguments.data)
+    set_from_data(estimator, arguments, data, classes)
+    require_model_file(estimator, data, classes, arguments.model, grid)
+    require_scorable(estimator, whole, classes, arguments.positive)
+    return classes
+
+
+def _search(arguments: Namespace, causes: list[str]) -> None:
     from streamsvm.kernels.base import named_kernels
 
-    table, picture = _outputs(arguments)
+    table = arguments.table or _beside(arguments.model, "grid.csv")
+    picture = arguments.picture or _beside(arguments.model, "grid.png")
+    pictures: list[str | None] = [picture, _features_picture(picture)]
+    require_outputs(arguments, model=arguments.model, scores=table, picture=pictures, run=arguments.scores)
     check_options(arguments)
-    options = {name: getattr(arguments, name) for name in ("folds", "metric", "positive", "start_rows", "max_rows")}
+    names = "folds", "metric", "positive", "start_rows", "max_rows"
+    options = {name: value for name, value in options_set(arguments).items() if name in names}
     with opened_data(arguments) as whole:
         data, test = parts_of(arguments, whole)
+        if data.table is not None and causes and arguments.kernel is None and arguments.estimator is None:
+            note(arguments, f"because of {causes[0]}, this is a grid search of one RBF model, not the automatic model")
         scale = "minmax" if named_kernels()[arguments.kernel or "rbf"].takes_scaling else None
         estimator = estimator_of(arguments, whole, text_scale=scale)
         options |= {"grid": _grid(arguments, estimator, data), "checkpoint": arguments.scores}
-        classes = classes_for(estimator, data, arguments.data)
-        set_from_data(estimator, arguments, data, classes)
-        require_model_file(estimator, data, classes, arguments.model, options["grid"])
-        require_scorable(estimator, whole, classes, arguments.positive)
+        classes = _checked_classes(arguments, estimator, data, whole, options["grid"])
         with progress_bar(arguments, "jobs", _ADVICE):
             result = streamsvm.grid_search(estimator, data, refit=False, **options)
         result.write_csv(table)
@@ -109,19 +169,11 @@ def _value(word: str) -> Any:
     return {"none": None, "true": True, "false": False}.get(word.lower(), word)
 
 
-def _outputs(arguments: Namespace) -> tuple[str, str]:
-    """The table's and the picture's paths."""
+def _beside(model: str, ending: str) -> str:
     from streamsvm.storage.files.remote import is_url
 
-    if "-" in (arguments.model, arguments.table, arguments.scores):
-        raise ValueError('tune writes files; name one in place of "-"')
-    require_outputs(arguments, model=arguments.model)
-    model = arguments.model
     stem = model.removesuffix(Path(model).suffix) if is_url(model) else str(Path(model).with_suffix(""))
-    table, picture = arguments.table or f"{stem}.grid.csv", arguments.picture or f"{stem}.grid.png"
-    pictures: list[str | None] = [picture, _features_picture(picture)]
-    require_outputs(arguments, model=arguments.model, scores=table, picture=pictures, run=arguments.scores)
-    return table, picture
+    return f"{stem}.{ending}"
 
 
 def _grid(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> dict[str, list[Any]]:
@@ -133,7 +185,7 @@ def _grid(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> di
         for name, values in default_grid(estimator, data.table, arguments.scores).items()
     }
     ranges = {"C": arguments.log2c, "gamma": arguments.log2g}
-    return grid | {name: values for name, values in ranges.items() if values} | dict(arguments.grid)
+    return grid | {name: values for name, values in ranges.items() if values} | dict(arguments.grid or ())
 
 
 def _save_pictures(result: "streamsvm.SearchResult", estimator: Any, path: str) -> dict[str, str | None]:

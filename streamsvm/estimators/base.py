@@ -53,6 +53,7 @@ class Estimator(BaseEstimator, ABC):
     verbose: int = 0
 
     _table: ClassVar[dict[str, Parameter]] = PARAMETERS
+    _is_automatic: ClassVar[bool] = False  # whether it chooses its own model, and how to read a table
     _is_trial = False  # whether it is a search's own copy
     _is_update = False  # whether the next fit continues the last, also if it cannot start from that
 
@@ -148,6 +149,7 @@ class Estimator(BaseEstimator, ABC):
             warm_start=own.get("warm_start", False),
             is_trial=self._is_trial,
             verbose=self.verbose,
+            is_automatic=self._is_automatic,
         )
 
     def _resources(self, max_time: float | None = None) -> Resources:
@@ -162,7 +164,7 @@ class Estimator(BaseEstimator, ABC):
         names = model.feature_names if model.table is None else [column.name for column in model.table.columns]
         self.n_features_in_ = model.n_features - model.expansion.kernel.is_precomputed if names is None else len(names)
         self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
+        if names is not None and not (model.table and model.table.is_array):
             self.feature_names_in_ = np.asarray(names, dtype=object)
 
     def _announced(self) -> Self:
@@ -185,9 +187,10 @@ class Estimator(BaseEstimator, ABC):
         return self._last_fit() if self._is_update or vars(self).get("warm_start") else None
 
     def __str__(self) -> str:
-        """With how the columns of a table are read. `repr` stays scikit-learn's, which pipelines nest."""
+        """With a table's columns and an automatic choice. `repr` stays scikit-learn's, which pipelines nest."""
         lines = (f"  {name!r}: {reading}" for name, reading in getattr(self, "columns_", {}).items())
-        return "\n".join([repr(self), *lines])
+        choice = self.report_.choice_lines() if self.__sklearn_is_fitted__() else []
+        return "\n".join([repr(self), *lines, *choice])
 
     def _html_repr(self) -> str:
         """What a notebook shows: scikit-learn's diagram, and under it how the columns of a table are read."""
@@ -276,7 +279,7 @@ def recipe_of(estimator: Estimator, table: TableEncoding | None = None) -> Recip
 def opened_for(estimator: Estimator, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """The same arguments, with a raw table as a dataset. A wrong parameter is refused before a table is read."""
     estimator._check_parameters()
-    X, y = opened(estimator._resources(), estimator._kernel().kernel, X, y)
+    X, y = opened(estimator._resources(), estimator._kernel().kernel, X, y, is_automatic=estimator._is_automatic)
     return X, y, on_its_rows(X, sample_weight, "sample_weight")
 
 

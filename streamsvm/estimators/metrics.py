@@ -15,9 +15,12 @@ from sklearn.base import is_regressor
 from streamsvm.estimators.parameters import described
 from streamsvm.evaluation.scoring import Accuracy, Errors
 from streamsvm.evaluation.verdicts import position_of
+from streamsvm.execution.settings import Resources
+from streamsvm.fitting.fitted import Answer, Fitted
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.inspection import AdviceWarning
 from streamsvm.fitting.targets import stratum_sizes
+from streamsvm.model.model import Model
 from streamsvm.rows.source import MemoryRows
 
 _MOST_REPEATED = 1 << 17
@@ -42,6 +45,15 @@ class Metric:
             return float(self.function(truth, outputs, sample_weight=weights))
         return float(self.function(truth[rows := _repeated(weights)], outputs[rows]))
 
+    def of_outputs(self, like: Any, model: Model, outputs: np.ndarray, truth: np.ndarray, weights: Any) -> float:
+        """From a model's [row, output] values. `like` is an estimator of its kind."""
+        answers = _Answers(like, model)
+        if self.is_scorer:
+            return self.of_estimator(answers, Input(MemoryRows(outputs)), truth, weights)
+        if self.on_decisions and len(np.unique(truth)) < 2:
+            return np.nan
+        return self(truth, outputs if self.on_decisions else model.predictions(outputs), weights)
+
     def of_estimator(self, estimator: Any, test: Input, truth: np.ndarray, weights: np.ndarray | None) -> float:
         """For a scorer. It is undefined if it needs the rows to have just the model's classes, and they have not."""
         options = {"sample_weight": weights} if weights is not None and self.takes_weights else {}
@@ -54,6 +66,20 @@ class Metric:
             if self.needs_probabilities and truth.ndim == 1 and set(truth) != set(estimator.classes_):
                 return np.nan
             raise
+
+
+class _Answers:
+    """What a scorer takes for an estimator. Its rows are the model's outputs."""
+
+    def __init__(self, like: Any, model: Model) -> None:
+        self.__sklearn_tags__, self.classes_ = like.__sklearn_tags__, model.classes
+        for name, answer in Fitted(model, "", Resources()).answers().items():
+            setattr(self, name, method := partial(self._answered, answer))
+            vars(method)["__name__"] = name
+
+    @staticmethod
+    def _answered(answer: Answer, rows: Input) -> np.ndarray:
+        return answer(rows.source.read(0, rows.source.n_rows))
 
 
 def _repeated(weights: np.ndarray) -> np.ndarray:

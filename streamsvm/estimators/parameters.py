@@ -135,6 +135,15 @@ PARAMETERS = {
         NONE | one_of("balanced") | _CLASS_WEIGHTS,
         'A dict from class to a factor on its C, or "balanced" for factors inverse to the class sizes.',
     ),
+    "metric": Parameter(
+        _CHECKED_IN_USE,
+        'What validation maximises: a name such as "roc_auc", "f1" or "neg_mean_absolute_error", a scorer of '
+        "scikit-learn's, or a function of (true, predicted). By default, it minimises the log loss or squared error.",
+    ),
+    "positive": Parameter(
+        _CHECKED_IN_USE,
+        'The class that "f1", "precision", "recall" and "average_precision" are about; by default the last.',
+    ),
     "multi_class": Parameter(
         one_of("ovo", "ovr", "weston_watkins"),
         '"ovo" trains a model for each pair of classes, and "ovr" one for each class against the rest. SVC also takes '

@@ -22,7 +22,7 @@ from streamsvm.storage.outputs import Kind, require_replaceable
 
 # An estimator is stored under its public name, which does not depend on the module that defines it.
 _EXACT = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"
-_ESTIMATORS = *_EXACT, "LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "KernelPCA"
+_ESTIMATORS = *_EXACT, "LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "KernelPCA", "AutoSVC", "AutoSVR"
 
 
 def public_class(estimator: Any) -> Any:
@@ -53,6 +53,7 @@ def require_savable(estimator: Any, path: str | os.PathLike, classes: np.ndarray
     gamma = (1.0, 1.0) if spec.gamma == "learn" and parameters["kernel"] == "rbf" else spec.gamma
     kernel = spec.kernel.fitted(gamma if isinstance(gamma, tuple) else None, None)
     traits = {"is_scaled": spec.scale not in (None, "auto"), "is_routed": parameters.get("finish") == "route"}
+    traits["is_automatic"] = estimator._is_automatic
     require_libsvm_can_hold(path, kernel, scheme, classes, parameters, **traits, is_from_table=data.table is not None)
 
 

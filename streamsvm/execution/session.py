@@ -84,8 +84,12 @@ class Session:
 
     def unhurried(self) -> "Session":
         """This session on this machine and with no deadline, for the brief work that follows a time limit."""
+        return self.until(math.inf)
+
+    def until(self, deadline: float) -> "Session":
+        """This session on this machine, with another deadline."""
         own = copy(self)
-        own.executor = ThreadExecutor(ThreadGroup(self.executor.threads.size, budget=self.budget))
+        own.executor = ThreadExecutor(ThreadGroup(self.executor.threads.size, deadline=deadline, budget=self.budget))
         return own
 
     def column(self, name: str, n_rows: int, dtype: Any) -> Column:

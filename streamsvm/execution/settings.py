@@ -55,6 +55,10 @@ class Checkpoint:
     parameters: dict[str, str]  # those that decide the answer
     is_derived: bool = False  # from another checkpoint; a file that does not match is then stale, and is replaced
 
+    def beside(self, suffix: str) -> "Checkpoint":
+        """One that is derived from this, in a file whose name ends so."""
+        return replace(self, path=f"{os.fspath(self.path)}.{suffix}", is_derived=True)
+
 
 @dataclass(frozen=True)
 class Method:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from streamsvm.execution.settings import Resources
-from streamsvm.fitting.inputs import Input, in_encoding, read_input, require_names
-from streamsvm.fitting.raw_tables import is_numbered_frame, on_its_rows, opened
+from streamsvm.fitting.inputs import Input, read_input, require_names
+from streamsvm.fitting.raw_tables import encoding_of, in_features_of, is_numbered_frame, on_its_rows, opened
 from streamsvm.model.model import Model, Scheme, class_scores, most_voted
 from streamsvm.model.probability import probabilities
 from streamsvm.model.recoding import recoded, without_limits
-from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.model.table import TableEncoding
 from streamsvm.passes.prediction import Then, outputs
 from streamsvm.rows.classes import label_step
 from streamsvm.rows.source import spans
@@ -38,9 +38,9 @@ class Fitted:
 
     def encoding(self) -> TableEncoding:
         """How to read a table for this model. One that was fitted to a frame of numbers takes its columns."""
-        if (names := self.model.feature_names) is None:
+        if self.model.feature_names is None:
             raise ValueError("the data is a table, but the model's features have no names to match its columns to")
-        return self.model.table or TableEncoding(tuple(TableColumn(str(one), "number", math.nan) for one in names))
+        return encoding_of(self.model)
 
     def opened(self, X: Any, y: Any = None, needs_labels: bool = True) -> tuple[Any, Any]:
         """X and y, with a file, or a frame whose label is named, as a dataset in this model's encoding."""
@@ -62,7 +62,7 @@ class Fitted:
         """The input, with its columns checked and lined up with the model's."""
         model, (X, y) = self.model, self.opened(X, y)
         sample_weight = on_its_rows(X, sample_weight, "sample_weight")
-        X = X if model.table is None else in_encoding(model.table, X)
+        X = in_features_of(model, X)
         require_names(model, column_names(X))  # first, since a frame with a wrong column may be all NaN
         inputs = read_input(self.name, self.resources, model.expansion.kernel, X, y, sample_weight)
         require_names(model, inputs.feature_names)

@@ -5,14 +5,16 @@ from typing import Any
 
 from streamsvm.execution.session import Session
 from streamsvm.fitting.advice import advise
+from streamsvm.fitting.automatic.choice import chosen
 from streamsvm.fitting.forecast import Allowance, Forecast, forecast, set_pace
-from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.inputs import Input, in_encoding
 from streamsvm.fitting.inspection import inspect_sample
 from streamsvm.fitting.known_rows import with_known_rows
 from streamsvm.fitting.learning.learn import learn
 from streamsvm.fitting.learning.saved import kernel_entry, saved_kernel
 from streamsvm.fitting.narration import narrated
 from streamsvm.fitting.preparing import checkpoint_entry, in_new_encoding, prepared
+from streamsvm.fitting.raw_tables import with_fills
 from streamsvm.fitting.recipe import Recipe
 from streamsvm.fitting.solving import solved
 from streamsvm.fitting.stream import Stream
@@ -30,9 +32,14 @@ def fit(recipe: Recipe, X: Any, inputs: Input, earlier: Fit | None = None) -> Fi
         given, inputs = inputs.table, prepared(session, recipe, inputs, earlier and earlier.model)
         formulation = formulated(session, recipe, inputs)
         recipe = _started(session, recipe, formulation, earlier and in_new_encoding(earlier, inputs.table))
-        model, notes = solved(session, recipe, formulation)
-        if not recipe.is_trial and recipe.resources.max_time is None and model.support is not None:
-            advise(session, formulation, model)
+        if recipe.is_automatic:
+            model, notes = chosen(session, recipe, inputs, formulation)
+            inputs = inputs if model.table is None else in_encoding(model.table, inputs)
+            model = with_fills(session, model, inputs)
+        else:
+            model, notes = solved(session, recipe, formulation)
+            if not recipe.is_trial and recipe.resources.max_time is None and model.support is not None:
+                advise(session, formulation, model)
         model = replace(with_origin(model, inputs), array_table=_if_mistakable(given, inputs.table))
         return Fit(model if recipe.is_trial else with_known_rows(session, model, X, inputs), notes)
 
@@ -41,7 +48,7 @@ def formulated(session: Session, recipe: Recipe, inputs: Input) -> Formulation:
     """The problems, checked, and with their kernel learned if the recipe asks for that."""
     formulation, spec = recipe.goal.formulate(session, inputs, recipe.kernel), recipe.kernel
     recipe.trainer.check(session, formulation)
-    if formulation.scheme != "components":
+    if formulation.scheme != "components" and not recipe.is_automatic:
         inspect_sample(session, inputs, spec)
     if not recipe.learns_kernel:
         return formulation

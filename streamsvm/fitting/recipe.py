@@ -1,11 +1,16 @@
 """All that a fit needs to know, as an estimator names it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamsvm.execution.settings import Checkpoint, Resources
 from streamsvm.fitting.goals import Goal
+from streamsvm.fitting.inputs import Input
 from streamsvm.kernels.base import Kernel
+from streamsvm.model.model import Model
 from streamsvm.passes.statistics import KernelSpec
 from streamsvm.trainers.trainer import Trainer
 
@@ -15,6 +20,14 @@ class Subsample(NamedTuple):
 
     amount: float  # a number of the rows if it is a whole number, and otherwise a share of them
     selection: str
+
+
+class Measure(NamedTuple):
+    """The user's metric, which steers an automatic fit. Higher is better."""
+
+    name: str
+    is_of_ranks: bool  # so that calibration cannot change it
+    score: Callable[[Model, np.ndarray, np.ndarray, np.ndarray | None], float]  # of outputs, true labels and weights
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,8 @@ class Recipe:
     warm_start: bool = False
     is_trial: bool = False  # a search's own fit, which gives no advice and keeps no record of its rows
     verbose: int = 0
+    is_automatic: bool = False  # whether the trainer's model has rivals, and validation chooses
+    measure: Callable[[Input], Measure] | None = None
 
     @property
     def learns_kernel(self) -> bool:

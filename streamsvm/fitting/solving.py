@@ -1,6 +1,5 @@
 """From a formulation to a model: train, guard against an early stop, and calibrate."""
 
-import os
 from dataclasses import replace
 
 from streamsvm.execution.session import Session
@@ -67,8 +66,7 @@ def _completed(session: Session, recipe: Recipe, formulation: Formulation, train
     vectors = None if trained.support is None else formulation.data.labels(trained.support)
     model, notes = fit_of(formulation, trained, vectors)
     if recipe.has_probabilities:
-        own = recipe.checkpoint
-        checkpoint = own and replace(own, path=f"{os.fspath(own.path)}.folds", is_derived=True)
+        checkpoint = recipe.checkpoint and recipe.checkpoint.beside("folds")
         model, is_complete = calibrated(session, formulation, recipe.trainer, trained, model, checkpoint)
         notes = notes if is_complete else replace(notes, fell_short=True)
     return Fit(model, notes if recipe.warm_start else replace(notes, kept=None))

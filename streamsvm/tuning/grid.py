@@ -244,7 +244,7 @@ class _Search:
                 warnings.warn(f"{message}. {advice}", AdviceWarning, stacklevel=3)
 
     def _cost(self, cell: int) -> float | None:
-        cost = self.cells[cell].get("C", getattr(self.estimator, "C", None))
+        cost = self.cells[cell].get("C", vars(self.estimator).get("C"))
         return None if cost is None else float(cost)
 
     def _paths(self, cells: list[int]) -> list[list[int]]:
@@ -282,7 +282,7 @@ def default_grid(
     if recipe.learns_kernel:  # learning finds the gammas, and needs no extreme C to make up for them
         costs, gammas = _powers(-3, 7), ["learn"]
     axes = {
-        "C": hasattr(estimator, "C") and costs,
+        "C": "C" in vars(estimator) and costs,
         "gamma": (recipe.kernel.kernel.needs_gamma or gammas == ["learn"]) and gammas,
         "epsilon": hasattr(estimator, "epsilon") and getattr(estimator, "scale_target", False) and _EPSILONS,
     }

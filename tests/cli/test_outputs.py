@@ -145,7 +145,7 @@ def test_scale_replaces_its_output_for_other_rows_but_not_a_file_that_is_like_it
         ("compress days/1.csv table.h5 copy.h5", "was not compressed"),
         ("train rows.h5 new.h5 --checkpoint ./new.h5", "named twice"),
         ("predict days table.h5 days/new.csv", "would become a part of days"),
-        ("tune days days/new.h5 --label y", "new.grid.csv would become a part of days"),
+        ("tune days days/new.h5 --label y -t rbf", "new.grid.csv would become a part of days"),
     ],
 )
 def test_an_output_is_none_of_the_inputs_by_any_name(cli, line, cause):

@@ -1,0 +1,1 @@
+"""What surrounds the staged trainer in an automatic fit: its rivals, the choice among them, and probabilities."""

@@ -1,0 +1,137 @@
+"""An automatic fit: train the staged model, validate its rivals on the same rows, and calibrate the best."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from streamsvm.execution.memory_plan import SAMPLE_SHARE
+from streamsvm.execution.session import Session
+from streamsvm.fitting.automatic.judge import Judge
+from streamsvm.fitting.automatic.link import Calibration
+from streamsvm.fitting.automatic.rivals import Entry, Rival, Trials
+from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.recipe import Recipe
+from streamsvm.fitting.solving import fit_of
+from streamsvm.model.report import Candidate, Choice
+from streamsvm.problems.labels import Labels, joined
+from streamsvm.storage.files.column import Column
+from streamsvm.trainers.staged.layout import fits_stages, validation_folds
+from streamsvm.trainers.staged.train import StagedTrainer
+from streamsvm.trainers.trainer import N_FOLDS, Fit, Formulation
+
+_WIDE_AXES = 100
+_STAGED_TIME = 0.7  # the share of max_time that the stages may take if the rows are wide
+_VALIDATED_ROWS = 5000  # enough to choose by
+_SEARCH_ROWS, _SEARCH_VALIDATED = 4000, (1000, 3000)
+_LINEAR_ROWS, _LINEAR_WORK = (1000, 20_000), 60_000  # the latter in rows × outputs, over all the folds
+_EXACT_WORK, _OUTPUT_VALUES = 4e12, 30  # the latter is the cost of an output, in a row's values
+_LATE = "stopped at max_time={:g} s, with the best model that had been validated"
+
+
+def chosen(session: Session, recipe: Recipe, inputs: Input, formulation: Formulation) -> Fit:
+    """The model has a table of its own if it needs other limits than the input's."""
+    if formulation.scheme == "multilabel":
+        raise ValueError(f"{recipe.name} takes one class for each row, but y has several labels; use SVC or LinearSVC")
+    return _Contest(session, recipe, inputs, formulation).winner()
+
+
+class _Contest:
+    def __init__(self, session: Session, recipe: Recipe, inputs: Input, formulation: Formulation) -> None:
+        self.session, self.recipe, self.inputs, source = session, recipe, inputs, inputs.source
+        self.judge = Judge(formulation, recipe.measure and recipe.measure(inputs))
+        self.folds = validation_folds(session, formulation, inputs.table, recipe.trainer.method.seed)
+        self.has_stages = fits_stages(formulation, inputs.table)
+        n_axes = inputs.table.entries if inputs.table else math.inf if source.is_sparse else source.n_features
+        self.is_wide, self.n_outputs = n_axes > _WIDE_AXES or not self.has_stages, len(formulation.problems)
+
+    def winner(self) -> Fit:
+        judge, entries, n_rows = self.judge, list[Entry](), self.inputs.source.n_rows
+        if self.has_stages:
+            trained = self._staged_trainer().train(self._staged_session(), judge.formulation, self.recipe.checkpoint)
+            fit = fit_of(judge.formulation, trained, None)
+            if trained.validation is None:
+                return self._finished(fit, judge.assumed, None)
+            labels = trained.validation.labels
+            entries.append(Entry("staged", judge.verdict(trained.validation), fit, {}))
+        elif not len((labels := self._held_out()).rows):
+            whole = self._trials(labels, n_rows)
+            return self._finished(self._final(whole, Rival("linear", whole.usual_scale))[0], judge.assumed, None)
+        n_folds = len(np.unique(self.folds.take(labels.rows)))
+        sample = self._trials(labels, int(np.clip(_LINEAR_WORK / (n_folds * self.n_outputs), *_LINEAR_ROWS)))
+        linear = sample.entry(Rival("linear", sample.usual_scale))
+        if not (self.is_wide or linear.verdict.is_clearly_above(entries[0].verdict)):
+            return self._decided([*entries, linear], entries[0], labels, None)
+        rivals, whole = {"linear": linear}, self._trials(labels, n_rows)
+        search = self._trials(_fewer(labels, self.folds, *_SEARCH_VALIDATED), _SEARCH_ROWS)
+        for name in ("linear", "rbf") if self.is_wide and self._affords_exact(n_folds) else ("linear",):
+            if not self.session.is_late and (rival := search.searched(name)) and not self.session.is_late:
+                entry = whole.entry(rival)
+                rivals[name] = max(entry, rivals.get(name, entry), key=_merit)
+        entries += rivals.values()
+        return self._decided(entries, max(entries, key=_merit), labels, whole)
+
+    def _decided(self, entries: list[Entry], best: Entry, labels: Labels, whole: Trials | None) -> Fit:
+        """The constant must also have the lower loss, since by accuracy it ties with any model of a rare class."""
+        constant = Entry("constant", self.judge.constant_verdict(labels), self.judge.constant, {})
+        is_cut_short = best.fit.notes.fell_short and best.rival is None
+        if all(np.greater_equal(constant.verdict.merit, best.verdict.merit)) and not is_cut_short:
+            best = constant
+        elif best.rival is not None and whole is not None and not self.session.is_late:
+            fit, parameters = self._final(whole, best.rival)
+            if not (fit.notes.fell_short and self.session.is_late):
+                best = best._replace(fit=fit, parameters=parameters)
+        each = ((best if one.name == best.name else one) for one in [*entries, constant])
+        candidates = tuple(Candidate(one.name, one.verdict.scores, one.parameters) for one in each)
+        fit, choice = best.fit, Choice(best.name, self.judge.metric, len(labels.rows), candidates)
+        if whole is not None and self.session.is_late:
+            report = fit.model.report.changed(message=_LATE.format(self.session.resources.max_time))
+            fit = Fit(replace(fit.model, report=report), replace(fit.notes, fell_short=True))
+        return self._finished(fit, best.verdict.calibration, choice)
+
+    def _finished(self, fit: Fit, calibration: Calibration | None, choice: Choice | None) -> Fit:
+        model = replace(fit.model, report=fit.model.report.changed(choice=choice, seconds=self.session.seconds))
+        if calibration is not None:
+            model = replace(model, expansion=model.expansion.scaled(1.0, calibration.shifts), link=calibration.link)
+        return Fit(model, fit.notes)
+
+    def _staged_trainer(self) -> StagedTrainer:
+        return StagedTrainer(self.recipe.trainer.method, self.inputs.table, self.folds, self.judge.steering)
+
+    def _staged_session(self) -> Session:
+        session, max_time = self.session, self.session.resources.max_time
+        return session.until(session.started + _STAGED_TIME * max_time) if max_time and self.is_wide else session
+
+    def _trials(self, labels: Labels, size: int) -> Trials:
+        return Trials(self.session, self.recipe, self.inputs, self.judge, self.folds, labels, size)
+
+    def _final(self, whole: Trials, rival: Rival) -> tuple[Fit, dict[str, float]]:
+        """The checkpoint's own file is the stages', if there are any."""
+        return whole.final(rival, rival.name if self.has_stages else None)
+
+    def _held_out(self) -> Labels:
+        """The rows to validate on, where there are no stages to choose them."""
+        data, pieces = self.judge.formulation.data, []
+        n_folds = 1 if data.source.n_rows > N_FOLDS * _VALIDATED_ROWS else N_FOLDS
+        for labels in map(self.judge.weighted, data.label_blocks()):
+            pieces.append(labels.subset((self.folds.take(labels.rows) < n_folds) & (labels.weight > 0)))
+        most = max(int(SAMPLE_SHARE * self.session.budget / (8 * self.n_outputs)), 100)
+        return _fewer(joined(pieces), self.folds, _VALIDATED_ROWS, most)
+
+    def _affords_exact(self, n_folds: int) -> bool:
+        """By sizes and not by the clock, so that a seed gives one model."""
+        source = self.inputs.source
+        return (n_folds + 1) * source.n_rows**2 * (
+            source.row_bytes / 8 + _OUTPUT_VALUES * self.n_outputs
+        ) <= _EXACT_WORK
+
+
+def _fewer(labels: Labels, folds: Column, enough: int, most: int) -> Labels:
+    """Those of the first folds that have `enough` rows between them, since each fold takes a fit."""
+    numbers = folds.take(labels.rows)
+    places = np.flatnonzero(numbers <= np.searchsorted(np.cumsum(np.bincount(numbers)), enough))
+    return labels.subset(places[:: 1 + len(places) // (most + 1)])
+
+
+def _merit(entry: Entry) -> tuple[float, float]:
+    return entry.verdict.merit
