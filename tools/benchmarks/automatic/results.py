@@ -40,5 +40,5 @@ def _kept() -> dict[str, Any]:
 @cache
 def warm_up(n_rows: int) -> None:
     """Compile or load the code for so many rows, or for any number above 8,000."""
-    X = np.random.default_rng(0).random((n_rows, 2))
+    X = np.random.default_rng(0).random((max(int(SCALE * n_rows), 100), 2))
     streamsvm.AutoSVC().fit(X, np.sin(40 * X).prod(axis=1) > 0).predict_proba(X[:10])
