@@ -1,6 +1,7 @@
 """Describe a dataset (shape, density, class counts), a model, or the checkpoint of a run or a search."""
 
 from argparse import Namespace
+from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -128,13 +129,14 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
 
 
 def _stage_facts(stages: "Stages") -> dict[str, Any]:
+    """Terms of the same metric and size share a line."""
+    kinds = Counter(
+        (type(term.metric).__name__, term.vectors.n_rows, term.tree.n_cells if term.tree else 1)
+        for term in stages.terms
+    )
     terms = {
-        str(number): {
-            "metric": type(term.metric).__name__,
-            "vectors": term.vectors.n_rows,
-            "cells": 1 if term.tree is None else term.tree.n_cells,
-        }
-        for number, term in enumerate(stages.terms, 1)
+        str(number): dict(zip(("count", "metric", "vectors", "cells"), (count, *kind), strict=True))
+        for number, (kind, count) in enumerate(kinds.items(), 1)
     }
     return {"support_vectors": sum(one.n_rows for one in {term.vectors for term in stages.terms}), "terms": terms}
 

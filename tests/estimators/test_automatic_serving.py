@@ -1,0 +1,62 @@
+"""A trained automatic model in a file, in ONNX and on the command line."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamsvm
+from streamsvm import AutoSVC, AutoSVR
+from streamsvm.cli.main import main
+from tests.export.exported import METHODS, assert_same, onnx_results
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "model-v1-automatic.h5"
+
+
+def table(n_rows):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": random.normal(size=n_rows), "b": random.normal(size=n_rows)})
+    frame["kind"] = random.choice(["u", "v", "w"], n_rows)
+    return frame, np.sin(2 * frame["a"]) * frame["b"] + (frame["kind"] == "u")
+
+
+def assert_served(model, X, inputs, folder):
+    model.save(folder / "model.h5")
+    for copy in (streamsvm.load(folder / "model.h5"), pickle.loads(pickle.dumps(model))):
+        for name, found in onnx_results(copy, inputs, folder).items():
+            assert_same(found, expected := getattr(model, METHODS[name])(X), 1e-9)
+            assert (getattr(copy, METHODS[name])(X) == expected).all()
+
+
+def test_model_of_a_table_is_the_same_from_a_file_a_pickle_and_onnx(tmp_path):
+    frame, y = table(300)
+    model = AutoSVC().fit(frame, np.digitize(y, [0, 0.7]))
+    assert model.fitted_.model.expansion.stages is not None
+    inputs = {"a": frame["a"].to_numpy(), "b": frame["b"].to_numpy(), "kind": frame["kind"].to_numpy(object)}
+    assert_served(model, frame, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("gap_in_training", [0.0, np.nan])
+def test_model_of_an_array_takes_one_matrix_with_gaps(gap_in_training, tmp_path):
+    frame, y = table(200)
+    X = frame[["a", "b"]].to_numpy(copy=True)
+    X[::9, 0] = gap_in_training
+    model = AutoSVR().fit(X, y)
+    X[::7, 1] = np.nan
+    assert_served(model, X, {"X": X}, tmp_path)
+
+
+def test_version_1_file_still_gives_its_probabilities():
+    found = streamsvm.load(FIXTURE).predict_proba(table(120)[0][:3])[:, 1]
+    np.testing.assert_allclose(found, [0.9532253156634697, 0.9649450064439262, 0.9412206190779681], rtol=1e-9)
+
+
+def test_info_describes_the_terms_and_the_choice(capsys):
+    assert not main(["info", str(FIXTURE), "--json"])
+    facts = json.loads(capsys.readouterr().out)
+    assert facts["terms"]["2"] == {"count": 10, "metric": "Euclidean", "vectors": 120, "cells": 1} and facts["stages"]
+    assert not main(["info", str(FIXTURE)])
+    assert f"Chose the {facts['choice']['chosen']} model" in capsys.readouterr().out
