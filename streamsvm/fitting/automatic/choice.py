@@ -74,8 +74,10 @@ class _Contest:
     def _decided(self, entries: list[Entry], best: Entry, labels: Labels, whole: Trials | None) -> Fit:
         """The constant must also have the lower loss, since by accuracy it ties with any model of a rare class."""
         constant = Entry("constant", self.judge.constant_verdict(labels), self.judge.constant, {})
-        is_cut_short = best.fit.notes.fell_short and best.rival is None
-        if all(np.greater_equal(constant.verdict.merit, best.verdict.merit)) and not is_cut_short:
+        is_staged = best.rival is None
+        has_no_terms = is_staged and best.fit.model.expansion.stages is None
+        is_beaten = has_no_terms or all(np.greater_equal(constant.verdict.merit, best.verdict.merit))
+        if is_beaten and not (is_staged and best.fit.notes.fell_short):  # or the report would hide the early stop
             best = constant
         elif best.rival is not None and whole is not None and not self.session.is_late:
             fit, parameters = self._final(whole, best.rival)

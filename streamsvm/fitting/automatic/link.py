@@ -14,11 +14,11 @@ from scipy.special import logit
 from streamsvm.compiling.jit import compiled
 from streamsvm.trainers.trainer import Validation
 
-_KNOTS = 12
+_KNOTS, _BETWEEN = 3, 8  # among the high outputs and among the low, and between their medians
 _MOST_RANKED = 20_000  # of the other classes' outputs, from which the knots are placed
 # The priors, as standard deviations: of the change in the slope's logarithm at a knot; of that logarithm's mean, about
 # its usual value; and of a shift, in log-odds. The last has heavy tails, so that clear evidence can overrule it.
-_BEND, _STEEPNESS, _USUAL_SLOPE, _SHIFT = 0.4, 2.0, 3.0, 0.15
+_BEND, _STEEPNESS, _USUAL_SLOPE, _SHIFT = 0.3, 2.0, 3.0, 0.15
 _MOST_STEPS, _LOG_SLOPES = 100, (-10.0, 15.0)
 
 
@@ -74,11 +74,11 @@ def fitted_calibration(validation: Validation) -> Calibration:
 
 
 def _knots(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Half are among the outputs that should be high and half among the rest, however rare either kind is."""
+    """They follow the outputs that should be high, however rare those are, and the rest. Errors lie between the two."""
     is_own = y[:, None] == (np.arange(outputs.shape[1]) if outputs.shape[1] > 1 else 1)
-    levels, inner = (np.arange(_KNOTS // 2) + 0.5) / (_KNOTS // 2), [np.zeros(1)]
-    for values in (outputs[is_own], outputs[~is_own]):
-        inner += [np.quantile(values[:: 1 + len(values) // _MOST_RANKED], levels)] if len(values) else []
+    kinds = [one[:: 1 + len(one) // _MOST_RANKED] for one in (outputs[is_own], outputs[~is_own]) if len(one)]
+    inner = [np.zeros(1), *(np.quantile(one, (np.arange(_KNOTS) + 0.5) / _KNOTS) for one in kinds)]
+    inner.append(np.linspace(np.median(kinds[0]), np.median(kinds[-1]), _BETWEEN + 2)[1:-1])
     knots = np.unique(np.concatenate(inner).round(6))
     return np.r_[knots[0] - 1, knots, knots[-1] + 1]
 
