@@ -41,3 +41,13 @@ def real_data():
     if "STREAMSVM_DATA" not in os.environ:
         pytest.skip("STREAMSVM_DATA is not set")
     return Path(os.environ["STREAMSVM_DATA"])
+
+
+@pytest.fixture
+def brief_learning(monkeypatch):
+    """An automatic model of few rows learns one metric, in a few steps."""
+    from dataclasses import replace
+
+    from streamsvm.trainers.staged import whole
+
+    monkeypatch.setattr(whole, "FAMILIES", (replace(whole.FAMILIES[0], steps=12),))

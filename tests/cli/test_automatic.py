@@ -12,7 +12,7 @@ TUNE = "tune rows.csv model.h5 --label outcome --id customer --drop value"
 
 
 @pytest.fixture(autouse=True)
-def table(cli):
+def table(cli, brief_learning):
     customers(300).to_csv("rows.csv", index=False)
 
 

@@ -14,7 +14,10 @@ from streamsvm.fitting.automatic import rivals
 from streamsvm.tuning.validation import held_out_predictions
 from tests.people import customers
 
-pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.usefixtures("brief_learning"),
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+]
 # Weights do not count in the ranks, and a repeated row is left out with its copies.
 EXCUSED = {f"check_sample_weight_equivalence_on_{form}_data": "validation is by rows" for form in ("dense", "sparse")}
 
@@ -139,11 +142,14 @@ def test_a_fit_that_has_no_time_warns_and_its_checkpoint_leads_to_the_whole_mode
     assert resumed.predict_proba(rows[0]) == pytest.approx(AutoSVC().fit(*rows).predict_proba(rows[0]), abs=0.01)
 
 
-def test_a_rivals_checkpoints_save_its_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(rivals, "_LEAST_SAVED_ROWS", 299)
-    first, second = (AutoSVC(checkpoint=tmp_path / "run.h5").fit(*words(300)).report_ for _ in range(2))
-    assert second.converged and second.kernel_evaluations + second.iterations < 2 * first.iterations
-    assert (tmp_path / "run.h5.linear-0").exists()
+def test_a_rival_resumes_from_its_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr(rivals, "_MOST_STEPS", 0)
+    monkeypatch.setattr("streamsvm.fitting.automatic.choice._EXACT_WORK", 0)
+    X, y = words(300)
+    first, second = (AutoSVR(checkpoint=tmp_path / "run.h5").fit(X, y).report_ for _ in range(2))
+    assert second.converged and second.iterations < first.iterations
+    with pytest.raises(ValueError, match="from another run"):
+        AutoSVR(checkpoint=tmp_path / "run.h5").fit(X, 1 - y)
 
 
 def test_cross_validation_predicts_every_row():
