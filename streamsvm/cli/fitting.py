@@ -93,9 +93,9 @@ def fit_lines(arguments: Namespace, estimator: Any) -> list[str]:
     """Someone with a table wants scores, and someone with LIBSVM's files the solver's figures."""
     model, report = estimator.fitted_.model, estimator.report_
     choice = report.choice_lines()
-    if model.table is None or arguments.is_verbose:
+    if (model.table is None and not choice) or arguments.is_verbose:
         return [*summary(report), *choice]
-    size = f"{report.rows:,} rows and {len(model.table.columns):,} columns"
+    size = f"{report.rows:,} rows and {estimator.n_features_in_:,} columns"
     return [f"Trained {type(estimator).__name__} on {size}, in {report.seconds:.2f} s", *choice]
 
 

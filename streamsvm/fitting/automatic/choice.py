@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsvm.execution.memory_plan import SAMPLE_SHARE
 from streamsvm.execution.session import Session
-from streamsvm.fitting.automatic.judge import Judge
+from streamsvm.fitting.automatic.judge import Judge, Verdict
 from streamsvm.fitting.automatic.link import Calibration
 from streamsvm.fitting.automatic.rivals import Entry, Rival, Trials
 from streamsvm.fitting.inputs import Input
@@ -46,47 +46,57 @@ class _Contest:
         self.is_wide, self.n_outputs = n_axes > _WIDE_AXES or not self.has_stages, len(formulation.problems)
 
     def winner(self) -> Fit:
-        judge, entries, n_rows = self.judge, list[Entry](), self.inputs.source.n_rows
+        judge, entries = self.judge, dict[str, Entry]()
         if self.has_stages:
             trained = self._staged_trainer().train(self._staged_session(), judge.formulation, self.recipe.checkpoint)
             fit = fit_of(judge.formulation, trained, None)
             if trained.validation is None:
                 return self._finished(fit, judge.assumed, None)
             labels = trained.validation.labels
-            entries.append(Entry("staged", judge.verdict(trained.validation), fit, {}))
+            entries["staged"] = Entry("staged", judge.verdict(trained.validation), fit, {})
         elif not len((labels := self._held_out()).rows):
-            whole = self._trials(labels, n_rows)
-            return self._finished(self._final(whole, Rival("linear", whole.usual_scale))[0], judge.assumed, None)
+            whole = self._trials(labels, self.inputs.source.n_rows)
+            return self._finished(whole.final(Rival("linear", whole.usual_scale), None)[0], judge.assumed, None)
         n_folds = len(np.unique(self.folds.take(labels.rows)))
         sample = self._trials(labels, int(np.clip(_LINEAR_WORK / (n_folds * self.n_outputs), *_LINEAR_ROWS)))
-        linear = sample.entry(Rival("linear", sample.usual_scale))
-        if not (self.is_wide or linear.verdict.is_clearly_above(entries[0].verdict)):
-            return self._decided([*entries, linear], entries[0], labels, None)
-        rivals, whole = {"linear": linear}, self._trials(labels, n_rows)
-        search = self._trials(_fewer(labels, self.folds, *_SEARCH_VALIDATED), _SEARCH_ROWS)
-        for name in ("linear", "rbf") if self.is_wide and self._affords_exact(n_folds) else ("linear",):
-            if not self.session.is_late and (rival := search.searched(name)) and not self.session.is_late:
-                entry = whole.entry(rival)
-                rivals[name] = max(entry, rivals.get(name, entry), key=_merit)
-        entries += rivals.values()
-        return self._decided(entries, max(entries, key=_merit), labels, whole)
+        entries["linear"] = sample.entry(Rival("linear", sample.usual_scale))
+        del sample
+        if not (self.is_wide or entries["linear"].verdict.is_clearly_above(entries["staged"].verdict)):
+            return self._decided(entries, entries["staged"], labels, is_late=False)
+        self._add_rivals(entries, labels, ["linear"] + ["rbf"] * (self.is_wide and self._affords_exact(n_folds)))
+        return self._decided(entries, max(entries.values(), key=_merit), labels, self.session.is_late)
 
-    def _decided(self, entries: list[Entry], best: Entry, labels: Labels, whole: Trials | None) -> Fit:
+    def _add_rivals(self, entries: dict[str, Entry], labels: Labels, names: list[str]) -> None:
+        """One that takes the lead is fitted to all the rows at once, in case the next uses up the time."""
+        session, verdicts = self.session, list[Verdict]()
+        if session.is_late:
+            return
+        search = self._trials(_fewer(labels, self.folds, *_SEARCH_VALIDATED), _SEARCH_ROWS)
+        whole = self._trials(labels, self.inputs.source.n_rows)
+        for name in names:
+            found = search.searched(name)
+            if found is None or session.is_late or any(one.is_clearly_above(found[1]) for one in verdicts):
+                return
+            verdicts.append(found[1])
+            entry = whole.entry(found[0])
+            entry = entries[name] = max(entry, entries.get(name, entry), key=_merit)
+            if entry.rival and entry is max(entries.values(), key=_merit) and not session.is_late:
+                is_first = name == "linear" and not self.has_stages  # and so has the checkpoint's own file
+                fit, parameters = whole.final(entry.rival, None if is_first else name)
+                if not (fit.notes.fell_short and session.is_late):
+                    entries[name] = entry._replace(fit=fit, parameters=parameters)
+
+    def _decided(self, entries: dict[str, Entry], best: Entry, labels: Labels, is_late: bool) -> Fit:
         """The constant must also have the lower loss, since by accuracy it ties with any model of a rare class."""
         constant = Entry("constant", self.judge.constant_verdict(labels), self.judge.constant, {})
-        is_staged = best.rival is None
+        is_staged = best.name == "staged"
         has_no_terms = is_staged and best.fit.model.expansion.stages is None
         is_beaten = has_no_terms or all(np.greater_equal(constant.verdict.merit, best.verdict.merit))
         if is_beaten and not (is_staged and best.fit.notes.fell_short):  # or the report would hide the early stop
             best = constant
-        elif best.rival is not None and whole is not None and not self.session.is_late:
-            fit, parameters = self._final(whole, best.rival)
-            if not (fit.notes.fell_short and self.session.is_late):
-                best = best._replace(fit=fit, parameters=parameters)
-        each = ((best if one.name == best.name else one) for one in [*entries, constant])
-        candidates = tuple(Candidate(one.name, one.verdict.scores, one.parameters) for one in each)
-        fit, choice = best.fit, Choice(best.name, self.judge.metric, len(labels.rows), candidates)
-        if whole is not None and self.session.is_late:
+        candidates = (Candidate(one.name, one.verdict.scores, one.parameters) for one in [*entries.values(), constant])
+        fit, choice = best.fit, Choice(best.name, self.judge.metric, len(labels.rows), tuple(candidates))
+        if is_late:
             report = fit.model.report.changed(message=_LATE.format(self.session.resources.max_time))
             fit = Fit(replace(fit.model, report=report), replace(fit.notes, fell_short=True))
         return self._finished(fit, best.verdict.calibration, choice)
@@ -106,10 +116,6 @@ class _Contest:
 
     def _trials(self, labels: Labels, size: int) -> Trials:
         return Trials(self.session, self.recipe, self.inputs, self.judge, self.folds, labels, size)
-
-    def _final(self, whole: Trials, rival: Rival) -> tuple[Fit, dict[str, float]]:
-        """The checkpoint's own file is the stages', if there are any."""
-        return whole.final(rival, rival.name if self.has_stages else None)
 
     def _held_out(self) -> Labels:
         """The rows to validate on, where there are no stages to choose them."""

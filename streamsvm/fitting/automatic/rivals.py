@@ -110,16 +110,16 @@ class Trials:
         model, notes = solved(self.session, recipe, formulation)
         return Fit(replace(model, table=inputs.table), notes), _settings(formulation)
 
-    def searched(self, name: str) -> Rival:
+    def searched(self, name: str) -> tuple[Rival, Verdict] | None:
         """Climb from the usual settings, along one at a time, for as long as the score rises and there is time."""
         is_open = self.table is None and self.inputs.source.n_features <= _MOST_STANDARDISED
-        merits: dict[Rival, tuple[float, float]] = {}
+        verdicts: dict[Rival, Verdict] = {}
 
         def merit(rival: Rival) -> tuple[float, float]:
-            if rival not in merits and not self.session.is_late:
-                merits[rival] = self.entry(rival).verdict.merit
-                self.session.report(Progress(f"searching {name} models", 0, len(merits), _MOST_TRIALS, 0, None))
-            return merits.get(rival, (-np.inf, -np.inf))
+            if rival not in verdicts and not self.session.is_late:
+                verdicts[rival] = self.entry(rival).verdict
+                self.session.report(Progress(f"searching {name} models", 0, len(verdicts), _MOST_TRIALS, 0, None))
+            return verdicts[rival].merit if rival in verdicts else (-np.inf, -np.inf)
 
         best = max((Rival(name, scale) for scale in ([None, "mixed"] if is_open else [self.usual_scale])), key=merit)
         for setting in ("C",) if name == "linear" else ("gamma", "C", "gamma"):
@@ -128,7 +128,7 @@ class Trials:
                     if merit(other := best._replace(**{setting: getattr(best, setting) * factor})) <= merit(best):
                         break
                     best = other
-        return best
+        return (best, verdicts[best]) if verdicts else None
 
     @property
     def usual_scale(self) -> str | None:
