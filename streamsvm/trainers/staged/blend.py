@@ -20,9 +20,9 @@ def average_weights(outputs: list[np.ndarray], targets: np.ndarray, weights: np.
 
 
 def step_length(outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    """The multiple of the outputs that is nearest to the targets, within 0 and 1.5."""
+    """The multiple of the outputs that is nearest to the targets, within 0 and 2."""
     products = _products([outputs, targets], weights)
-    return float(np.clip(products[0, 1] / max(products[0, 0], 1e-300), 0, 1.5))
+    return float(np.clip(products[0, 1] / max(products[0, 0], 1e-300), 0, 2))
 
 
 def squared_errors(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:

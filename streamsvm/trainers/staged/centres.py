@@ -55,7 +55,7 @@ def global_member(bench: Bench, learned: Learned, seed: list[int]) -> Iterator[f
         values *= roots
         return values.T @ values, np.tensordot(values.T, targets * roots[:, None], 1)
 
-    rows = np.sort(random.choice(len(examples), min(len(examples), plan.centre_rows), replace=False))
+    rows = np.sort(random.choice(len(examples), plan.centre_rows, replace=False))
     is_held_out, step = examples.folds.take(rows) == 0, max(min(2 * n_centres, plan.block_rows), 1)
     training, held_out, done = _Moments(n_centres, plan.n_outputs), _Moments(n_centres, plan.n_outputs), 0
     for moments, own in ((training, rows[~is_held_out]), (held_out, rows[is_held_out])):

@@ -159,8 +159,22 @@ class _Solver(NamedTuple):
             coefficients[rows], left = solve_cells(
                 threads, points.subset(rows), *layout, targets, ridges[rows], CONSTANT
             )
-            outputs[rows] = targets - left
+            outputs[rows] = targets - left * _with_copies_seen(distinct, rows, ridges[rows], coefficients[rows], left)
 
         most = plan.at_once(2 * plan.cell_bytes(plan.cell_rows)) * threads.size // self.bench.threads.size
         threads.each(solve_some, len(n_train), max(min(len(n_train), most), 1))
         return coefficients, outputs
+
+
+def _with_copies_seen(
+    distinct: _Distinct, rows: np.ndarray, ridges: np.ndarray, coefficients: np.ndarray, residuals: np.ndarray
+) -> np.ndarray:
+    """[row, track, 1]: the share of a residual that stays if only one copy is left out. Held-out rows keep it all.
+
+    New rows will repeat such a row too, and this term has already learned it, so later stages must not do so again.
+    """
+    first, counts = residuals[:, 0].astype(np.float64), distinct.counts[rows]
+    precisions = (coefficients * first).sum(axis=1) / ((first**2).sum(axis=1) + 1e-300)  # the diagonal of A⁻¹
+    noise = np.clip(ridges * precisions, 1e-9, 1)  # the ridge's share of the variance of a residual
+    shares = noise / (noise + (1 - noise) * np.sqrt(1 - 1 / counts))
+    return np.stack([shares, np.where(distinct.is_held_out[rows], 1, shares)], axis=1)[:, :, None]

@@ -47,3 +47,7 @@ class Member:
     centres: np.ndarray | None = None
     tree: CellTree | None = None
     weight: float = 0.0
+
+    @property
+    def n_cells(self) -> int:
+        return 1 if self.tree is None else self.tree.n_cells

@@ -17,10 +17,9 @@ _WORK_SHARE = 0.45  # for the tasks that are under way; the rest is for columns 
 _HELD_OUT_SHARE = 0.08  # for the held-out rows' outputs from each term of a stage
 _MOST_HELD_OUT, _HELD_OUT_COPIES = 50_000, 16
 _MOST_WHOLE_ROWS = 7000
-_WHOLE_WORK = 2.5e11  # the folds times the cube of the rows
-_CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 2e11, 500, 4000  # the rows times the square of a cell's rows
+_CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 1.2e11, 500, 4000  # the rows times the square of a cell's rows
 _CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 2000  # the rows times the centres
-_CENTRE_WORK = 6e11  # the rows that the centres are fitted to, times the square of the centres
+_CENTRE_ROWS = 150_000  # that the centres are fitted to
 _FEW_ROWS = 128
 
 
@@ -99,12 +98,21 @@ class Plan:
     @property
     def n_folds(self) -> int:
         """How many are held out in turn, if the solves are whole."""
-        return int(min(max(_WHOLE_WORK / self.n_rows**3, 2), N_FOLDS))
+        return N_FOLDS if self.n_rows <= 500 else 3 if self.n_rows <= 3500 else 2
+
+    @property
+    def effort(self) -> float:
+        """Multiplies the steps that a metric is learned for, since more rows have more to teach."""
+        return min(math.sqrt(self.n_rows / 2000), max((self.n_rows / 5000) ** 0.2, 1), 2) if self.n_rows > 80 else 0.2
 
     @property
     def cell_rows(self) -> int:
         wanted = int(min(max(math.sqrt(_CELL_WORK / self.n_rows), _LEAST_CELL_ROWS), _MOST_CELL_ROWS))
         return self._most(min(wanted, self.block_rows), lambda n_rows: self.cell_bytes(n_rows) <= self.room / 4)
+
+    def least_explained(self, best: float) -> float:
+        """By a metric on its batches, for its cells to be solved. With very many rows, that is most of the work."""
+        return max(best / 2, 0.004) if self.cell_rows <= _LEAST_CELL_ROWS else 0.0
 
     def cell_bytes(self, n_rows: int) -> int:
         return cell_bytes(n_rows, self.width, self.n_outputs)
@@ -116,7 +124,7 @@ class Plan:
 
     @property
     def centre_rows(self) -> int:
-        return int(_CENTRE_WORK / max(self.n_centres, 1000) ** 2)
+        return min(_CENTRE_ROWS, self.n_rows)
 
     @staticmethod
     def _most(wanted: int, fits: Callable[[int], bool]) -> int:

@@ -17,10 +17,8 @@ from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.files.column import Column, ColumnRows, MemoryColumn
 from streamsvm.trainers.staged.blend import average_weights, squared_errors, step_length
 from streamsvm.trainers.staged.centres import global_member
-from streamsvm.trainers.staged.learning.descent import CONSTANT, Family
+from streamsvm.trainers.staged.learning.descent import CONSTANT
 from streamsvm.trainers.staged.learning.learn import (
-    BROAD_EUCLIDEAN,
-    BROAD_MANHATTAN,
     FINE_EUCLIDEAN,
     FINE_MANHATTAN,
     learn,
@@ -30,10 +28,14 @@ from streamsvm.trainers.staged.members import Bench, Member
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
 
-GLOBAL = BROAD_MANHATTAN, BROAD_EUCLIDEAN
-LOCAL = FINE_MANHATTAN, FINE_EUCLIDEAN, FINE_MANHATTAN, FINE_EUCLIDEAN
+GLOBAL = replace(FINE_MANHATTAN, most_rows=20_000), replace(FINE_EUCLIDEAN, most_rows=20_000)
+# Local stages take these in turn. A table may have structure at several scales, and a descent finds only one.
+LOCAL = (
+    (replace(FINE_MANHATTAN, neighbourhoods=1, zoom=5), replace(FINE_EUCLIDEAN, neighbourhoods=1)),
+    (replace(FINE_MANHATTAN, neighbourhoods=1), FINE_EUCLIDEAN),
+)
 _MOST_STAGES = 5
-_LEAST_GAIN = 0.004  # of the squared error, by a local stage, for another to be tried
+_LEAST_GAIN = 0.005  # of the squared error, by a local stage, for another to be tried
 
 
 class StagedTraining(SumTraining):
@@ -52,48 +54,59 @@ class StagedTraining(SumTraining):
             self._settle()
             yield
 
-    def _families(self) -> tuple[Family, ...]:
-        return LOCAL if self._stages else GLOBAL
-
     def _fit_members(self) -> Iterator[None]:
-        families, stage, bench = self._families(), len(self._stages), self._bench
-        name, score = f"local stage {stage}" if stage else "global stage", self._stages[-1].score if stage else None
-        self.tell(name, len(self._pending), len(families), score)
-        numbers = range(len(self._pending), len(families))
-        calls = [(self.axes, self.plan, bench.examples, 0, families[one], [self.seed, stage, one]) for one in numbers]
-        for number, learned in zip(numbers, list(self.each(learn, calls, self.plan.learner_bytes)), strict=True):
-            for found in (local_member if stage else global_member)(bench, learned, [self.seed, stage, number, 1]):
+        """A resumed stage learns its metrics again, and solves those that it had not."""
+        stage, bench = len(self._stages), self._bench
+        families, fit = (LOCAL[(stage - 1) % len(LOCAL)], local_member) if stage else (GLOBAL, global_member)
+        name, score = f"local stage {stage}" if stage else "global stage", self._score() if stage else None
+        self.tell(name, 0, 1, score)
+        seeds = [[self.seed, stage, number] for number in range(len(families))]
+        calls = [(self.axes, self.plan, bench.examples, 0, *own) for own in zip(families, seeds, strict=True)]
+        metrics = list(self.each(learn, calls, self.plan.learner_bytes))
+        least = self.plan.least_explained(max(one.explained for one in metrics))
+        chosen = [own for own in zip(metrics, seeds, strict=True) if own[0].explained > least or not stage]
+        for number, (learned, seed) in list(enumerate(chosen))[len(self._pending) :]:
+            for found in fit(bench, learned, [*seed, 1]):
                 if isinstance(found, Member):
                     self._pending.append(found)
                 else:
-                    self.tell(name, int(1000 * (number + found)), 1000 * len(families), score)
+                    self.tell(name, int(1000 * (number + found)), 1000 * len(chosen), score)
                 yield
 
+    def _score(self) -> float:
+        return self.score_of(self._outputs)
+
     def _settle(self) -> None:
-        """Blend the stage's members, and keep them if the held-out rows gain."""
-        members, weights, left = self._pending, self.rows.labels.weight, self.held_targets - self._outputs
+        """Blend the stage's members, and keep them if the held-out rows gain more than chance would give them."""
+        members, weights, left = self._pending, self.held_weights, self.held_targets - self._outputs
         outputs = [one.outputs.take(self.rows.held_out)[:, 1] for one in members if one.outputs is not None]
-        shares = average_weights(outputs, left, weights)
-        shares *= step_length(np.tensordot(shares, outputs, 1), left, weights) if len(left) else 1
-        added = np.tensordot(shares, outputs, 1).astype(np.float32)
-        gains = (before := squared_errors(left, weights)) - squared_errors(left - added, weights)
-        score, earlier = self.score_of(self._outputs + added), self.score_of(self._outputs)
-        is_kept = not len(left) or (gains.sum() > np.sqrt(len(gains)) * gains.std() / 2 and score >= earlier)
-        families, stage = self._families(), len(self._stages)
-        by_name = {one.name: shares[[own is one for own in families[: len(shares)]]].sum() for one in families}
-        blend = ", ".join(f"{share:.0%} {name}" for name, share in by_name.items() if share)
-        form = f"cells of up to {self.plan.cell_rows:,} rows" if stage else f"{len(members[0].coefficients):,} centres"
-        n_cells, seconds = sum(one.tree.n_cells if one.tree else 1 for one in members), self.run.session.seconds
-        described = f"{form} ({blend})" if blend else form
-        self._stages.append(Stage(described, int(np.sum(shares > 0)), n_cells, score, bool(is_kept), seconds))
+        shares, added = np.zeros(0), np.zeros_like(left)
+        if members:
+            shares = average_weights(outputs, left, weights)
+            shares *= step_length(np.tensordot(shares, outputs, 1), left, weights) if len(left) else 1
+            added = np.tensordot(shares, outputs, 1).astype(np.float32)
+        before, score = squared_errors(left, weights), self.score_of(self._outputs + added)
+        gains = np.bincount(self.held_copies, before - squared_errors(left - added, weights))
+        is_kept = bool(gains.sum() > np.sqrt(gains @ gains) and (self.score is None or score >= self._score()))
+        is_kept = is_kept or bool(members and not len(left))
+        self._stages.append(self._record(shares, score, is_kept))
         is_promising = is_kept and gains.sum() > _LEAST_GAIN * before.sum()
-        self._is_over, self._pending = stage + 1 == _MOST_STAGES or (stage > 0 and not is_promising), []
+        n_local, self._pending = len(self._stages) - 1, []
+        self._is_over = len(self._stages) == _MOST_STAGES or (n_local >= len(LOCAL) and not is_promising)
         if is_kept:
             members = [replace(one, weight=float(share)) for one, share in zip(members, shares, strict=True) if share]
             self._outputs += added
             self._kept += [replace(one, outputs=None) for one in members]
             if not self._is_over and not self.run.is_out_of_time:
                 self._take_from_targets(members)
+
+    def _record(self, shares: np.ndarray, score: float, is_kept: bool) -> Stage:
+        members, plan = self._pending, self.plan
+        form = f"cells of up to {plan.cell_rows:,} rows" if self._stages else f"up to {plan.n_centres:,} centres"
+        parts = zip(shares / (shares.sum() or 1), members, strict=True)
+        blend = ", ".join(f"{share:.0%} {type(one.metric).__name__}" for share, one in parts if share)
+        n_cells, seconds = sum(one.n_cells for one in members), self.run.session.seconds
+        return Stage(f"{form} ({blend or 'nothing found'})", int(np.sum(shares > 0)), n_cells, score, is_kept, seconds)
 
     def _take_from_targets(self, members: list[Member]) -> None:
         targets = self._bench.examples.targets
@@ -110,7 +123,7 @@ class StagedTraining(SumTraining):
             weights = np.full(self.plan.n_outputs, one.weight)
             terms.append(Term(one.metric, vectors, _as_rows(one.coefficients), weights, constant, one.tree))
         shift = sum(one.weight * one.intercepts for one in self._kept)
-        n_cells = sum(one.tree.n_cells if one.tree else 1 for one in self._kept)
+        n_cells = sum(one.n_cells for one in self._kept)
         solved = (
             f"each of {n_cells:,} least-squares problems, on some centres or within one cell, was solved directly, "
             "and no joint problem was"

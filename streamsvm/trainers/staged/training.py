@@ -41,6 +41,9 @@ class SumTraining(Training):
     def __post_init__(self) -> None:
         held = self.rows.examples.targets.take(self.rows.held_out)
         self.held_targets = held[:, 1].copy()  # less the mean, as are all outputs until `trained`
+        keys = self.rows.examples.take(self.rows.held_out).keys()
+        _, self.held_copies, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        self.held_weights = self.rows.labels.weight / np.sqrt(counts[self.held_copies])  # as copies count in a fit
 
     def each(self, task: Callable[..., Any], calls: Any, task_bytes: float) -> Iterator[Any]:
         """Results in order, from this machine's threads."""

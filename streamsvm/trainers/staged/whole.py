@@ -76,7 +76,7 @@ class WholeTraining(SumTraining):
         among = np.flatnonzero(self._distinct.folds[self._places] < n_folds)
         by_family = [self._solved[family : n_folds * n_families : n_families] for family in range(n_families)]
         outputs = [np.sum([one.outputs for one in own], axis=0)[self._places[among]] for own in by_family]
-        weights = average_weights(outputs, self.held_targets[among], self.rows.labels.weight[among])
+        weights = average_weights(outputs, self.held_targets[among], self.held_weights[among])
         if self.score is not None:  # it may lean toward one family, but so few rows cannot justify more
             leanings = [weights, *((weights + one) / 2 for one in np.eye(n_families))]
             weights = max(leanings, key=lambda own: self.score_of(np.tensordot(own, outputs, 1), among))

@@ -43,6 +43,8 @@ class Family:
     neighbourhoods: int  # in a batch, which with none is a random sample
     caution: float  # multiplies the prior's precision
     steps: int = 100
+    zoom: float = 1.0  # the first scale; above 1, the batches are neighbourhoods from the start
+    most_rows: float = np.inf  # among which neighbours are sought
     gradient_rounds: int = 0  # of the mean outer product of gradients, before the descent
 
 
@@ -61,6 +63,13 @@ class LeaveOneOut:
 
     def __init__(self) -> None:
         self._error = 0.0  # a running mean, since a batch's own would give the easy neighbourhoods too much say
+        self._history: list[tuple[float, float]] = []
+
+    @property
+    def explained(self) -> float:
+        """The share of the targets' squares, in the last batches."""
+        error, total = np.sum(self._history[int((1 - _AVERAGED_SHARE) * len(self._history)) :], axis=0)
+        return float(1 - error / total) if total else 0.0
 
     def slope(self, gram: np.ndarray, batch: Examples, ridge: float) -> Slope:
         ridges, shifted = ridge / batch.weights, gram + np.float32(CONSTANT)
@@ -69,6 +78,7 @@ class LeaveOneOut:
         coefficients, diagonal = inverted @ batch.targets, inverted.diagonal()
         residuals, shares = coefficients / diagonal[:, None], batch.weights / batch.weights.sum()
         error = float(shares @ (residuals**2).sum(axis=1)) + 1e-12
+        self._history.append((error, float(shares @ (batch.targets**2).sum(axis=1))))
         self._error = 0.8 * self._error + 0.2 * error if self._error else error
         a = residuals * (shares / diagonal / self._error)[:, None]
         by_gram, pulled = sandwich(inverted, (a * residuals).sum(axis=1)), inverted @ a

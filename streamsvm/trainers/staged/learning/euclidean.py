@@ -25,10 +25,9 @@ _MOST_DIRECTIONS, _LEAST_DIRECTION = 64, 0.01  # of the longest
 _MOST_OUTPUTS = 32  # whose gradients are taken; more are mixed at random
 
 
-def learned_euclidean(batches: Batches, sample: Examples) -> tuple[Euclidean, float]:
+def learned_euclidean(batches: Batches, sample: Examples, loss: LeaveOneOut) -> tuple[Euclidean, float]:
     """The metric and its ridge."""
-    axes, loss = batches.axes, LeaveOneOut()
-    slopes = Slopes(axes, sample.positions, _LINEAR_SHARE)
+    axes, slopes = batches.axes, Slopes(batches.axes, sample.positions, _LINEAR_SHARE)
     n_slopes, n_numeric, counts = len(slopes.roles), axes.n_numeric, slopes.counts[slopes.n_knots :]
     n_levels = min(max(int(np.sum(counts >= _LEAST_LEVEL_ROWS)), int(not n_numeric)), _MOST_LEVELS)
     levels, n_features = np.sort(np.argsort(-counts, kind="stable")[:n_levels]), n_numeric + n_levels
@@ -45,7 +44,9 @@ def learned_euclidean(batches: Batches, sample: Examples) -> tuple[Euclidean, fl
         return found[:, :-1]
 
     few = sample.subset(slice(batches.plan.gradient_rows))
-    first = _first_projection(batches, features(few.positions, slopes.lengths(np.zeros(n_slopes))), few)
+    first = batches.family.zoom * _first_projection(
+        batches, features(few.positions, slopes.lengths(np.zeros(n_slopes))), few
+    )
     unit, n_coordinates = np.sqrt(np.mean(first**2)), first.shape[1]
     roles = np.r_[slopes.roles, [Role.SPREAD] * n_coordinates, np.full(first.size, Role.ROTATION)]
     roles = np.append(roles, [Role.SOFTNESS, Role.RIDGE]).astype(np.int64)

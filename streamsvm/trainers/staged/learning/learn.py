@@ -1,5 +1,6 @@
 """The families of metrics, and the task that learns one."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from streamsvm.kernels.learned.metrics import Metric
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.trainers.staged.examples import StoredExamples
 from streamsvm.trainers.staged.learning.batches import Batches
-from streamsvm.trainers.staged.learning.descent import Family
+from streamsvm.trainers.staged.learning.descent import Family, LeaveOneOut
 from streamsvm.trainers.staged.learning.euclidean import learned_euclidean
 from streamsvm.trainers.staged.learning.manhattan import learned_manhattan
 from streamsvm.trainers.staged.plan import Plan
@@ -26,6 +27,7 @@ _SAMPLE_ROWS = 10_000
 class Learned(NamedTuple):
     metric: Metric
     ridge: float
+    explained: float  # the share of the targets' squares, by leaving one out of the last batches
 
 
 def learn(
@@ -33,6 +35,8 @@ def learn(
 ) -> Learned:
     """The labels of the `fold` have no part in it."""
     np.empty(min(32 * plan.batch_rows**2, 31 << 20), np.uint8)  # once this is freed, glibc keeps a step's matrices
+    family, loss = replace(family, steps=round(plan.effort * family.steps)), LeaveOneOut()
     batches = Batches(threads, axes, plan, examples, fold, family, np.random.default_rng(seed))
     sample = batches.sample(min(_SAMPLE_ROWS, plan.block_rows))
-    return Learned(*(learned_euclidean if family.is_euclidean else learned_manhattan)(batches, sample))
+    metric, ridge = (learned_euclidean if family.is_euclidean else learned_manhattan)(batches, sample, loss)
+    return Learned(metric, ridge, loss.explained)

@@ -14,16 +14,15 @@ _LINEAR_SHARE, _FIRST_RIDGE = 0.3, 0.2
 _LEAST_PLACED = 20  # rows of a level; the mean target of fewer would give each one's own label away
 
 
-def learned_manhattan(batches: Batches, sample: Examples) -> tuple[Manhattan, float]:
+def learned_manhattan(batches: Batches, sample: Examples, loss: LeaveOneOut) -> tuple[Manhattan, float]:
     """The metric and its ridge."""
-    axes, loss = batches.axes, LeaveOneOut()
-    slopes = Slopes(axes, sample.positions, _LINEAR_SHARE)
+    axes, slopes = batches.axes, Slopes(batches.axes, sample.positions, _LINEAR_SHARE)
     n_slopes, n_numeric, counts = len(slopes.roles), axes.n_numeric, slopes.counts[slopes.n_knots :]
     categories, n_categories = axes.slot_axes[slopes.n_knots :] - n_numeric, axes.n_axes - n_numeric
     is_placed, columns = counts >= _LEAST_PLACED, slice(1 + n_numeric, 1 + axes.n_axes)
     roles = np.r_[slopes.roles, [Role.SPREAD] * n_categories, [Role.PLACE] * len(counts), Role.RIDGE].astype(np.int64)
     start, spreads, places = np.zeros(len(roles)), roles == Role.SPREAD, roles == Role.PLACE
-    start[0], start[-1] = -np.log(axes.n_axes), np.log(_FIRST_RIDGE)
+    start[0], start[-1] = np.log(batches.family.zoom / axes.n_axes), np.log(_FIRST_RIDGE)
     start[places] = _first_places(axes, sample, counts * is_placed, categories)
 
     def parts(parameters: np.ndarray) -> tuple[Manhattan, np.ndarray, np.ndarray]:
