@@ -120,6 +120,12 @@ def test_rivals_are_never_scored_on_rows_that_they_trained_on():
     assert all(scores["roc_auc"] < 0.62 for scores in found.values())
 
 
+def test_rare_levels_that_mean_nothing_do_not_spoil_the_linear_model():
+    table = customers(500)[["age", "value"]].assign(shop=np.random.default_rng(1).integers(200, size=500).astype(str))
+    table = table.assign(shop="shop " + table.shop, value=table.value.to_numpy()[::-1])
+    assert scores_of(AutoSVR().fit(table, "value"))["linear"]["r2"] > -0.04
+
+
 def test_a_linear_target_gets_the_linear_model():
     X = np.random.default_rng(0).normal(size=(400, 6)) * 10.0 ** np.arange(6)
     y = X @ 0.1 ** np.arange(6)

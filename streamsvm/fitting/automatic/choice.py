@@ -9,7 +9,7 @@ from streamsvm.execution.memory_plan import SAMPLE_SHARE
 from streamsvm.execution.session import Session
 from streamsvm.fitting.automatic.judge import Judge, Verdict
 from streamsvm.fitting.automatic.link import Calibration
-from streamsvm.fitting.automatic.rivals import Entry, Rival, Trials
+from streamsvm.fitting.automatic.rivals import Entry, Trials
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.recipe import Recipe
 from streamsvm.fitting.solving import fit_of
@@ -56,10 +56,10 @@ class _Contest:
             entries["staged"] = Entry("staged", judge.verdict(trained.validation), fit, {})
         elif not len((labels := self._held_out()).rows):
             whole = self._trials(labels, self.inputs.source.n_rows)
-            return self._finished(whole.final(Rival("linear", whole.usual_scale), None)[0], judge.assumed, None)
+            return self._finished(whole.final(whole.usual("linear"), None)[0], judge.assumed, None)
         n_folds = len(np.unique(self.folds.take(labels.rows)))
         sample = self._trials(labels, int(np.clip(_LINEAR_WORK / (n_folds * self.n_outputs), *_LINEAR_ROWS)))
-        entries["linear"] = sample.entry(Rival("linear", sample.usual_scale))
+        entries["linear"] = sample.entry(sample.usual("linear"))
         del sample
         if not (self.is_wide or entries["linear"].verdict.is_clearly_above(entries["staged"].verdict)):
             return self._decided(entries, entries["staged"], labels, is_late=False)

@@ -31,9 +31,10 @@ class Verdict(NamedTuple):
     calibration: Calibration | None
 
     def is_clearly_above(self, other: "Verdict") -> bool:
-        """By the metric, and by two standard errors in the loss."""
+        """By the metric, and in the loss by two standard errors, or by half, since a few rows may make up most of it."""
         gains = other.losses - self.losses
-        return self.merit > other.merit and gains.sum() > 2 * math.sqrt(len(gains)) * gains.std()
+        enough = min(2 * math.sqrt(len(gains)) * gains.std(), other.losses.sum() / 2)
+        return self.merit > other.merit and gains.sum() > enough
 
 
 class Judge:

@@ -29,6 +29,7 @@ from streamsvm.trainers.trainer import Fit, Formulation, Trainer, Validation
 _STEP, _MOST_STEPS = 4.0, 3  # the factor between the values that a search tries, and its steps from the start
 _MOST_TRIALS = 2 + 3 * (_MOST_STEPS + 1)
 _MOST_STANDARDISED = 10_000  # features; wider rows are counts of words or the like, and are best left as they are
+_USUAL_C = 4.0
 _EPSILON = 0.1  # of the RBF regression, in standard deviations of the target
 _TRIAL_TOL, _NEWTON_STEPS, _SMO_STEPS = 0.01, 20, 100  # the last is for each row
 _LEAST_SAVED_ROWS = 20_000  # a trial on fewer is over sooner than a checkpoint is worth
@@ -39,7 +40,7 @@ class Rival(NamedTuple):
 
     name: str  # "linear" or "rbf"
     scale: str | None
-    C: float = 4.0
+    C: float = _USUAL_C
     gamma: float = 1.0
 
 
@@ -121,19 +122,23 @@ class Trials:
                 self.session.report(Progress(f"searching {name} models", 0, len(verdicts), _MOST_TRIALS, 0, None))
             return verdicts[rival].merit if rival in verdicts else (-np.inf, -np.inf)
 
-        best = max((Rival(name, scale) for scale in ([None, "mixed"] if is_open else [self.usual_scale])), key=merit)
+        usual = self.usual(name)
+        best = max((usual._replace(scale=one) for one in ((None, "mixed") if is_open else [usual.scale])), key=merit)
         for setting in ("C",) if name == "linear" else ("gamma", "C", "gamma"):
             for factor in (1 / _STEP, _STEP):
                 for _ in range(_MOST_STEPS):
-                    if merit(other := best._replace(**{setting: getattr(best, setting) * factor})) <= merit(best):
+                    if merit(best) >= merit(other := best._replace(**{setting: getattr(best, setting) * factor})):
                         break
                     best = other
-        return (best, verdicts[best]) if verdicts else None
+        return (best, verdicts[best]) if best in verdicts else None
 
-    @property
-    def usual_scale(self) -> str | None:
-        source = self.inputs.source
-        return None if self.table is None and (source.is_sparse or source.n_features > _MOST_STANDARDISED) else "mixed"
+    def usual(self, name: str) -> Rival:
+        """The weights of a table's many rare levels need more shrinking than those of numbers."""
+        if (table := self.table) is None:
+            source = self.inputs.source
+            return Rival(name, None if source.is_sparse or source.n_features > _MOST_STANDARDISED else "mixed")
+        share = max(table.entries / table.starts[-1], _STEP**-_MOST_STEPS) if name == "linear" else 1
+        return Rival(name, "mixed", _USUAL_C * share)
 
     def _posed(self, rival: Rival, is_final: bool) -> tuple[Input, Formulation, Recipe]:
         session, formulation, is_linear = self.session, self.formulation, rival.name == "linear"
