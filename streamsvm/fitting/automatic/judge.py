@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
     calibration: Calibration | None
 
     def is_clearly_above(self, other: "Verdict") -> bool:
-        """By the metric, and in the loss by two standard errors, or by half, since a few rows may make up most of it."""
+        """By the metric, and in the loss by two standard errors, or by half: a few rows may make up most of it."""
         gains = other.losses - self.losses
         enough = min(2 * math.sqrt(len(gains)) * gains.std(), other.losses.sum() / 2)
         return self.merit > other.merit and gains.sum() > enough

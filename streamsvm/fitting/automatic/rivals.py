@@ -27,7 +27,7 @@ from streamsvm.trainers.linear.train import LinearTrainer
 from streamsvm.trainers.trainer import Fit, Formulation, Trainer, Validation
 
 _STEP, _MOST_STEPS = 4.0, 3  # the factor between the values that a search tries, and its steps from the start
-_MOST_TRIALS = 2 + 3 * (_MOST_STEPS + 1)
+_MOST_TRIALS = 2 + 3 * 2 * _MOST_STEPS
 _MOST_STANDARDISED = 10_000  # features; wider rows are counts of words or the like, and are best left as they are
 _USUAL_C = 4.0
 _EPSILON = 0.1  # of the RBF regression, in standard deviations of the target
@@ -78,11 +78,8 @@ class Trials:
     def entry(self, rival: Rival) -> Entry:
         """If time runs out, the trainer's quick models take the place of the rest."""
         inputs, formulation, recipe = self._posed(rival, is_final=False)
-        data, source, values = (
-            formulation.data,
-            self.held_out,
-            np.empty((len(self.labels.y), len(formulation.problems))),
-        )
+        data, source = formulation.data, self.held_out
+        values = np.empty((len(self.labels.y), len(formulation.problems)))
         source = source if self.table is None or inputs.table is None else recoded(source, self.table, inputs.table)
         is_saved = data.source.n_rows > _LEAST_SAVED_ROWS
         for fold in np.unique(self.their_folds).tolist():
@@ -90,18 +87,15 @@ class Trials:
                 self.weights.write(int(block.rows[0]), block.weight * (self.folds.take(block.rows) != fold))
             checkpoint = recipe.checkpoint.beside(f"{rival.name}-{fold}") if recipe.checkpoint and is_saved else None
             others = formulation.on_sample(replace(data, weight=self.weights))
-            trained, places = (
-                recipe.trainer.train(self.session, others, checkpoint),
-                np.flatnonzero(self.their_folds == fold),
-            )
+            trained = recipe.trainer.train(self.session, others, checkpoint)
+            places = np.flatnonzero(self.their_folds == fold)
             values[places] = np.vstack(list(outputs(self.unhurried, trained.expansion, View(source, places))))
         name = f"trained on {data.source.n_rows:,} rows, less those that validated it"
         trained = replace(trained, support=None).as_approximation(name, self.judge.constant.model.report.rows)
         model, notes = fit_of(formulation, trained, None)
         fit = Fit(replace(model, table=inputs.table), replace(notes, kept=None))
-        return Entry(
-            rival.name, self.judge.verdict(Validation(self.labels, values)), fit, _settings(formulation), rival
-        )
+        verdict = self.judge.verdict(Validation(self.labels, values))
+        return Entry(rival.name, verdict, fit, _settings(formulation), rival)
 
     def final(self, rival: Rival, suffix: str | None) -> tuple[Fit, dict[str, float]]:
         """The model of all these rows, to the usual tolerance. With a `suffix`, its checkpoint is a file of its own."""
