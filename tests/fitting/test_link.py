@@ -39,7 +39,7 @@ def test_the_true_probabilities_are_found_from_shrunk_and_biased_outputs(offsets
 def test_shifts_from_few_rows_cost_next_to_no_accuracy(offsets):
     truth, _, new = drawn(4000, offsets, 99)
     found = (chances(calibration_of(*drawn(100, offsets, seed)[:0:-1]), new).argmax(axis=1) for seed in range(10))
-    assert np.mean([truth[np.arange(4000), one] for one in found]) > truth.max(axis=1).mean() - 0.003
+    assert np.mean([truth[np.arange(4000), one] for one in found]) > truth.max(axis=1).mean() - 0.0005
 
 
 def test_classes_that_never_overlap_keep_some_doubt():
