@@ -61,7 +61,7 @@ class WholeTraining(SumTraining):
     def _solve(self, threads: ThreadGroup, number: int) -> _Solved:
         (fold, family), distinct = divmod(number, len(FAMILIES)), self._distinct
         stored = StoredExamples(*map(MemoryColumn, distinct))
-        metric, ridge = learn(threads, self.axes, self.plan, stored, fold, FAMILIES[family], [self.seed, number])
+        metric, ridge, _ = learn(threads, self.axes, self.plan, stored, fold, FAMILIES[family], [self.seed, number])
         order, n_train = np.argsort(distinct.folds == fold, kind="stable"), int(np.sum(distinct.folds != fold))
         own, (coefficients, outputs) = distinct.subset(order), np.zeros((2, len(order), self.plan.n_outputs), "f4")
         points, targets = metric.points(self.axes, own.positions), own.targets[:, 0]
