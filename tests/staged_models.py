@@ -88,14 +88,18 @@ def plain_outputs(model, X):
     total = np.tile(model.expansion.intercepts, (len(X), 1))
     for term in model.expansion.stages.terms:
         x, z = _points(term.metric, _positions(X)), _points(term.metric, term.vectors.read(0, term.vectors.n_rows))
-        if isinstance(term.metric, Manhattan):
-            distances = abs(x[:, None, :5] - z[:, :5]).sum(axis=2)
-            distances += ((x[:, None, 5:7] != z[:, 5:7]) * (x[:, None, 7:] + z[:, 7:])).sum(axis=2)
-        else:
-            distances = np.sqrt(term.metric.softness**2 + ((x[:, None] - z) ** 2).sum(axis=2)) - term.metric.softness
+        distances = plain_distances(term.metric, x, z, AXES.n_axes)
         values = (np.exp(-distances) + term.constant) * (_cells(term.tree, x)[:, None] == _cells(term.tree, z))
         total += values @ term.coefficients.read(0, len(z)) * term.weights
     return total
+
+
+def plain_distances(metric, x, z, n_axes):
+    if not isinstance(metric, Manhattan):
+        return np.sqrt(metric.softness**2 + ((x[:, None] - z) ** 2).sum(axis=2)) - metric.softness
+    (x, x_levels, x_radii), (z, z_levels, z_radii) = (np.split(one, [n_axes, -2], axis=1) for one in (x, z))
+    by_level = (x_levels[:, None] != z_levels) * (x_radii[:, None] + z_radii)
+    return abs(x[:, None] - z).sum(axis=2) + by_level.sum(axis=2)
 
 
 def _projection(random):

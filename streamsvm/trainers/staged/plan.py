@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from streamsvm.budget import require
+from streamsvm.kernels.learned.axes import Axes
 from streamsvm.solver.ridge.cells import cell_bytes
 from streamsvm.solver.ridge.whole import whole_bytes
 from streamsvm.trainers.trainer import N_FOLDS, Formulation
 
 MOST_AXES, MOST_SPARSE_AXES = 2048, 512
-MOST_COORDINATES = 256  # of a Euclidean metric
+MOST_COORDINATES, MOST_LEVELS = 256, 150  # of a Euclidean metric
 BATCH_ROWS = 512
 SAMPLE_SHARE = 0.04  # of the budget, for a sample of rows, of which a few copies are made
 _WORK_SHARE = 0.45  # for the tasks that are under way; the rest is for columns of values and for the allocator
@@ -36,13 +37,21 @@ def held_out_share(budget: int, n_rows: int, n_outputs: int) -> float:
 class Plan:
     budget: int
     n_rows: int
-    n_axes: int
-    n_slots: int
+    axes: Axes
     n_outputs: int
 
     def __post_init__(self) -> None:
         least = max(self._learner_bytes(_FEW_ROWS), 8 * _FEW_ROWS * self.row_bytes) / _WORK_SHARE
         require(self.budget, least, f"the automatic model of {self.n_axes:,} columns and {self.n_outputs:,} output(s)")
+
+    @property
+    def n_axes(self) -> int:
+        return self.axes.n_axes
+
+    @property
+    def n_projected(self) -> int:
+        """The most numbers and levels that a Euclidean metric projects."""
+        return self.axes.n_numeric + min(len(self.axes.slot_axes) - len(self.axes.knots), MOST_LEVELS)
 
     @property
     def room(self) -> float:
@@ -51,7 +60,7 @@ class Plan:
     @property
     def width(self) -> int:
         """The most entries that a point may have."""
-        return max(3 * self.n_axes, min(self.n_slots, MOST_COORDINATES))
+        return max(3 * self.n_axes, min(self.n_projected, MOST_COORDINATES))
 
     @property
     def row_bytes(self) -> int:
@@ -82,8 +91,9 @@ class Plan:
         return max(self._learner_bytes(self.batch_rows) + passes, rows * (12 * rows + self.row_bytes))
 
     def _learner_bytes(self, batch_rows: int) -> float:
-        projection = 120 * min(self.n_slots, self.n_axes + MOST_COORDINATES) * min(self.n_slots, MOST_COORDINATES)
-        return 3e6 + batch_rows * (32 * batch_rows + 4 * self.row_bytes) + 600 * self.n_slots + projection
+        n_slots = len(self.axes.slot_axes)
+        projection = 120 * self.n_projected * min(self.n_projected, MOST_COORDINATES)
+        return 3e6 + batch_rows * (32 * batch_rows + 4 * self.row_bytes) + 600 * n_slots + projection
 
     @property
     def whole_bytes(self) -> float:
@@ -109,6 +119,10 @@ class Plan:
     def cell_rows(self) -> int:
         wanted = int(min(max(math.sqrt(_CELL_WORK / self.n_rows), _LEAST_CELL_ROWS), _MOST_CELL_ROWS))
         return self._most(min(wanted, self.block_rows), lambda n_rows: self.cell_bytes(n_rows) <= self.room / 4)
+
+    @property
+    def n_trees(self) -> int:
+        return 1
 
     def least_explained(self, best: float) -> float:
         """By a metric on its batches, for its cells to be solved. With very many rows, that is most of the work."""

@@ -64,9 +64,9 @@ class StagedTraining(SumTraining):
         calls = [(self.axes, self.plan, bench.examples, 0, *own) for own in zip(families, seeds, strict=True)]
         metrics = list(self.each(learn, calls, self.plan.learner_bytes))
         least = self.plan.least_explained(max(one.explained for one in metrics))
-        chosen = [own for own in zip(metrics, seeds, strict=True) if own[0].explained > least or not stage]
-        for number, (learned, seed) in list(enumerate(chosen))[len(self._pending) :]:
-            for found in fit(bench, learned, [*seed, 1]):
+        chosen = [one for one in metrics if one.explained > least] * self.plan.n_trees if stage else metrics
+        for number, learned in list(enumerate(chosen))[len(self._pending) :]:
+            for found in fit(bench, learned, [self.seed, stage, number, 1]):
                 if isinstance(found, Member):
                     self._pending.append(found)
                 else:

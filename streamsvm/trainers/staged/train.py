@@ -29,7 +29,7 @@ class StagedTrainer(Trainer):
         session, source, seed = run.session, formulation.data.source, self.method.seed
         axes, _ = axes_of(session, formulation, self.table)
         n_rows = source.n_rows if (counted := formulation.weighted_rows()) is None else len(counted)
-        plan = Plan(session.budget, n_rows, axes.n_axes, int(axes.starts[-1]), n_outputs_of(formulation))
+        plan = Plan(session.budget, n_rows, axes, n_outputs_of(formulation))
         folds = validation_folds(session, formulation, self.table, seed) if self.folds is None else self.folds
         rows = gathered(session, formulation, self.table, folds, axes, plan)
         kind = WholeTraining if plan.is_whole else StagedTraining

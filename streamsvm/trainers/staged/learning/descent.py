@@ -43,7 +43,7 @@ class Family:
     neighbourhoods: int  # in a batch, which with none is a random sample
     caution: float  # multiplies the prior's precision
     steps: int = 100
-    zoom: float = 1.0  # the first scale; above 1, the batches are neighbourhoods from the start
+    zoom: float = 1.0  # the first scale of a Manhattan metric; above 1, the batches are neighbourhoods from the start
     most_rows: float = np.inf  # among which neighbours are sought
     gradient_rounds: int = 0  # of the mean outer product of gradients, before the descent
 

@@ -17,10 +17,10 @@ from streamsvm.trainers.staged.examples import Examples
 from streamsvm.trainers.staged.learning.batches import Batches
 from streamsvm.trainers.staged.learning.descent import CONSTANT, LeaveOneOut, descend
 from streamsvm.trainers.staged.learning.slopes import Role, Slopes
-from streamsvm.trainers.staged.plan import MOST_COORDINATES
+from streamsvm.trainers.staged.plan import MOST_COORDINATES, MOST_LEVELS
 
 _LINEAR_SHARE, _FIRST_RIDGE, _FIRST_SOFTNESS = 0.7, 0.1, 0.1
-_MOST_LEVELS, _LEAST_LEVEL_ROWS, _LEVEL_LENGTH = 150, 10, 1.5  # rarer levels are all at the origin
+_LEAST_LEVEL_ROWS, _LEVEL_LENGTH = 10, 1.5  # rarer levels are all at the origin
 _MOST_DIRECTIONS, _LEAST_DIRECTION = 64, 0.01  # of the longest
 _MOST_OUTPUTS = 32  # whose gradients are taken; more are mixed at random
 
@@ -29,7 +29,7 @@ def learned_euclidean(batches: Batches, sample: Examples, loss: LeaveOneOut) -> 
     """The metric and its ridge."""
     axes, slopes = batches.axes, Slopes(batches.axes, sample.positions, _LINEAR_SHARE)
     n_slopes, n_numeric, counts = len(slopes.roles), axes.n_numeric, slopes.counts[slopes.n_knots :]
-    n_levels = min(max(int(np.sum(counts >= _LEAST_LEVEL_ROWS)), int(not n_numeric)), _MOST_LEVELS)
+    n_levels = min(max(int(np.sum(counts >= _LEAST_LEVEL_ROWS)), int(not n_numeric)), MOST_LEVELS)
     levels, n_features = np.sort(np.argsort(-counts, kind="stable")[:n_levels]), n_numeric + n_levels
     lines = np.full(len(counts), n_features)
     lines[levels] = n_numeric + np.arange(n_levels)
@@ -44,9 +44,7 @@ def learned_euclidean(batches: Batches, sample: Examples, loss: LeaveOneOut) -> 
         return found[:, :-1]
 
     few = sample.subset(slice(batches.plan.gradient_rows))
-    first = batches.family.zoom * _first_projection(
-        batches, features(few.positions, slopes.lengths(np.zeros(n_slopes))), few
-    )
+    first = _first_projection(batches, features(few.positions, slopes.lengths(np.zeros(n_slopes))), few)
     unit, n_coordinates = np.sqrt(np.mean(first**2)), first.shape[1]
     roles = np.r_[slopes.roles, [Role.SPREAD] * n_coordinates, np.full(first.size, Role.ROTATION)]
     roles = np.append(roles, [Role.SOFTNESS, Role.RIDGE]).astype(np.int64)
