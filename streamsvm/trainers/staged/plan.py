@@ -18,8 +18,8 @@ _WORK_SHARE = 0.45  # for the tasks that are under way; the rest is for columns 
 _HELD_OUT_SHARE = 0.08  # for the held-out rows' outputs from each term of a stage
 _MOST_HELD_OUT, _HELD_OUT_COPIES = 50_000, 16
 _MOST_WHOLE_ROWS = 7000
-_CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 1.2e11, 500, 4000  # the rows times the square of a cell's rows
-_CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 2000  # the rows times the centres
+_CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 6e11, 500, 4000  # the rows times the square of a cell's rows
+_CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 1000  # the rows times the centres
 _CENTRE_ROWS = 150_000  # that the centres are fitted to
 _FEW_ROWS = 128
 
@@ -122,7 +122,8 @@ class Plan:
 
     @property
     def n_trees(self) -> int:
-        return 1
+        """For each metric of a later stage. Their mean smooths the edges of the cells."""
+        return 1 if self.cell_rows <= _LEAST_CELL_ROWS else 2
 
     def least_explained(self, best: float) -> float:
         """By a metric on its batches, for its cells to be solved. With very many rows, that is most of the work."""

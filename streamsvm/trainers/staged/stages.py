@@ -19,6 +19,8 @@ from streamsvm.trainers.staged.blend import average_weights, squared_errors, ste
 from streamsvm.trainers.staged.centres import global_member
 from streamsvm.trainers.staged.learning.descent import CONSTANT
 from streamsvm.trainers.staged.learning.learn import (
+    BROAD_EUCLIDEAN,
+    BROAD_MANHATTAN,
     FINE_EUCLIDEAN,
     FINE_MANHATTAN,
     learn,
@@ -28,7 +30,7 @@ from streamsvm.trainers.staged.members import Bench, Member
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
 
-GLOBAL = replace(FINE_MANHATTAN, most_rows=20_000), replace(FINE_EUCLIDEAN, most_rows=20_000)
+GLOBAL = FINE_MANHATTAN, FINE_EUCLIDEAN, BROAD_MANHATTAN, BROAD_EUCLIDEAN
 # Local stages take these in turn. A table may have structure at several scales, and a descent finds only one.
 LOCAL = (
     (replace(FINE_MANHATTAN, neighbourhoods=1, zoom=5), replace(FINE_EUCLIDEAN, neighbourhoods=1)),
@@ -57,15 +59,16 @@ class StagedTraining(SumTraining):
     def _fit_members(self) -> Iterator[None]:
         """A resumed stage learns its metrics again, and solves those that it had not."""
         stage, bench = len(self._stages), self._bench
-        families, fit = (LOCAL[(stage - 1) % len(LOCAL)], local_member) if stage else (GLOBAL, global_member)
+        families = LOCAL[(stage - 1) % len(LOCAL)] if stage else GLOBAL
         name, score = f"local stage {stage}" if stage else "global stage", self._score() if stage else None
         self.tell(name, 0, 1, score)
         seeds = [[self.seed, stage, number] for number in range(len(families))]
         calls = [(self.axes, self.plan, bench.examples, 0, *own) for own in zip(families, seeds, strict=True)]
         metrics = list(self.each(learn, calls, self.plan.learner_bytes))
         least = self.plan.least_explained(max(one.explained for one in metrics))
-        chosen = [one for one in metrics if one.explained > least] * self.plan.n_trees if stage else metrics
-        for number, learned in list(enumerate(chosen))[len(self._pending) :]:
+        chosen = [(global_member, one) for one in metrics if not stage]
+        chosen += [(local_member, one) for one in metrics if one.explained > least] * (self.plan.n_trees if stage else 1)
+        for number, (fit, learned) in list(enumerate(chosen))[len(self._pending) :]:
             for found in fit(bench, learned, [self.seed, stage, number, 1]):
                 if isinstance(found, Member):
                     self._pending.append(found)
