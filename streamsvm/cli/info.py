@@ -113,7 +113,16 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
     if model.expansion.stages is not None:
         facts |= {"kernel": None} | _stage_facts(model.expansion.stages)
     if not model.is_libsvms:
-        fields = ("rows", "converged", "kkt_gap", "objective", "duality_gap", "strategy", "approximation")
+        fields: tuple[str, ...] = (
+            "rows",
+            "converged",
+            "kkt_gap",
+            "objective",
+            "duality_gap",
+            "strategy",
+            "approximation",
+        )
+        fields = ("rows", "strategy", "approximation") if report.strategy in ("staged", "constant") else fields
         facts |= {name: getattr(report, name) for name in fields}
     if gammas := model.expansion.kernel.feature_gammas:
         names = (

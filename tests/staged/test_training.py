@@ -43,7 +43,7 @@ def test_the_validated_score_is_that_of_new_rows_and_the_report_claims_no_optimu
     report, kept = model.report_, [one for one in model.report_.stages if one.is_kept]
     assert 0.9 < model.score(*waves(3000, 1)) == pytest.approx(staged_scores(model)["r2"], abs=0.03)
     assert kept[-1].score == pytest.approx(staged_scores(model)["r2"], abs=1e-4)
-    assert len(kept) == 1 if way == "whole" else kept[0].score < 0.7 and kept[1].cells > 10
+    assert len(kept) == 1 if way == "whole" else kept[0].cells > 30
     assert not report.converged and report.kkt_gap is None and "no certificate" in report.message
     assert any("validated R²" in one.note and ("stage" in one.stage or way == "whole") for one in heard)
 
@@ -92,6 +92,15 @@ def test_every_checkpoint_resumes_to_the_same_model(way, tmp_path):
             assert np.array_equal(AutoSVC(checkpoint=copy).fit(X, classes).predict_proba(X), expected)
     assert all(one.share == 1 for one in heard if one.stage == "learning metrics")
     assert not any("stage" in one.stage for one in heard)
+
+
+def test_a_budget_that_changes_the_layout_is_refused_and_another_resumes(tmp_path, brief_learning):
+    (X, y), path = waves(2500), tmp_path / "run.h5"
+    expected = AutoSVR(checkpoint=path, memory="500MB").fit(X, y).predict(X)
+    with pytest.raises(ValueError, match="resume it with memory=500000000"):
+        AutoSVR(checkpoint=path, memory="16MB").fit(X, y)
+    for memory in (500000000, "2GB"):
+        assert np.array_equal(AutoSVR(checkpoint=path, memory=memory).fit(X, y).predict(X), expected)
 
 
 def test_a_stop_at_any_time_gives_the_best_model_so_far(way, monkeypatch):

@@ -30,10 +30,8 @@ class Bench:
 
     def result_columns(self) -> tuple[Column, Column]:
         """For coefficients and for outputs."""
-        n_rows = len(self.examples)
-        return self.work.column(n_rows, ("f4", (self.plan.n_outputs,))), self.work.column(
-            n_rows, self.examples.targets.dtype
-        )
+        n_rows, column = len(self.examples), self.work.column
+        return column(n_rows, ("f4", (self.plan.n_outputs,))), column(n_rows, self.examples.targets.dtype)
 
 
 @dataclass(frozen=True, eq=False)

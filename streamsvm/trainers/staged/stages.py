@@ -1,9 +1,10 @@
-"""Many rows: a global stage, and then local ones, each fitted to what those before it have left unexplained.
+"""Many rows: stages of global and local terms, each fitted to what those before it have left unexplained.
 
 There are two tracks. The first fits all the rows, and is the model. The second does the same without fold 0, whose
 rows therefore judge each stage as new rows would.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import astuple, fields, replace
 
@@ -18,26 +19,14 @@ from streamsvm.storage.files.column import Column, ColumnRows, MemoryColumn
 from streamsvm.trainers.staged.blend import average_weights, squared_errors, step_length
 from streamsvm.trainers.staged.centres import global_member
 from streamsvm.trainers.staged.learning.descent import CONSTANT
-from streamsvm.trainers.staged.learning.learn import (
-    BROAD_EUCLIDEAN,
-    BROAD_MANHATTAN,
-    FINE_EUCLIDEAN,
-    FINE_MANHATTAN,
-    learn,
-)
+from streamsvm.trainers.staged.learning.learn import FIRST_STAGE, LATER_STAGES, learn
 from streamsvm.trainers.staged.local import local_member
 from streamsvm.trainers.staged.members import Bench, Member
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
 
-GLOBAL = FINE_MANHATTAN, FINE_EUCLIDEAN, BROAD_MANHATTAN, BROAD_EUCLIDEAN
-# Local stages take these in turn. A table may have structure at several scales, and a descent finds only one.
-LOCAL = (
-    (replace(FINE_MANHATTAN, neighbourhoods=1, zoom=5), replace(FINE_EUCLIDEAN, neighbourhoods=1)),
-    (replace(FINE_MANHATTAN, neighbourhoods=1), FINE_EUCLIDEAN),
-)
 _MOST_STAGES = 5
-_LEAST_GAIN = 0.005  # of the squared error, by a local stage, for another to be tried
+_LEAST_GAIN = 0.005  # of the squared error, by a later stage, for another to be tried
 
 
 class StagedTraining(SumTraining):
@@ -59,15 +48,15 @@ class StagedTraining(SumTraining):
     def _fit_members(self) -> Iterator[None]:
         """A resumed stage learns its metrics again, and solves those that it had not."""
         stage, bench = len(self._stages), self._bench
-        families = LOCAL[(stage - 1) % len(LOCAL)] if stage else GLOBAL
-        name, score = f"local stage {stage}" if stage else "global stage", self._score() if stage else None
+        families = LATER_STAGES[(stage - 1) % len(LATER_STAGES)] if stage else FIRST_STAGE
+        name, score = f"stage {stage + 1}", self._score() if stage else None
         self.tell(name, 0, 1, score)
         seeds = [[self.seed, stage, number] for number in range(len(families))]
         calls = [(self.axes, self.plan, bench.examples, 0, *own) for own in zip(families, seeds, strict=True)]
         metrics = list(self.each(learn, calls, self.plan.learner_bytes))
         least = self.plan.least_explained(max(one.explained for one in metrics))
-        chosen = [(global_member, one) for one in metrics if not stage]
-        chosen += [(local_member, one) for one in metrics if one.explained > least] * (self.plan.n_trees if stage else 1)
+        local = [(local_member, one) for one in metrics if one.explained > least]
+        chosen = local * self.plan.n_trees if stage else [(global_member, one) for one in metrics] + local
         for number, (fit, learned) in list(enumerate(chosen))[len(self._pending) :]:
             for found in fit(bench, learned, [self.seed, stage, number, 1]):
                 if isinstance(found, Member):
@@ -82,7 +71,7 @@ class StagedTraining(SumTraining):
     def _settle(self) -> None:
         """Blend the stage's members, and keep them if the held-out rows gain more than chance would give them."""
         members, weights, left = self._pending, self.held_weights, self.held_targets - self._outputs
-        outputs = [one.outputs.take(self.rows.held_out)[:, 1] for one in members if one.outputs is not None]
+        outputs = [one.outputs.take(self.rows.held_out)[:, 1].copy() for one in members if one.outputs is not None]
         shares, added = np.zeros(0), np.zeros_like(left)
         if members:
             shares = average_weights(outputs, left, weights)
@@ -94,8 +83,8 @@ class StagedTraining(SumTraining):
         is_kept = is_kept or bool(members and not len(left))
         self._stages.append(self._record(shares, score, is_kept))
         is_promising = is_kept and gains.sum() > _LEAST_GAIN * before.sum()
-        n_local, self._pending = len(self._stages) - 1, []
-        self._is_over = len(self._stages) == _MOST_STAGES or (n_local >= len(LOCAL) and not is_promising)
+        n_later, self._pending = len(self._stages) - 1, []
+        self._is_over = len(self._stages) == _MOST_STAGES or (n_later >= len(LATER_STAGES) and not is_promising)
         if is_kept:
             members = [replace(one, weight=float(share)) for one, share in zip(members, shares, strict=True) if share]
             self._outputs += added
@@ -104,12 +93,13 @@ class StagedTraining(SumTraining):
                 self._take_from_targets(members)
 
     def _record(self, shares: np.ndarray, score: float, is_kept: bool) -> Stage:
-        members, plan = self._pending, self.plan
-        form = f"cells of up to {plan.cell_rows:,} rows" if self._stages else f"up to {plan.n_centres:,} centres"
-        parts = zip(shares / (shares.sum() or 1), members, strict=True)
-        blend = ", ".join(f"{share:.0%} {type(one.metric).__name__}" for share, one in parts if share)
+        members, by_form = self._pending, defaultdict[str, float](float)
+        for share, one in zip(shares, members, strict=True):
+            form = "in cells" if one.centres is None else f"on {len(one.centres):,} centres"
+            by_form[f"{type(one.metric).__name__} {form}"] += share
+        blend = ", ".join(f"{share / shares.sum():.0%} {form}" for form, share in by_form.items() if share)
         n_cells, seconds = sum(one.n_cells for one in members), self.run.session.seconds
-        return Stage(f"{form} ({blend or 'nothing found'})", int(np.sum(shares > 0)), n_cells, score, is_kept, seconds)
+        return Stage(blend or "no metric explained more", int(np.sum(shares > 0)), n_cells, score, is_kept, seconds)
 
     def _take_from_targets(self, members: list[Member]) -> None:
         targets = self._bench.examples.targets
@@ -144,9 +134,11 @@ class StagedTraining(SumTraining):
                 coefficients = one.coefficients.read(0, len(one.centres))
                 arrays |= {f"{number} centres": one.centres, f"{number} coefficients": coefficients}
         state = {"stages": list(map(astuple, self._stages)), "is_over": self._is_over, "pending": len(self._pending)}
-        return Snapshot(state | {"weights": [one.weight for one in members]}, arrays, self._columns(members))
+        state |= {"weights": [one.weight for one in members]} | self.layout()
+        return Snapshot(state, arrays, self._columns(members))
 
     def restore(self, snapshot: Snapshot) -> None:
+        self.require_layout(snapshot)
         state, arrays, members = snapshot.state, snapshot.arrays, []
         n_kept = len(state["weights"]) - state["pending"]
         for number, weight in enumerate(state["weights"]):

@@ -1,7 +1,8 @@
 """What the training of few rows and that of many have in common."""
 
+import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from streamsvm.model.report import Stage
 from streamsvm.model.stages import Stages, Term
 from streamsvm.problems.labels import Labels
 from streamsvm.rows.source import MemoryRows
+from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.trainers.staged.blend import squared_errors
 from streamsvm.trainers.staged.examples import Gathered
 from streamsvm.trainers.staged.plan import Plan
@@ -65,6 +67,18 @@ class SumTraining(Training):
         note = "" if score is None else f"validated {'R²' if self.score is None else 'score'} {score:.4g}"
         n_rows = self.plan.n_rows
         self.run.session.report(Progress(stage, 0, n_rows * done // total, n_rows, 0, None, done / total, note=note))
+
+    def layout(self) -> dict[str, Any]:
+        """For a snapshot: what its terms depend on, and another budget may change."""
+        digest = hashlib.sha256(b"".join(part.tobytes() for part in (*astuple(self.axes), self.rows.held_out)))
+        return {"layout": [type(self).__name__, digest.hexdigest()], "budget": self.plan.budget}
+
+    def require_layout(self, snapshot: Snapshot) -> None:
+        if snapshot.state["layout"] != self.layout()["layout"]:
+            raise ValueError(
+                f"the checkpoint's model was laid out for another memory budget; resume it with "
+                f"memory={snapshot.state['budget']}, or delete it to start again"
+            )
 
     def trained(
         self, terms: list[Term], shift: Any, validation: Validation | None, stages: list[Stage], solved: str

@@ -20,17 +20,9 @@ from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.staged.blend import average_weights
 from streamsvm.trainers.staged.examples import StoredExamples
 from streamsvm.trainers.staged.learning.descent import CONSTANT
-from streamsvm.trainers.staged.learning.learn import (
-    BROAD_EUCLIDEAN,
-    BROAD_MANHATTAN,
-    FINE_EUCLIDEAN,
-    FINE_MANHATTAN,
-    learn,
-)
+from streamsvm.trainers.staged.learning.learn import FAMILIES, learn
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
-
-FAMILIES = FINE_MANHATTAN, FINE_EUCLIDEAN, BROAD_MANHATTAN, BROAD_EUCLIDEAN
 
 
 class _Solved(NamedTuple):
@@ -102,9 +94,10 @@ class WholeTraining(SumTraining):
         for number, one in enumerate(self._solved):
             arrays |= arrays_of(str(number), one.metric)
             arrays |= {f"{number} coefficients": one.coefficients, f"{number} outputs": one.outputs}
-        return Snapshot({"terms": len(self._solved)}, arrays)
+        return Snapshot({"terms": len(self._solved)} | self.layout(), arrays)
 
     def restore(self, snapshot: Snapshot) -> None:
+        self.require_layout(snapshot)
         arrays = snapshot.arrays
         self._solved = [
             _Solved(metric_from(str(number), arrays), arrays[f"{number} coefficients"], arrays[f"{number} outputs"])

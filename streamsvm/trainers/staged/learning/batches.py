@@ -45,23 +45,25 @@ class Batches:
 
     def at(self, step: int, metric: Callable[[], Metric]) -> Examples:
         self.threads.check()
-        size, steps, n_rows = self.plan.batch_rows, self.family.steps, len(self.examples)
+        size, steps = self.plan.batch_rows, self.family.steps
         if step < (n_early := min(_EARLY_STEPS, steps // 4) * (self.family.zoom == 1)):
             return self._random(size // 2)
-        if not self.family.neighbourhoods or n_rows < 2 * size:
+        if not self.family.neighbourhoods or len(self.examples) < 2 * size * self.family.thinning:
             return self._random(size)
         if not self._waiting:
             count, each = min(-(-(steps - n_early) // _SEARCHES), steps - step), self.family.neighbourhoods
             anchors = np.resize(self._random(count * each).positions, (count * each, self.axes.n_axes))
-            most = min(n_rows, self.family.most_rows)
-            n_searched = most / max(most / (_FIRST_ROWS * self.family.zoom**2), 1) ** max(
-                1 - step / (_GROWING_SHARE * steps), 0
-            )
-            nearest = self._nearest(metric(), anchors, size // each, round(n_rows / n_searched)).reshape(count, -1)
+            nearest = self._nearest(metric(), anchors, size // each, self._stride(step)).reshape(count, -1)
             found = self.examples.take(rows := np.unique(nearest))
             self._waiting = [self._usable(found.subset(np.searchsorted(rows, np.unique(own)))) for own in nearest]
         batch = self._waiting.pop()
         return batch if len(batch.weights) > size // 8 else self._random(size)  # there were mostly copies
+
+    def _stride(self, step: int) -> int:
+        """It falls as the metric settles, so that the neighbourhoods narrow."""
+        family = self.family
+        first = max(len(self.examples) / (family.thinning * _FIRST_ROWS * family.zoom**2), 1)
+        return round(family.thinning * first ** max(1 - step / (_GROWING_SHARE * family.steps), 0))
 
     def _random(self, size: int) -> Examples:
         """The next rows of a sample that serves many steps."""
@@ -108,10 +110,7 @@ def _keep_largest(
                     child = right if values[anchor, right] < values[anchor, left] else left
                     if values[anchor, child] >= value:
                         break
-                    values[anchor, place], rows[anchor, place], place = (
-                        values[anchor, child],
-                        rows[anchor, child],
-                        child,
-                    )
+                    values[anchor, place], rows[anchor, place] = values[anchor, child], rows[anchor, child]
+                    place = child
                 values[anchor, place], rows[anchor, place] = value, own_rows[line]
                 least[anchor] = values[anchor, 0]

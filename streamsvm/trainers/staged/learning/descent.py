@@ -44,7 +44,7 @@ class Family:
     caution: float  # multiplies the prior's precision
     steps: int = 100
     zoom: float = 1.0  # the first scale of a Manhattan metric; above 1, the batches are neighbourhoods from the start
-    most_rows: float = np.inf  # among which neighbours are sought
+    thinning: int = 1  # neighbours are sought among one row in so many
     gradient_rounds: int = 0  # of the mean outer product of gradients, before the descent
 
 

@@ -21,6 +21,13 @@ BROAD_MANHATTAN = Family("broad Manhattan", is_euclidean=False, neighbourhoods=0
 BROAD_EUCLIDEAN = Family(
     "broad Euclidean", is_euclidean=True, neighbourhoods=0, caution=15, steps=80, gradient_rounds=2
 )
+FAMILIES = FINE_MANHATTAN, FINE_EUCLIDEAN, BROAD_MANHATTAN, BROAD_EUCLIDEAN
+FIRST_STAGE = tuple(replace(one, thinning=2) for one in FAMILIES)  # which leaves the finest detail to the later ones
+# They take these in turn. A table may have structure at several scales, and a descent finds only one.
+LATER_STAGES = (
+    (replace(FINE_MANHATTAN, neighbourhoods=1, zoom=5), replace(FINE_EUCLIDEAN, neighbourhoods=1)),
+    (replace(FINE_MANHATTAN, neighbourhoods=1), FINE_EUCLIDEAN),
+)
 _SAMPLE_ROWS = 10_000
 
 
