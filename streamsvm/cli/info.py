@@ -144,10 +144,13 @@ def _stage_facts(stages: "Stages") -> dict[str, Any]:
         for term in stages.terms
     )
     terms = {
-        str(number): dict(zip(("count", "metric", "vectors", "cells"), (count, *kind), strict=True))
+        str(number): dict(zip(("terms", "metric", "vectors", "cells"), (count, *kind), strict=True))
         for number, (kind, count) in enumerate(kinds.items(), 1)
     }
-    return {"support_vectors": sum(one.n_rows for one in {term.vectors for term in stages.terms}), "terms": terms}
+    return {
+        "support_vectors": sum(one.n_rows for one in {term.vectors for term in stages.terms}),
+        "kinds_of_term": terms,
+    }
 
 
 def _lines(name: str, value: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -64,6 +65,9 @@ def text_output(path: str) -> AbstractContextManager[IO[str]]:
 def save_picture(figure: Any, path: str) -> str:
     from streamsvm.storage.files.atomic import replacing
 
-    with replacing(path) as temporary:
+    with replacing(path) as temporary, warnings.catch_warnings(record=True) as caught:
         figure.savefig(temporary, format=path[-3:].lower())
+    lacking = f"the font lacks some characters in {path}; set font.family in a matplotlibrc file to one that has them"
+    for message in dict.fromkeys(lacking if "Glyph" in str(one.message) else str(one.message) for one in caught):
+        warnings.warn(message, stacklevel=2)
     return path

@@ -18,6 +18,7 @@ class Graph:
     def __init__(self, outer: "Graph | None" = None) -> None:
         self._numbers: Any = itertools.count() if outer is None else outer._numbers
         self._sizes: list[int] = [0] if outer is None else outer._sizes  # the bytes in all the constants so far
+        self._used: set[str] = set() if outer is None else outer._used
         self._nodes: list[Any] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[Any] = []
@@ -25,6 +26,7 @@ class Graph:
 
     def __call__(self, operator: str, *operands: Any, n_results: int = 1, **attributes: Any) -> str:
         names = [one if isinstance(one, str) else self.constant(one) for one in operands]
+        self._used.update(names)
         results = [self.new_name() for _ in range(n_results)]
         self._nodes.append(helper.make_node(operator, names, results, **attributes))
         return results[0]
@@ -47,6 +49,7 @@ class Graph:
     def output(self, name: str, value: str, kind: int, shape: list) -> None:
         while any(one.name == name for one in self._inputs):  # a table may have a column of that name
             name += "_"
+        self._used.add(value)
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
@@ -88,4 +91,5 @@ class Graph:
         return self("Cast", value, to=DOUBLE)
 
     def finished(self, name: str) -> GraphProto:
-        return helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
+        constants = [one for one in self._constants if one.name in self._used]  # a runtime warns of the others
+        return helper.make_graph(self._nodes, name, self._inputs, self._outputs, constants)

@@ -1,6 +1,7 @@
 """AutoSVC and AutoSVR: what they take, what they choose, and what they report."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -93,6 +94,16 @@ def test_balanced_classes_move_the_boundary_to_the_rare_one():
     recalls = [metrics.recall_score(y[600:], model.predict(X[600:])) for model in (plain, balanced)]
     assert recalls[0] < 0.45 and recalls[1] > 0.65
     assert scores_of(balanced)["staged"]["accuracy"] == pytest.approx(balanced.score(X[600:], y[600:]), abs=0.05)
+
+
+def test_a_metric_that_needs_another_boundary_and_targets_that_spoil_a_fit_are_pointed_out():
+    X, y = rings(300)
+    with pytest.warns(streamsvm.AdviceWarning, match='10.0% of the weight; add class_weight="balanced"'):
+        AutoSVC(metric="f1").fit(X, np.arange(300) % 10 == 0)
+    with pytest.warns(streamsvm.AdviceWarning, match="1 extreme target"):
+        AutoSVR().fit(X, np.r_[1e4, y[1:]])
+    with warnings.catch_warnings(action="error"):
+        AutoSVC(metric="f1", class_weight="balanced").fit(X, np.arange(300) % 10 == 0)
 
 
 @pytest.mark.parametrize("metric", ["roc_auc", "f1", "neg_brier_score", metrics.cohen_kappa_score])

@@ -57,6 +57,9 @@ def test_version_1_file_still_gives_its_probabilities():
 def test_info_describes_the_terms_and_the_choice(capsys):
     assert not main(["info", str(FIXTURE), "--json"])
     facts = json.loads(capsys.readouterr().out)
-    assert facts["terms"]["2"] == {"count": 10, "metric": "Euclidean", "vectors": 120, "cells": 1} and facts["stages"]
+    assert (
+        facts["kinds_of_term"]["2"] == {"terms": 10, "metric": "Euclidean", "vectors": 120, "cells": 1}
+        and facts["stages"]
+    )
     assert not main(["info", str(FIXTURE)])
     assert f"Chose the {facts['choice']['chosen']} model" in capsys.readouterr().out

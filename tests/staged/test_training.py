@@ -48,7 +48,7 @@ def test_the_validated_score_is_that_of_new_rows_and_the_report_claims_no_optimu
     assert any("validated R²" in one.note and ("stage" in one.stage or way == "whole") for one in heard)
 
 
-@pytest.mark.parametrize("copies", [1, 4])
+@pytest.mark.parametrize("copies", [1, 4, 10])
 def test_labels_that_are_coin_flips_validate_as_such_even_if_rows_are_repeated(way, copies):
     X, y = waves(1600 // copies)[0], np.random.default_rng(1).integers(2, size=1600 // copies)
     order = np.random.default_rng(2).permutation(np.arange(len(y)).repeat(copies))
@@ -62,6 +62,15 @@ def test_rows_that_are_bound_to_recur_are_learned_by_heart(way):
     X = np.random.default_rng(0).integers(2, size=(1500, 5))
     model = AutoSVC().fit(X, X.sum(axis=1) % 2)
     assert model.score(X, X.sum(axis=1) % 2) == 1 == pytest.approx(staged_scores(model)["accuracy"])
+
+
+@pytest.mark.parametrize(("n_shops", "noise"), [(12, 0.2), (300, 0.2), (60, 0)])
+def test_a_joined_table_whose_rows_recur_is_learned_although_its_columns_are_dependent(way, n_shops, noise):
+    random = np.random.default_rng(0)
+    shops, used = random.normal(size=(n_shops, 6)), random.integers(n_shops, size=2500)
+    X, y = shops[used, 1:], shops[used, 0] + noise * random.normal(size=2500)
+    model = AutoSVR().fit(X[:1500], y[:1500])
+    assert 0.85 < model.score(X[1500:], y[1500:]) == pytest.approx(staged_scores(model)["r2"], abs=0.07)
 
 
 def test_rows_of_no_weight_have_no_effect_and_heavy_rows_prevail(way):
@@ -104,7 +113,7 @@ def test_a_budget_that_changes_the_layout_is_refused_and_another_resumes(tmp_pat
 
 
 def test_a_stop_at_any_time_gives_the_best_model_so_far(way, monkeypatch):
-    """The clock is replaced by a count of the checks for a stop."""
+    """The clock is replaced by a count of the checks for a stop. Before the first term, a linear model is the best."""
     (X, y), (new, truth), checks, scores = waves(1200), waves(2000, 1), [], []
 
     def check(threads):
@@ -122,9 +131,8 @@ def test_a_stop_at_any_time_gives_the_best_model_so_far(way, monkeypatch):
         with pytest.warns(ConvergenceWarning, match="max_time"):
             model = AutoSVR(n_jobs=1, max_time=1000).fit(X, y)
         scores.append(model.score(new, truth))
-        choice = model.report_.choice
-        assert scores[-1] == pytest.approx(choice.winner.scores["r2"] if choice else 0, abs=0.12)
-    assert np.diff(scores).min() > -0.02 and scores[0] < 0.3 and scores[-1] > 0.85
+        assert scores[-1] == pytest.approx(model.report_.choice.winner.scores["r2"], abs=0.12)
+    assert np.diff(scores).min() > -0.02 and 0.15 < scores[0] < 0.3 and scores[-1] > 0.85
 
 
 @pytest.mark.parametrize("n_rows", [2, 3, 6, 15])

@@ -16,7 +16,8 @@ from streamsvm.fitting.solving import fit_of
 from streamsvm.model.report import Candidate, Choice
 from streamsvm.problems.labels import Labels, joined
 from streamsvm.storage.files.column import Column
-from streamsvm.trainers.staged.layout import fits_stages, validation_folds
+from streamsvm.trainers.staged.folds import validation_folds
+from streamsvm.trainers.staged.layout import fits_stages
 from streamsvm.trainers.staged.train import StagedTrainer
 from streamsvm.trainers.trainer import N_FOLDS, Fit, Formulation
 
@@ -26,14 +27,16 @@ _VALIDATED_ROWS = 5000  # enough to choose by
 _SEARCH_ROWS, _SEARCH_VALIDATED = 4000, (1000, 3000)
 _LINEAR_ROWS, _LINEAR_WORK = (1000, 20_000), 60_000  # the latter in rows × outputs, over all the folds
 _EXACT_WORK, _OUTPUT_VALUES = 4e12, 30  # the latter is the cost of an output, in a row's values
-_LATE = "stopped at max_time={:g} s, with the best model that had been validated"
+_LATE = "stopped early to keep max_time={:g} s, with the best model that had been validated"
 
 
 def chosen(session: Session, recipe: Recipe, inputs: Input, formulation: Formulation) -> Fit:
     """The model has a table of its own if it needs other limits than the input's."""
     if formulation.scheme == "multilabel":
         raise ValueError(f"{recipe.name} takes one class for each row, but y has several labels; use SVC or LinearSVC")
-    return _Contest(session, recipe, inputs, formulation).winner()
+    contest = _Contest(session, recipe, inputs, formulation)
+    contest.judge.warn_of_rare_class()
+    return contest.winner()
 
 
 class _Contest:
@@ -46,25 +49,27 @@ class _Contest:
         self.is_wide, self.n_outputs = n_axes > _WIDE_AXES or not self.has_stages, len(formulation.problems)
 
     def winner(self) -> Fit:
-        judge, entries = self.judge, dict[str, Entry]()
+        judge, entries, was_stopped = self.judge, dict[str, Entry](), False
         if self.has_stages:
             trained = self._staged_trainer().train(self._staged_session(), judge.formulation, self.recipe.checkpoint)
-            fit = fit_of(judge.formulation, trained, None)
-            if trained.validation is None:
+            fit, was_stopped = fit_of(judge.formulation, trained, None), trained.fell_short
+            if trained.validation is not None:
+                labels = trained.validation.labels
+                entries["staged"] = Entry("staged", judge.verdict(trained.validation), fit, {})
+            elif not was_stopped:
                 return self._finished(fit, judge.assumed, None)
-            labels = trained.validation.labels
-            entries["staged"] = Entry("staged", judge.verdict(trained.validation), fit, {})
-        elif not len((labels := self._held_out()).rows):
+        if not entries and not len((labels := self._held_out()).rows):
             whole = self._trials(labels, self.inputs.source.n_rows)
             return self._finished(whole.final(whole.usual("linear"), None)[0], judge.assumed, None)
         n_folds = len(np.unique(self.folds.take(labels.rows)))
         sample = self._trials(labels, int(np.clip(_LINEAR_WORK / (n_folds * self.n_outputs), *_LINEAR_ROWS)))
         entries["linear"] = sample.entry(sample.usual("linear"))
         del sample
-        if not (self.is_wide or entries["linear"].verdict.is_clearly_above(entries["staged"].verdict)):
-            return self._decided(entries, entries["staged"], labels, is_late=False)
+        staged = entries.get("staged")
+        if staged and not (self.is_wide or entries["linear"].verdict.is_clearly_above(staged.verdict)):
+            return self._decided(entries, staged, labels, is_late=False)
         self._add_rivals(entries, labels, ["linear"] + ["rbf"] * (self.is_wide and self._affords_exact(n_folds)))
-        return self._decided(entries, max(entries.values(), key=_merit), labels, self.session.is_late)
+        return self._decided(entries, max(entries.values(), key=_merit), labels, was_stopped or self.session.is_late)
 
     def _add_rivals(self, entries: dict[str, Entry], labels: Labels, names: list[str]) -> None:
         """One that takes the lead is fitted to all the rows at once, in case the next uses up the time."""
@@ -94,6 +99,7 @@ class _Contest:
         is_beaten = has_no_terms or all(np.greater_equal(constant.verdict.merit, best.verdict.merit))
         if is_beaten and not (is_staged and best.fit.notes.fell_short):  # or the report would hide the early stop
             best = constant
+            self.judge.warn_of_outliers()
         candidates = (Candidate(one.name, one.verdict.scores, one.parameters) for one in [*entries.values(), constant])
         fit, choice = best.fit, Choice(best.name, self.judge.metric, len(labels.rows), tuple(candidates))
         if is_late:

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from streamsvm.fitting.automatic.link import Calibration, assumed_calibration, fitted_calibration
+from streamsvm.fitting.inspection import AdviceWarning
 from streamsvm.fitting.recipe import Measure
 from streamsvm.fitting.solving import fit_of
 from streamsvm.kernels.standard import Linear
@@ -22,6 +23,8 @@ from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.trainers.trainer import Formulation, Trained, Validation
 
 _BLOCK_VALUES = 1 << 15
+_OF_RARE_CLASSES, _RARE = ("balanced_accuracy", "f1", "f1_macro", "recall"), 0.4  # the latter of an even share
+_FAR = 10  # standard deviations
 
 
 class Verdict(NamedTuple):
@@ -43,18 +46,42 @@ class Judge:
     def __init__(self, formulation: Formulation, measure: Measure | None) -> None:
         self.formulation, self.measure, data, classes = formulation, measure, formulation.data, formulation.classes
         self.metric = measure.name if measure else "rmse" if classes is None else "log_loss"
-        self.assumed, means = None, np.zeros(1)  # the targets are standardised
+        self.assumed, self._shares, means = None, np.ones(1), np.zeros(1)  # the targets are standardised
         if classes is not None:
             blocks = map(self.weighted, data.label_blocks())
             totals = np.sum([np.bincount(block.y, block.weight, len(classes.names)) for block in blocks], axis=0)
-            self.assumed = assumed_calibration(shares := totals / totals.sum())
-            means = 2 * shares[-len(formulation.problems) :] - 1
+            self._shares = totals / totals.sum()
+            self.assumed = assumed_calibration(self._shares)
+            means = 2 * self._shares[-len(formulation.problems) :] - 1
         nothing = MemoryRows(np.zeros((0, data.source.n_features))), sparse.csr_array((0, len(means)))
         message = "the model is a constant, since no other validated better"
         report = Report(False, None, None, None, rows=data.source.n_rows, strategy="constant", message=message)
         self.constant = fit_of(
             formulation, Trained(Expansion(Linear(), *nothing, means), report, is_unchecked=True), None
         )
+
+    def warn_of_rare_class(self) -> None:
+        """Calibrated probabilities that agree with `predict` leave no threshold to choose."""
+        if self.metric in _OF_RARE_CLASSES and self._shares.min() < _RARE / len(self._shares):
+            message = (
+                f"metric={self.metric!r} chooses among models, but each predicts the likeliest class, so seldom one "
+                f'that has {self._shares.min():.1%} of the weight; add class_weight="balanced" to move the boundary'
+            )
+            warnings.warn(message, AdviceWarning, stacklevel=2)
+
+    def warn_of_outliers(self) -> None:
+        """For when the constant has won."""
+        if self.formulation.classes is None:
+            count, total, far = 0, 0.0, 0.0
+            for labels in self.formulation.data.label_blocks():
+                is_far, squares = (np.abs(labels.y) > _FAR) & (labels.weight > 0), labels.weight * labels.y**2
+                count, total, far = count + int(is_far.sum()), total + squares.sum(), far + squares[is_far].sum()
+            if far > total / 2:
+                message = (
+                    f"the model is a constant, perhaps because {count:,} extreme target(s) hold {far / total:.0%} of "
+                    "the variance; correct or cap them, or fit the target's logarithm"
+                )
+                warnings.warn(message, AdviceWarning, stacklevel=2)
 
     def weighted(self, labels: Labels) -> Labels:
         by_class = self.formulation.class_weights
@@ -94,7 +121,7 @@ class Judge:
             for start, stop in spans(len(own), 1 + _BLOCK_VALUES // outputs.shape[1]):
                 chances, y = probabilities(model, outputs[start:stop] + calibration.shifts), labels.y[start:stop]
                 losses[start:stop], hits[start:stop] = -np.log(chances[np.arange(len(y)), y]), chances.argmax(1) == y
-            scores = {"accuracy": own @ hits, "log_loss": own @ losses}
+            scores = {"accuracy": np.average(hits, weights=own), "log_loss": own @ losses}
             if outputs.shape[1] == 1 and np.ptp(labels.y):
                 scores["roc_auc"] = roc_auc_score(labels.y, outputs[:, 0], sample_weight=own)
         losses *= labels.weight / labels.weight.sum()

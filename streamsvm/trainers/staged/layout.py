@@ -1,6 +1,5 @@
-"""The axes of some rows, and the folds in which they are validated. Neither depends on the labels' values."""
+"""The axes of some rows, which do not depend on their labels."""
 
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -8,21 +7,16 @@ from scipy import sparse
 
 from streamsvm.execution.session import Session
 from streamsvm.kernels.learned.axes import Axes
-from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.table import TableEncoding
-from streamsvm.passes.statistics import each_block, read_rows, row_keys
-from streamsvm.problems.folds import workspace
-from streamsvm.rows.block import Block, dense, is_sparse
+from streamsvm.passes.statistics import read_rows
+from streamsvm.rows.block import dense, is_sparse
 from streamsvm.rows.source import RowSource, rows_within
 from streamsvm.rows.view import View
-from streamsvm.storage.files.column import Column
-from streamsvm.storage.keys import joined
-from streamsvm.trainers.staged.plan import MOST_AXES, MOST_SPARSE_AXES, SAMPLE_SHARE, held_out_share, n_outputs_of
-from streamsvm.trainers.trainer import N_FOLDS, Formulation
+from streamsvm.trainers.staged.plan import MOST_AXES, MOST_SPARSE_AXES, SAMPLE_SHARE
+from streamsvm.trainers.trainer import Formulation
 
 _PIECES = 64
 _SAMPLE_ROWS = 50_000
-_LEAST_EXPECTED = 0.1  # copies of a row by chance, from which its repeats are taken for separate observations
 
 
 def fits_stages(formulation: Formulation, table: TableEncoding | None) -> bool:
@@ -67,50 +61,8 @@ def _knots(values: np.ndarray) -> np.ndarray:
     return distinct[np.unique(np.searchsorted(marks / marks[-1], np.linspace(0, 1, _PIECES + 1)))]
 
 
-def validation_folds(session: Session, formulation: Formulation, table: TableEncoding | None, seed: int) -> Column:
-    """Each row's fold. Of many rows, fold 0 has fewer than the others, and is the only one to be held out.
-
-    Copies of a row share a fold, or validation would reward learning them by heart. But where the columns have so few
-    values that a row is bound to recur, new rows will repeat it too, and each copy is an observation of its own.
-    """
-    source, counted = formulation.data.source, formulation.weighted_rows()
-    n_rows, chances = source.n_rows if counted is None else len(counted), None
-    if fits_stages(formulation, table):
-        axes, sample = axes_of(session, formulation, table)
-        slots = (sample.astype(np.int64) + axes.starts[:-1])[sample % 1 == 0]
-        logs = np.log(np.bincount(slots, minlength=axes.starts[-1]) / len(sample) + 1e-300)
-        least = np.log(_LEAST_EXPECTED / n_rows)
-        chances = (axes, logs, least) if np.maximum.reduceat(logs, axes.starts[:-1]).sum() >= least else None
-    share = held_out_share(session.budget, n_rows, n_outputs_of(formulation))
-    folds = workspace(session).column(source.n_rows, np.int8)
-    for first_row, own in each_block(session, as_positions(source, table), partial(_folds, chances, share, seed)):
-        folds.write(first_row, own)
-    return folds
-
-
 def as_positions(source: RowSource, table: TableEncoding | None) -> RowSource:
     """The same rows, to be read in blocks that leave room for their positions."""
     view = View(source)
     view.row_bytes = source.row_bytes + 16 * min(source.n_features if table is None else table.entries, MOST_AXES)
     return view
-
-
-def _folds(
-    chances: tuple[Axes, np.ndarray, float] | None,
-    share: float,
-    seed: int,
-    threads: ThreadGroup,
-    block: Block,
-    first_row: int,
-) -> tuple[int, np.ndarray]:
-    keys = row_keys(block)
-    if chances is not None:
-        axes, logs, least = chances
-        positions = axes.positions(block)
-        is_likely = logs[positions.astype(np.int64) + axes.starts[:-1]].sum(axis=1) >= least
-        keys = np.where(
-            is_likely & (positions % 1 == 0).all(axis=1), first_row + np.arange(len(keys), dtype="u8"), keys
-        )
-    keys = joined(keys, np.full(1, seed + 1))
-    others = 1 + (keys % np.uint64(N_FOLDS - 1)).astype(np.int8)
-    return first_row, np.where(keys < share * 2.0**64, np.int8(0), others)

@@ -11,7 +11,7 @@ from streamsvm.solver.ridge.whole import whole_bytes
 from streamsvm.trainers.trainer import N_FOLDS, Formulation
 
 MOST_AXES, MOST_SPARSE_AXES = 2048, 512
-MOST_COORDINATES, MOST_LEVELS = 256, 150  # of a Euclidean metric
+MOST_COORDINATES = 256  # of a Euclidean metric
 BATCH_ROWS = 512
 SAMPLE_SHARE = 0.04  # of the budget, for a sample of rows, of which a few copies are made
 _WORK_SHARE = 0.45  # for the tasks that are under way; the rest is for columns of values and for the allocator
@@ -21,6 +21,7 @@ _MOST_WHOLE_ROWS = 7000
 _CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 6e11, 500, 4000  # the rows times the square of a cell's rows
 _CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 1000  # the rows times the centres
 _CENTRE_ROWS = 150_000  # that the centres are fitted to
+_LEVEL_VALUES, _LEAST_LEVELS, _MOST_LEVELS = 1.5e7, 24, 150  # the rows times the levels that are projected
 _FEW_ROWS = 128
 
 
@@ -49,9 +50,14 @@ class Plan:
         return self.axes.n_axes
 
     @property
+    def n_levels(self) -> int:
+        """The most that a Euclidean metric projects. Each is a coordinate of every row, in training and prediction."""
+        return int(min(max(_LEVEL_VALUES / self.n_rows, _LEAST_LEVELS), _MOST_LEVELS))
+
+    @property
     def n_projected(self) -> int:
         """The most numbers and levels that a Euclidean metric projects."""
-        return self.axes.n_numeric + min(len(self.axes.slot_axes) - len(self.axes.knots), MOST_LEVELS)
+        return self.axes.n_numeric + min(len(self.axes.slot_axes) - len(self.axes.knots), self.n_levels)
 
     @property
     def room(self) -> float:

@@ -116,11 +116,7 @@ class StagedTraining(SumTraining):
             weights = np.full(self.plan.n_outputs, one.weight)
             terms.append(Term(one.metric, vectors, _as_rows(one.coefficients), weights, constant, one.tree))
         shift = sum(one.weight * one.intercepts for one in self._kept)
-        n_cells = sum(one.n_cells for one in self._kept)
-        solved = (
-            f"each of {n_cells:,} least-squares problems, on some centres or within one cell, was solved directly, "
-            "and no joint problem was"
-        )
+        solved = "each least-squares problem on some centres or within a cell was solved directly, but no joint one"
         validation = Validation(self.rows.labels, self._outputs) if len(self._outputs) and self._stages else None
         return self.trained(terms, shift, validation, self._stages, solved)
 

@@ -9,7 +9,8 @@ from streamsvm.kernels.blas import serial_blas
 from streamsvm.model.table import TableEncoding
 from streamsvm.storage.files.column import Column
 from streamsvm.trainers.staged.examples import gathered
-from streamsvm.trainers.staged.layout import axes_of, validation_folds
+from streamsvm.trainers.staged.folds import validation_folds
+from streamsvm.trainers.staged.layout import axes_of
 from streamsvm.trainers.staged.plan import Plan, n_outputs_of
 from streamsvm.trainers.staged.stages import StagedTraining
 from streamsvm.trainers.staged.training import Score

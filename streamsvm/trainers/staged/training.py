@@ -90,8 +90,8 @@ class SumTraining(Training):
         message = f"{solved}; the metrics and the weights were chosen by validation, and have no certificate"
         message = message if terms else "no term did better than a constant"
         if run.is_out_of_time:
-            limit = f"stopped at max_time={run.session.resources.max_time:g} s"
-            message = f"{limit} with the best model so far: {message}" if terms else f"{limit} with only a constant"
+            limit = f"stopped early to keep max_time={run.session.resources.max_time:g} s"
+            message = f"{limit}, with {'the best model so far, which has no certificate' if terms else 'a constant'}"
         report = run.report("unchecked", rows=self.plan.n_rows, strategy="staged", stages=tuple(stages)).changed(
             approximation="a sum of least-squares kernel models",
             message=message,

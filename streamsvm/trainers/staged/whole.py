@@ -85,7 +85,7 @@ class WholeTraining(SumTraining):
         blend = ", ".join(f"{weight:.0%} {one.name}" for weight, one in zip(weights, FAMILIES, strict=False) if weight)
         score, seconds = self.score_of(outputs, among), self.run.session.seconds
         stage = Stage(f"all rows at once ({blend})", len(terms), len(self._solved), score, True, seconds)
-        solved = f"each of {len(terms)} least-squares problems was solved directly, in float32, on all the rows"
+        solved = "each term's least-squares problem was solved directly, in float32, on all the rows"
         validation = Validation(self.rows.labels.subset(among), outputs) if len(among) else None
         return self.trained(terms, 0.0, validation, [stage], solved)
 

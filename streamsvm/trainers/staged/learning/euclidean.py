@@ -17,7 +17,7 @@ from streamsvm.trainers.staged.examples import Examples
 from streamsvm.trainers.staged.learning.batches import Batches
 from streamsvm.trainers.staged.learning.descent import CONSTANT, LeaveOneOut, descend
 from streamsvm.trainers.staged.learning.slopes import Role, Slopes
-from streamsvm.trainers.staged.plan import MOST_COORDINATES, MOST_LEVELS
+from streamsvm.trainers.staged.plan import MOST_COORDINATES
 
 _LINEAR_SHARE, _FIRST_RIDGE, _FIRST_SOFTNESS = 0.7, 0.1, 0.1
 _LEAST_LEVEL_ROWS, _LEVEL_LENGTH = 10, 1.5  # rarer levels are all at the origin
@@ -29,7 +29,7 @@ def learned_euclidean(batches: Batches, sample: Examples, loss: LeaveOneOut) -> 
     """The metric and its ridge."""
     axes, slopes = batches.axes, Slopes(batches.axes, sample.positions, _LINEAR_SHARE)
     n_slopes, n_numeric, counts = len(slopes.roles), axes.n_numeric, slopes.counts[slopes.n_knots :]
-    n_levels = min(max(int(np.sum(counts >= _LEAST_LEVEL_ROWS)), int(not n_numeric)), MOST_LEVELS)
+    n_levels = min(max(int(np.sum(counts >= _LEAST_LEVEL_ROWS)), int(not n_numeric)), batches.plan.n_levels)
     levels, n_features = np.sort(np.argsort(-counts, kind="stable")[:n_levels]), n_numeric + n_levels
     lines = np.full(len(counts), n_features)
     lines[levels] = n_numeric + np.arange(n_levels)
