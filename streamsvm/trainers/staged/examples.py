@@ -81,6 +81,7 @@ class Gathered(NamedTuple):
     mean: np.ndarray
     held_out: np.ndarray  # the examples that may be validated
     labels: Labels  # theirs, with their rows in the data and with their classes' weights
+    has_two_classes: bool
 
 
 def gathered(
@@ -108,7 +109,8 @@ def gathered(
             held_out.append(done + held)
             held_labels.append(labels.subset(held))
             done += len(used)
-    return Gathered(stored, mean, np.concatenate(held_out), joined(held_labels))
+    has_two_classes = formulation.scheme != "regression" and plan.n_outputs == 1
+    return Gathered(stored, mean, np.concatenate(held_out), joined(held_labels), has_two_classes)
 
 
 def _positions(axes: Axes, threads: ThreadGroup, block: Block, first_row: int) -> tuple[int, np.ndarray]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from streamsvm.kernels.learned.metrics import Metric
 from streamsvm.kernels.threads import ThreadGroup
@@ -21,14 +22,29 @@ from streamsvm.trainers.staged.blend import average_weights
 from streamsvm.trainers.staged.examples import StoredExamples
 from streamsvm.trainers.staged.learning.descent import CONSTANT
 from streamsvm.trainers.staged.learning.learn import FAMILIES, learn
+from streamsvm.trainers.staged.logistic import solve_logistic
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
 
 
+_LOGISTIC_SHARES = 0.4, 0.15, 0.0
+_ODDS = 3  # the log-odds that a least-squares output of 1 stands for
+
+
 class _Solved(NamedTuple):
+    """Both arrays are [distinct row, output, loss]. With two classes, the logistic loss follows the squared one."""
+
     metric: Metric
     coefficients: np.ndarray
-    outputs: np.ndarray  # for each distinct row; 0 outside the fold
+    outputs: np.ndarray  # 0 outside the fold
+
+
+class _Blend(NamedTuple):
+    families: np.ndarray  # their weights
+    losses: np.ndarray  # theirs
+    among: np.ndarray  # the held-out rows that all the families have outputs for
+    outputs: np.ndarray
+    score: float
 
 
 class WholeTraining(SumTraining):
@@ -46,8 +62,7 @@ class WholeTraining(SumTraining):
         for solved in self.each(self._solve, calls, max(self.plan.whole_bytes, self.plan.learner_bytes)):
             self._solved.append(solved)
             if self.run.session.on_progress:
-                _, among, outputs = self._blend()
-                self.tell("learning metrics", len(self._solved), n_terms, self.score_of(outputs, among))
+                self.tell("learning metrics", len(self._solved), n_terms, self._blend().score)
             yield
 
     def _solve(self, threads: ThreadGroup, number: int) -> _Solved:
@@ -55,37 +70,55 @@ class WholeTraining(SumTraining):
         stored = StoredExamples(*map(MemoryColumn, distinct))
         metric, ridge, _ = learn(threads, self.axes, self.plan, stored, fold, FAMILIES[family], [self.seed, number])
         order, n_train = np.argsort(distinct.folds == fold, kind="stable"), int(np.sum(distinct.folds != fold))
-        own, (coefficients, outputs) = distinct.subset(order), np.zeros((2, len(order), self.plan.n_outputs), "f4")
-        points, targets = metric.points(self.axes, own.positions), own.targets[:, 0]
-        coefficients[order], residuals = solve_whole(threads, points, targets, ridge / own.weights, n_train, CONSTANT)
-        outputs[order[n_train:]] = targets[n_train:] - residuals
+        own = distinct.subset(order)
+        points, targets, ridges = metric.points(self.axes, own.positions), own.targets[:, 0], ridge / own.weights
+        coefficients, residuals = solve_whole(threads, points, targets, ridges, n_train, CONSTANT)
+        fits = [(coefficients, targets[n_train:] - residuals)]
+        if self.rows.has_two_classes:
+            chances, fitted = (
+                (1 + self.rows.mean + targets - left) / 2 for left in (0, ridges[:, None] * coefficients)
+            )
+            fits.append(solve_logistic(threads, points, chances, fitted, own.weights, ridge, n_train))
+        coefficients, outputs = np.zeros((2, *targets.shape, len(fits)), np.float32)
+        coefficients[order], outputs[order[n_train:]] = (np.stack(parts, axis=2) for parts in zip(*fits, strict=True))
         return _Solved(metric, coefficients, outputs)
 
-    def _blend(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The weights of the families so far, the held-out rows that they all have outputs for, and the blend's."""
+    def _blend(self) -> _Blend:
+        """Of the terms so far. Their squared error sets the families' weights, and that of ranks the losses'."""
         n_families = min(len(self._solved), len(FAMILIES))
         n_folds = len(self._solved) // n_families
         among = np.flatnonzero(self._distinct.folds[self._places] < n_folds)
         by_family = [self._solved[family : n_folds * n_families : n_families] for family in range(n_families)]
-        outputs = [np.sum([one.outputs for one in own], axis=0)[self._places[among]] for own in by_family]
-        weights = average_weights(outputs, self.held_targets[among], self.held_weights[among])
+        outputs = np.array([sum(one.outputs for one in own)[self._places[among]] for own in by_family])
+        squared = outputs[..., 0]
+        weights = average_weights(list(squared), self.held_targets[among], self.held_weights[among])
         if self.score is not None:  # it may lean toward one family, but so few rows cannot justify more
             leanings = [weights, *((weights + one) / 2 for one in np.eye(n_families))]
-            weights = max(leanings, key=lambda own: self.score_of(np.tensordot(own, outputs, 1), among))
-        return weights, among, np.tensordot(weights, outputs, 1)
+            weights = max(leanings, key=lambda own: self.score_of(np.tensordot(own, squared, 1), among))
+        outputs, y, losses = np.tensordot(weights, outputs, 1), self.rows.labels.y[among], np.eye(outputs.shape[-1])[0]
+        if self.rows.has_two_classes and len(np.unique(y)) == 2:
+            mixes, own = [np.array([1 - share, share / _ODDS]) for share in _LOGISTIC_SHARES], self.held_weights[among]
+            losses = max(mixes, key=lambda mix: roc_auc_score(y, outputs[:, 0] @ mix, sample_weight=own))
+        score = self.score_of(outputs[..., 0] if self.score is None else outputs @ losses, among)
+        return _Blend(weights, losses, among, outputs @ losses, score)
 
     def result(self) -> Trained:
         if not self._solved:
             return self.trained([], 0.0, None, [], "")
-        (weights, among, outputs), vectors, terms = self._blend(), MemoryRows(self._distinct.positions), []
+        (weights, losses, among, outputs, score), terms = self._blend(), []
+        vectors = MemoryRows(self._distinct.positions)
         for family in np.flatnonzero(weights):
             own = self._solved[family :: len(FAMILIES)]
             share = np.full(self.plan.n_outputs, weights[family] / len(own))
-            terms += [Term(one.metric, vectors, MemoryRows(one.coefficients), share, CONSTANT) for one in own]
+            for one in own:
+                coefficients = MemoryRows(one.coefficients @ losses.astype(np.float32))
+                terms.append(Term(one.metric, vectors, coefficients, share, CONSTANT))
         blend = ", ".join(f"{weight:.0%} {one.name}" for weight, one in zip(weights, FAMILIES, strict=False) if weight)
-        score, seconds = self.score_of(outputs, among), self.run.session.seconds
-        stage = Stage(f"all rows at once ({blend})", len(terms), len(self._solved), score, True, seconds)
-        solved = "each term's least-squares problem was solved directly, in float32, on all the rows"
+        blend += f"; {1 - losses[0]:.0%} of each is logistic" if losses[0] < 1 else ""
+        stage = Stage(
+            f"all rows at once ({blend})", len(terms), len(self._solved), score, True, self.run.session.seconds
+        )
+        solved = "each term's least-squares problems were solved directly, in float32, on all the rows"
         validation = Validation(self.rows.labels.subset(among), outputs) if len(among) else None
         return self.trained(terms, 0.0, validation, [stage], solved)
 
