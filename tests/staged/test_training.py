@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import r2_score
+from sklearn.metrics import log_loss, r2_score
 
 import streamsvm
 from streamsvm import AutoSVC, AutoSVR, ConvergenceWarning
@@ -57,6 +57,17 @@ def test_labels_that_are_coin_flips_validate_as_such_even_if_rows_are_repeated(w
     assert np.abs(model.predict_proba(waves(500, 1)[0]) - 0.5).mean() < 0.06
 
 
+def test_rows_are_ranked_even_where_one_class_prevails(way):
+    X = (random := np.random.default_rng(0)).normal(size=(6000, 3))
+    odds = 4 * X[:, 0] + 2 * np.abs(X[:, 1]) - 2
+    y, is_sure = odds + random.logistic(size=6000) > 0, (odds > 4) & (odds < 9)
+    model = AutoSVC().fit(X[:2000], y[:2000])
+    assert np.corrcoef(model.decision_function(X[is_sure]), odds[is_sure])[0, 1] > (0.7 if way == "whole" else 0.36)
+    assert staged_scores(model)["log_loss"] == pytest.approx(
+        log_loss(y[2000:], model.predict_proba(X[2000:])), abs=0.05
+    )
+
+
 def test_rows_that_are_bound_to_recur_are_learned_by_heart(way):
     """Leaving all of a row's copies out would show nothing of a parity."""
     X = np.random.default_rng(0).integers(2, size=(1500, 5))
@@ -89,9 +100,10 @@ def test_the_threads_do_not_change_the_model_but_the_seed_does(way):
     assert np.array_equal(one, two) and not np.allclose(one, other)
 
 
-def test_every_checkpoint_resumes_to_the_same_model(way, tmp_path):
+@pytest.mark.parametrize("cuts", [[0.5], [0, 1]], ids=["two classes", "three"])
+def test_every_checkpoint_resumes_to_the_same_model(way, cuts, tmp_path):
     (X, y), path, copies = waves(1200), tmp_path / "run.h5", []
-    classes = np.digitize(y, [0, 1])
+    classes = np.digitize(y, cuts)
     with reporting(lambda _: path.exists() and copies.append(shutil.copy(path, tmp_path / f"{len(copies)}.h5"))):
         expected = AutoSVC(checkpoint=path, checkpoint_interval=0).fit(X, classes).predict_proba(X)
     assert len(copies) > 8

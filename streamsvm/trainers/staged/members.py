@@ -47,5 +47,10 @@ class Member:
     weight: float = 0.0
 
     @property
+    def form(self) -> str:
+        place = "in cells" if self.centres is None else f"on {len(self.centres):,} centres"
+        return f"{type(self.metric).__name__} {place}"
+
+    @property
     def n_cells(self) -> int:
         return 1 if self.tree is None else self.tree.n_cells

@@ -5,8 +5,9 @@ rows therefore judge each stage as new rows would.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, fields, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,9 +18,9 @@ from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.files.column import Column, ColumnRows, MemoryColumn
 from streamsvm.trainers.staged.blend import average_weights, squared_errors, step_length
-from streamsvm.trainers.staged.centres import global_member
+from streamsvm.trainers.staged.centres import global_member, logistic_member
 from streamsvm.trainers.staged.learning.descent import CONSTANT
-from streamsvm.trainers.staged.learning.learn import FIRST_STAGE, LATER_STAGES, learn
+from streamsvm.trainers.staged.learning.learn import FIRST_STAGE, LATER_STAGES, Learned, learn
 from streamsvm.trainers.staged.local import local_member
 from streamsvm.trainers.staged.members import Bench, Member
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
@@ -37,6 +38,7 @@ class StagedTraining(SumTraining):
         self._bench, self._stages, self._is_over = Bench(*parts), list[Stage](), False
         self._kept: list[Member] = []
         self._pending: list[Member] = []  # of the stage that is under way
+        self._logistic: list[Member] = []  # one, with two classes. It takes no part in the stages, and is mixed in last
         self._outputs = np.zeros_like(self.held_targets)  # of the stages that were kept
 
     def train(self) -> Iterator[None]:
@@ -57,13 +59,26 @@ class StagedTraining(SumTraining):
         least = self.plan.least_explained(max(one.explained for one in metrics))
         local = [(local_member, one) for one in metrics if one.explained > least]
         chosen = local * self.plan.n_trees if stage else [(global_member, one) for one in metrics] + local
-        for number, (fit, learned) in list(enumerate(chosen))[len(self._pending) :]:
+        has_logistic = self.rows.has_two_classes and not stage
+
+        def fitted(fit: Callable[..., Iterator], learned: Learned, number: int, into: list[Member]) -> Iterator[None]:
             for found in fit(bench, learned, [self.seed, stage, number, 1]):
                 if isinstance(found, Member):
-                    self._pending.append(found)
+                    into.append(found)
                 else:
-                    self.tell(name, int(1000 * (number + found)), 1000 * len(chosen), score)
+                    self.tell(name, int(1000 * (number + found)), 1000 * (len(chosen) + has_logistic), score)
                 yield
+
+        for number, (fit, learned) in list(enumerate(chosen))[len(self._pending) :]:
+            yield from fitted(fit, learned, number, self._pending)
+        if has_logistic and not self._logistic and len(self.held_targets):
+            left = (self.held_targets - self._held_outputs(one) for one in self._pending[: len(metrics)])
+            best = metrics[np.argmin([squared_errors(own, self.held_weights).sum() for own in left])]
+            yield from fitted(partial(logistic_member, self.rows.mean[0]), best, len(chosen), self._logistic)
+
+    def _held_outputs(self, member: Member) -> np.ndarray:
+        assert member.outputs is not None
+        return member.outputs.take(self.rows.held_out)[:, 1].copy()
 
     def _score(self) -> float:
         return self.score_of(self._outputs)
@@ -71,7 +86,7 @@ class StagedTraining(SumTraining):
     def _settle(self) -> None:
         """Blend the stage's members, and keep them if the held-out rows gain more than chance would give them."""
         members, weights, left = self._pending, self.held_weights, self.held_targets - self._outputs
-        outputs = [one.outputs.take(self.rows.held_out)[:, 1].copy() for one in members if one.outputs is not None]
+        outputs = list(map(self._held_outputs, members))
         shares, added = np.zeros(0), np.zeros_like(left)
         if members:
             shares = average_weights(outputs, left, weights)
@@ -95,8 +110,7 @@ class StagedTraining(SumTraining):
     def _record(self, shares: np.ndarray, score: float, is_kept: bool) -> Stage:
         members, by_form = self._pending, defaultdict[str, float](float)
         for share, one in zip(shares, members, strict=True):
-            form = "in cells" if one.centres is None else f"on {len(one.centres):,} centres"
-            by_form[f"{type(one.metric).__name__} {form}"] += share
+            by_form[one.form] += share
         blend = ", ".join(f"{share / shares.sum():.0%} {form}" for form, share in by_form.items() if share)
         n_cells, seconds = sum(one.n_cells for one in members), self.run.session.seconds
         return Stage(blend or "no metric explained more", int(np.sum(shares > 0)), n_cells, score, is_kept, seconds)
@@ -107,9 +121,20 @@ class StagedTraining(SumTraining):
             explained = sum(one.weight * one.outputs.read(*span) for one in members if one.outputs is not None)
             targets.write(span[0], targets.read(*span) - explained)
 
+    def _mix_in(self, logistic: Member) -> None:
+        outputs = np.stack([self._outputs, self._held_outputs(logistic)], axis=2)
+        if (mix := self.best_mix(outputs))[1]:
+            score = self._score() if self.score is None else self.score_of(outputs @ mix)
+            self._kept = [replace(one, weight=one.weight * mix[0]) for one in self._kept]
+            self._kept.append(replace(logistic, weight=mix[1]))
+            self._outputs, description = outputs @ mix, f"{1 - mix[0]:.0%} of the whole is logistic, {logistic.form}"
+            self._stages.append(Stage(description, 1, 1, score, True, self.run.session.seconds))
+
     def result(self) -> Trained:
         if self._pending:
             self._settle()
+        if self._logistic and self._kept:
+            self._mix_in(self._logistic.pop())
         rows, terms = _as_rows(self._bench.examples.positions), []
         for one in self._kept:
             vectors, constant = (rows, CONSTANT) if one.centres is None else (MemoryRows(one.centres), 0.0)
@@ -121,7 +146,7 @@ class StagedTraining(SumTraining):
         return self.trained(terms, shift, validation, self._stages, solved)
 
     def snapshot(self) -> Snapshot:
-        members, arrays = [*self._kept, *self._pending], {"outputs": self._outputs}
+        members, arrays = [*self._kept, *self._pending, *self._logistic], {"outputs": self._outputs}
         for number, one in enumerate(members):
             arrays |= arrays_of(str(number), one.metric) | {f"{number} intercepts": one.intercepts}
             if one.centres is None:
@@ -129,14 +154,14 @@ class StagedTraining(SumTraining):
             else:
                 coefficients = one.coefficients.read(0, len(one.centres))
                 arrays |= {f"{number} centres": one.centres, f"{number} coefficients": coefficients}
-        state = {"stages": list(map(astuple, self._stages)), "is_over": self._is_over, "pending": len(self._pending)}
-        state |= {"weights": [one.weight for one in members]} | self.layout()
+        state = {"stages": list(map(astuple, self._stages)), "is_over": self._is_over, "kept": len(self._kept)}
+        state |= {"logistic": len(self._logistic), "weights": [one.weight for one in members]} | self.layout()
         return Snapshot(state, arrays, self._columns(members))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.require_layout(snapshot)
         state, arrays, members = snapshot.state, snapshot.arrays, []
-        n_kept = len(state["weights"]) - state["pending"]
+        n_kept, n_squared = state["kept"], len(state["weights"]) - state["logistic"]
         for number, weight in enumerate(state["weights"]):
             (coefficients, outputs), tree = self._bench.result_columns(), None
             if (centres := arrays.get(f"{number} centres")) is None:
@@ -146,7 +171,8 @@ class StagedTraining(SumTraining):
             parts = coefficients, outputs if number >= n_kept else None, arrays[f"{number} intercepts"]
             members.append(Member(metric_from(str(number), arrays), *parts, centres, tree, weight))
         snapshot.read_column(self._columns(members))
-        self._kept, self._pending, self._outputs = members[:n_kept], members[n_kept:], arrays["outputs"]
+        self._kept, self._pending, self._logistic = members[:n_kept], members[n_kept:n_squared], members[n_squared:]
+        self._outputs = arrays["outputs"]
         self._stages, self._is_over = [Stage(*one) for one in state["stages"]], state["is_over"]
 
     def _columns(self, members: list[Member]) -> Column:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 
 from streamsvm.execution.run import Run
 from streamsvm.execution.settings import Progress
@@ -22,6 +23,7 @@ from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.trainers.staged.blend import squared_errors
 from streamsvm.trainers.staged.examples import Gathered
+from streamsvm.trainers.staged.logistic import MIXES
 from streamsvm.trainers.staged.plan import Plan
 from streamsvm.trainers.trainer import Trained, Training, Validation
 
@@ -62,6 +64,16 @@ class SumTraining(Training):
             return self.score(labels, outputs + self.rows.mean)
         error, variance = (squared_errors(own, labels.weight).sum() for own in (targets - outputs, targets))
         return float(1 - error / variance) if variance else 0.0
+
+    def best_mix(self, outputs: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Of [row, 1, loss] outputs for two classes. It is judged by ranks, since the link comes later."""
+        y, weights = self.rows.labels.y[among], self.held_weights[among]
+
+        def merit(mix: np.ndarray) -> tuple[float, float]:
+            area = roc_auc_score(y, outputs[:, 0] @ mix, sample_weight=weights)
+            return 0.0 if self.score is None else self.score_of(outputs @ mix, among), area
+
+        return max(MIXES, key=merit) if len(np.unique(y)) == 2 else MIXES[0]
 
     def tell(self, stage: str, done: int, total: int, score: float | None) -> None:
         note = "" if score is None else f"validated {'R²' if self.score is None else 'score'} {score:.4g}"

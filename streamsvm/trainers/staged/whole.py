@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from streamsvm.kernels.learned.metrics import Metric
 from streamsvm.kernels.threads import ThreadGroup
@@ -22,13 +21,9 @@ from streamsvm.trainers.staged.blend import average_weights
 from streamsvm.trainers.staged.examples import StoredExamples
 from streamsvm.trainers.staged.learning.descent import CONSTANT
 from streamsvm.trainers.staged.learning.learn import FAMILIES, learn
-from streamsvm.trainers.staged.logistic import solve_logistic
+from streamsvm.trainers.staged.logistic import Newton
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
-
-
-_LOGISTIC_SHARES = 0.4, 0.15, 0.0
-_ODDS = 3  # the log-odds that a least-squares output of 1 stands for
 
 
 class _Solved(NamedTuple):
@@ -75,30 +70,26 @@ class WholeTraining(SumTraining):
         coefficients, residuals = solve_whole(threads, points, targets, ridges, n_train, CONSTANT)
         fits = [(coefficients, targets[n_train:] - residuals)]
         if self.rows.has_two_classes:
-            chances, fitted = (
-                (1 + self.rows.mean + targets - left) / 2 for left in (0, ridges[:, None] * coefficients)
-            )
-            fits.append(solve_logistic(threads, points, chances, fitted, own.weights, ridge, n_train))
+            newton, fitted = Newton(self.rows.mean[0], ridge), targets - ridges[:, None] * coefficients
+            fits.append(newton.solve_whole(threads, points, own, fitted, n_train))
         coefficients, outputs = np.zeros((2, *targets.shape, len(fits)), np.float32)
         coefficients[order], outputs[order[n_train:]] = (np.stack(parts, axis=2) for parts in zip(*fits, strict=True))
         return _Solved(metric, coefficients, outputs)
 
     def _blend(self) -> _Blend:
-        """Of the terms so far. Their squared error sets the families' weights, and that of ranks the losses'."""
+        """Of the terms so far."""
         n_families = min(len(self._solved), len(FAMILIES))
         n_folds = len(self._solved) // n_families
         among = np.flatnonzero(self._distinct.folds[self._places] < n_folds)
         by_family = [self._solved[family : n_folds * n_families : n_families] for family in range(n_families)]
-        outputs = np.array([sum(one.outputs for one in own)[self._places[among]] for own in by_family])
+        outputs = np.array([np.sum([one.outputs for one in own], axis=0)[self._places[among]] for own in by_family])
         squared = outputs[..., 0]
         weights = average_weights(list(squared), self.held_targets[among], self.held_weights[among])
         if self.score is not None:  # it may lean toward one family, but so few rows cannot justify more
             leanings = [weights, *((weights + one) / 2 for one in np.eye(n_families))]
             weights = max(leanings, key=lambda own: self.score_of(np.tensordot(own, squared, 1), among))
-        outputs, y, losses = np.tensordot(weights, outputs, 1), self.rows.labels.y[among], np.eye(outputs.shape[-1])[0]
-        if self.rows.has_two_classes and len(np.unique(y)) == 2:
-            mixes, own = [np.array([1 - share, share / _ODDS]) for share in _LOGISTIC_SHARES], self.held_weights[among]
-            losses = max(mixes, key=lambda mix: roc_auc_score(y, outputs[:, 0] @ mix, sample_weight=own))
+        outputs = np.tensordot(weights, outputs, 1)
+        losses = self.best_mix(outputs, among) if self.rows.has_two_classes else np.ones(1)
         score = self.score_of(outputs[..., 0] if self.score is None else outputs @ losses, among)
         return _Blend(weights, losses, among, outputs @ losses, score)
 

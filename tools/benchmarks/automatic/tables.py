@@ -17,6 +17,7 @@ from tools.benchmarks.automatic.trees import Predictor, fit_catboost, fit_lightg
 from tools.benchmarks.harness import SCALE, Row, timed
 
 _BASE, _SEARCH, _MANY_ROWS = "LightGBM", "search", 20_000
+_MOST_PEER_SECONDS = 300  # a slower fit is not repeated on the other splits
 
 
 class _Table(NamedTuple):
@@ -51,6 +52,8 @@ def compared(most_train: int, n_test: int, least_rows: int) -> list[Row]:
                 measure = partial(_measured, method, frame, listed[name]["task"], table, split, n_test)
                 found = result(f"{method} on {name}, {table.n_train} rows, split {split}", measure)
                 table.results.setdefault(method, {})[split] = found
+                if method != OURS and found["seconds"] > _MOST_PEER_SECONDS:
+                    break
     groups = {"all": tables, f"from {_MANY_ROWS:,} rows": [one for one in tables if one.n_train >= _MANY_ROWS]}
     summaries = [_summary(name, some, peer) for name, some in groups.items() if some for peer in some[0].results]
     return [*(row for row in summaries if row.cells["peer"] != OURS), *map(_details, tables)]
