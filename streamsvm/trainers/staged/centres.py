@@ -79,7 +79,7 @@ class _Basis:
 
         moments, rows = _Moments(n_centres, plan.n_outputs), self.rows[self.is_held_out == held_out]
         calls = [(rows[start:stop],) for start, stop in spans(len(rows), min(2 * n_centres, plan.block_rows))]
-        for found in bench.each(products, calls, 32 * n_centres**2 + plan.room / 64):
+        for found in bench.each(products, calls, 48 * n_centres**2 + plan.room / 64):
             moments.add(*found)
             yield share
         return moments

@@ -141,7 +141,7 @@ class Plan:
     @property
     def n_centres(self) -> int:
         wanted = int(min(max(_CENTRE_VALUES / self.n_rows, _LEAST_CENTRES), _MOST_CENTRES))
-        return self._most(wanted, lambda count: count * (64 * count + 4 * self.row_bytes) <= self.room)
+        return self._most(wanted, lambda count: count * (112 * count + 4 * self.row_bytes) <= self.room)
 
     @property
     def centre_rows(self) -> int:
