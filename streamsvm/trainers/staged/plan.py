@@ -16,12 +16,13 @@ BATCH_ROWS = 512
 SAMPLE_SHARE = 0.04  # of the budget, for a sample of rows, of which a few copies are made
 _WORK_SHARE = 0.45  # for the tasks that are under way; the rest is for columns of values and for the allocator
 _HELD_OUT_SHARE = 0.08  # for the held-out rows' outputs from each term of a stage
-_MOST_HELD_OUT, _HELD_OUT_COPIES = 50_000, 28
+_MOST_HELD_OUT, _HELD_OUT_COPIES = 50_000, 40
 _MOST_WHOLE_ROWS = 7000
 _CELL_WORK, _LEAST_CELL_ROWS, _MOST_CELL_ROWS = 6e11, 500, 4000  # the rows times the square of a cell's rows
 _CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 1000  # the rows times the centres
 _CENTRE_ROWS = 150_000  # that the centres are fitted to
 _LEVEL_VALUES, _LEAST_LEVELS, _MOST_LEVELS = 1.5e7, 24, 150  # the rows times the levels that are projected
+_STAGE_TREES = 4
 _FEW_ROWS = 128
 
 
@@ -126,10 +127,14 @@ class Plan:
         wanted = int(min(max(math.sqrt(_CELL_WORK / self.n_rows), _LEAST_CELL_ROWS), _MOST_CELL_ROWS))
         return self._most(min(wanted, self.block_rows), lambda n_rows: self.cell_bytes(n_rows) <= self.room / 4)
 
-    @property
-    def n_trees(self) -> int:
-        """For each metric of a later stage. Their mean smooths the edges of the cells."""
-        return 1 if self.cell_rows <= _LEAST_CELL_ROWS else 2
+    def n_trees(self, n_metrics: int) -> int:
+        """For each metric. Their mean smooths the edges of the cells, near which more rows lie if those are small.
+
+        The cells are smallest where there are too many rows to solve twice.
+        """
+        if self.cell_rows <= _LEAST_CELL_ROWS:
+            return 1
+        return 2 if 2 * self.cell_rows < _MOST_CELL_ROWS else _STAGE_TREES // n_metrics
 
     def least_explained(self, best: float) -> float:
         """By a metric on its batches, for its cells to be solved. With very many rows, that is most of the work."""

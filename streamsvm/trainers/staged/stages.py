@@ -57,8 +57,8 @@ class StagedTraining(SumTraining):
         calls = [(self.axes, self.plan, bench.examples, 0, *own) for own in zip(families, seeds, strict=True)]
         metrics = list(self.each(learn, calls, self.plan.learner_bytes))
         least = self.plan.least_explained(max(one.explained for one in metrics))
-        local = [(local_member, one) for one in metrics if one.explained > least]
-        chosen = local * self.plan.n_trees if stage else [(global_member, one) for one in metrics] + local
+        chosen = [(global_member, one) for one in metrics if not stage]
+        chosen += [(local_member, one) for one in metrics if one.explained > least] * self.plan.n_trees(len(metrics))
         has_logistic = self.rows.has_two_classes and not stage
 
         def fitted(fit: Callable[..., Iterator], learned: Learned, number: int, into: list[Member]) -> Iterator[None]:
