@@ -9,14 +9,17 @@ from typing import Any
 
 from streamsvm.cli.console import Parser, note
 
-_OPTIONS = ("label", "id", "weight", "drop", "categorical", "like")
-_OPTIONS += ("delimiter", "decimal", "date_format", "encoding", "skip_rows", "header", "missing")  # type: ignore[assignment]
+_ROLES = "label", "id", "weight", "group", "time"
+_FORMS = "delimiter", "decimal", "date_format", "encoding", "skip_rows", "header", "missing"
+_OPTIONS = *_ROLES, "drop", "categorical", "like", *_FORMS
 
 
 def add_table_options(parser: Parser) -> None:
     add = parser.add["usual"]
     add("--label", metavar="COLUMN", help="the column to predict")
     add("--id", metavar="COLUMN", help="the column that names the rows; predictions repeat it")
+    add("--group", metavar="COLUMN", help="rows that share this are never on both sides of a validation")
+    add("--time", metavar="COLUMN", help="a column of dates or numbers; validate on later rows")
     add("--drop", type=_names, action="extend", metavar="A,B", help="columns to leave out")
     add("--categorical", type=_names, action="extend", metavar="A,B", help="columns whose numbers are categories")
     add = parser.add["tables"]
@@ -42,7 +45,7 @@ def _delimiter(word: str) -> str:
 def table_options(arguments: Namespace) -> dict[str, Any]:
     """Those that were given, as `convert` takes them."""
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
-    return options | {name: options[name].strip() for name in _OPTIONS[:3] if name in options}
+    return options | {name: options[name].strip() for name in _ROLES if name in options}
 
 
 @contextmanager

@@ -27,6 +27,7 @@ MISSING_AMOUNTS = (
 # What word processors and web pages put for plain characters, and characters that do not show.
 LOOKALIKES = dict(zip("\u00a0\u202f‘’“”–—", "  ''\"\"--", strict=True)) | dict.fromkeys("\0\u200b\u200e\ufeff", "")
 DENSE_FROM = 1 / 3  # at this density a dense file is at most twice the size of CSR, and quicker to read
+ROLES = "label", "id", "weight", "group", "time"
 UNKNOWN = -1  # the code of a category that has no feature
 
 
@@ -97,6 +98,11 @@ class TableColumn:
         return sorted(self.categories, key=_letters)
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether the rows that it was learned from had any."""
+        return self.marks_missing or self.categories[:1] == (MISSING,)
+
+    @property
     def n_features(self) -> int:
         return len(self.categories) if self.kind == "category" else 1 + 2 * len(self.cycles) + self.marks_missing
 
@@ -124,23 +130,25 @@ class TableColumn:
 
 @dataclass(frozen=True)
 class TableEncoding:
-    """The columns that give features, and the names of those that hold the label, the id and the weight."""
+    """The columns that give features, and the names of those that have one of the `ROLES`."""
 
     columns: tuple[TableColumn, ...]
     label: str | None = None
     label_kind: LabelKind = "number"
     id: str | None = None
     weight: str | None = None
-    amounts: tuple[TableColumn, ...] = field(default=(), compare=False)  # how the label and the weight were written
+    amounts: tuple[TableColumn, ...] = field(default=(), compare=False)  # how those with roles were written
     file_form: tuple[tuple[str, Any], ...] = field(default=(), compare=False)  # what the user said about the files
     width: int | None = field(default=None, compare=False)  # the number of columns, if the table had no header
     dropped_ids: tuple[str, ...] = field(default=(), compare=False)  # columns left out, since they name the rows
     is_array: bool = field(default=False, compare=False)  # whether the columns are an array's, known by position
+    group: str | None = None  # rows of one group are never on both sides of a split
+    time: str | None = None  # later rows test
 
     @property
     def names(self) -> list[str]:
         """Those of all the columns that are read."""
-        return [*(column.name for column in self.columns), *filter(None, (self.label, self.id, self.weight))]
+        return [*(column.name for column in self.columns), *filter(None, (getattr(self, role) for role in ROLES))]
 
     def described(self) -> dict[str, str]:
         """In words, how each column that gives features is read."""
@@ -154,7 +162,7 @@ class TableEncoding:
         return found | dict.fromkeys(self.dropped_ids, "left out, since almost no value repeats")
 
     def column_of_role(self, name: str) -> TableColumn:
-        """How the text of the label or the weight is read."""
+        """How the text of the label, the weight or the time is read."""
         unknown = TableColumn(name, "number", is_normalised=all(column.is_normalised for column in self.columns))
         return next((column for column in self.amounts if column.name == name), unknown)
 

@@ -22,7 +22,7 @@ from streamsvm.problems.folds import Blocks, assign_folds, assign_groups, permut
 from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.rows.view import View
-from streamsvm.storage.datasets.groups import Groups, rarity_ranks
+from streamsvm.storage.datasets.groups import ONE_GROUP, Groups, rarity_ranks
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.keys import Workspace
 
@@ -121,12 +121,12 @@ def _group_folds(estimator: Predictor, inputs: Input, n_folds: int, counts: Coun
     numbers = np.zeros(n_rows, np.min_scalar_type(n_folds))
     assign_groups(groups, blocks, n_folds, permuted, seed_of(estimator.random_state), MemoryColumn(numbers))
     if not numbers.any():
-        raise ValueError("all rows have the same id, and rows with one id stay in one fold; leave out id= (--id)")
+        raise ValueError(ONE_GROUP)
     for name in counts if len(counts) == 2 else ():
         if len({number for rows, strata in blocks() for number in np.unique(numbers[rows[strata == name]])}) == 1:
             raise ValueError(
-                f"the rows of class {name!r} have one id, or are copies of one row, so the fold that holds them out "
-                "would train on one class; cross-validation needs at least two different ones"
+                f"the rows of class {name!r} have one id or group, or are copies of one row, so the fold that "
+                "holds them out would train on one class; cross-validation needs at least two different ones"
             )
     return numbers
 

@@ -212,11 +212,13 @@ def test_a_column_of_lists_is_refused_by_name(read):
         read(pa.table({"v": [[1], [2]], "y": [0, 1]}))
 
 
-def test_appending_keeps_the_encoding_and_the_ids(read):
+def test_appending_keeps_the_ids_and_adds_features_for_new_categories_and_gaps(read):
     read(CLEAN, id="id")
-    with pytest.warns(UserWarning, match="1 value.* never saw"):
+    with pytest.warns(UserWarning, match="1 missing value.* had none before"):
         data = read("colour,y,size,id\ngreen,yes,,é\n", label=None, append=True)
-    assert np.asarray(data).tolist() == [*ROWS, [1.25, 0, 0]] and data.ids(2).tolist() == ["x", "é"]
+    assert list(data.feature_names) == ["size", "size: missing", "colour=blue", "colour=green", "colour=red"]
+    assert np.asarray(data).tolist() == [*([size, 0, blue, 0, red] for size, blue, red in ROWS), [1.25, 1, 0, 1, 0]]
+    assert data.ids(2).tolist() == ["x", "é"]
     with pytest.raises(ValueError, match="must have ids"):
         read("colour,y,size\nred,yes,1\n", append=True)
 

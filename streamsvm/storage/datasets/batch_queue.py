@@ -26,10 +26,12 @@ class RowBatch:
     weights: np.ndarray | None = None
     first_index: int | None = None
     ids: Texts | None = None
+    groups: np.ndarray | None = None  # keys
+    times: np.ndarray | None = None
 
     @property
     def nbytes(self) -> int:
-        parts = (self.rows, self.labels, self.label_names, self.weights)
+        parts = (self.rows, self.labels, self.label_names, self.weights, self.groups, self.times)
         own = sum(block_bytes(part) for part in parts if part is not None)
         return _OBJECT_BYTES + own + (0 if self.ids is None else self.ids.nbytes)
 

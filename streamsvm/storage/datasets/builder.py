@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from streamsvm.budget import UNWRITTEN_ROWS_SHARE, require
+from streamsvm.model.recoding import recoded
 from streamsvm.model.table import DENSE_FROM, TableEncoding
 from streamsvm.rows.block import Block, csr, is_sparse, placed
 from streamsvm.rows.source import rows_within, spans
@@ -38,6 +39,7 @@ from streamsvm.storage.outputs import Kind, require_replaceable
 LEAST_MEMORY = 16_000_000
 _MAX_HELD = 32 << 20
 _MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "table", "id", "classes", "left_out", "crc32"}
+_MEMBERS |= {"group", "time"}
 _SHORT_LABEL = 32  # bytes; if a table has a longer one, each is stored once, and the rows have their positions
 
 
@@ -94,7 +96,6 @@ class DatasetBuilder:
         self.scratch = Scratch(self._folder)
         self._queue: BatchQueue[RowBatch] = self.new_queue()
         self._later: Iterator[RowBatch] = iter(())
-        self.totals = BatchTotals()
         self.first_unlabelled = f"{path}: the rows already there"  # for the message, if others have labels
         self.earlier = _appendable(self.path) if append and os.path.exists(self.path) else None
         self.feature_names = self.earlier.feature_names if self.earlier is not None else None
@@ -103,6 +104,10 @@ class DatasetBuilder:
         self.left_out = array("q", () if self.earlier is None else self.earlier.parts[0].left_out.ravel().tolist())
         self.is_first_index_stated = self.earlier is None or not self.earlier.is_first_index_guessed
         self._append, self._process = append, os.getpid()
+        self._count_earlier()
+
+    def _count_earlier(self) -> None:
+        self.totals = BatchTotals()
         for batch in self._earlier_batches():
             self.totals.add(batch)
 
@@ -110,8 +115,14 @@ class DatasetBuilder:
         return BatchQueue(self.scratch, min(_MAX_HELD, int(UNWRITTEN_ROWS_SHARE * self.budget)))
 
     def describe(self, table: TableEncoding) -> None:
-        """Say how the rows were made from a table. Rows that are appended leave that as it is."""
-        self.table = self.table or table
+        """Say how the rows were made from a table, before any is added. Appended ones only add features to that."""
+        if self.table is None:
+            self.table = table
+        elif self.table.columns != table.columns:
+            pairs = zip(self.table.columns, table.columns, strict=True)
+            columns = (replace(old, categories=new.categories, marks_missing=new.marks_missing) for old, new in pairs)
+            self.table = replace(self.table, columns=tuple(columns))
+            self._count_earlier()
         self.feature_names = self.table.feature_names
 
     def add(self, batch: RowBatch) -> None:
@@ -215,6 +226,8 @@ class DatasetBuilder:
         if self.totals.has_weights:
             weights = ArrayWriter(output, "weight", (form.n_rows,), np.float64)
         ids = TextsWriter(output, "id", form.n_rows, self.totals.id_bytes) if self.totals.n_ids else None
+        groups = self.table and self.table.group and ArrayWriter(output, "group", (form.n_rows,), np.uint64)
+        times = self.table and self.table.time and ArrayWriter(output, "time", (form.n_rows,), np.float64)
         row_bytes = (form.row_bytes if form.nnz is None else 1) + (0 if names is None else len(names))
         step = max(1, int(2 * PIECE_BYTES / row_bytes))
         for batch in _cut(itertools.chain(self._earlier_batches(), self._queue.drain(), self._later), step):
@@ -229,6 +242,11 @@ class DatasetBuilder:
                 weights.append(np.ones(batch.rows.shape[0]) if batch.weights is None else batch.weights)
             if ids and batch.ids is not None:
                 ids.append(batch.ids)
+            for role, writer, values in (("group", groups, batch.groups), ("time", times, batch.times)):
+                if writer and values is None:
+                    raise ValueError(f"{self.path} has a {role} for each row, so only a table can be appended to it")
+                if writer and values is not None:
+                    writer.append(values)
         return nnz
 
     def _write_classes(self, output: NewFile) -> np.ndarray | None:
@@ -250,14 +268,15 @@ class DatasetBuilder:
     def _earlier_batches(self) -> Iterator[RowBatch]:
         if (data := self.earlier) is None:
             return
-        column = data.parts[0].labels
-        step = rows_within(data, PIECE_BYTES)
+        rows = data if data.table is None or self.table is None else recoded(data, data.table, self.table)
+        column, step = data.parts[0].labels, rows_within(rows, PIECE_BYTES)
         for start, stop in spans(data.n_rows, step if column is None else min(step, column.piece_rows)):
             labels = data.labels(start, stop)
             labels = np.full(stop - start, np.nan) if labels is None else self._stored_labels(labels)
             ids = None if data.parts[0].ids is None else data.parts[0].ids.read(start, stop)
             others = data.label_names, data.weights(start, stop), data.first_index, ids
-            yield RowBatch(data.read(start, stop), labels, *others)
+            block = data.read(start, stop) if rows is data else _in_float32_if_exact(rows.read(start, stop))
+            yield RowBatch(block, labels, *others, data.stated_groups(start, stop), data.times(start, stop))
 
 
 def _appendable(path: str | os.PathLike) -> Dataset:
@@ -287,6 +306,6 @@ def _cut(batches: Iterable[RowBatch], step: int) -> Iterator[RowBatch]:
             yield batch
             continue
         for piece in itertools.starmap(slice, spans(batch.rows.shape[0], step)):
-            weights = None if batch.weights is None else batch.weights[piece]
+            columns = {name: vars(batch)[name] for name in ("rows", "labels", "weights", "groups", "times")}
             ids = None if piece.start else batch.ids  # the first piece has them all
-            yield replace(batch, rows=batch.rows[piece], labels=batch.labels[piece], weights=weights, ids=ids)
+            yield replace(batch, **{name: one[piece] for name, one in columns.items() if one is not None}, ids=ids)

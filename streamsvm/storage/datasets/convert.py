@@ -40,6 +40,8 @@ def convert(
     label: str | None = None,
     id: str | None = None,
     weight: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
     drop: str | Iterable[str] = (),
     categorical: str | Iterable[str] = (),
     drop_ids: bool = False,
@@ -63,9 +65,10 @@ def convert(
     `first_index` is the index of column 0: 1 as in LIBSVM, or 0 as in scikit-learn's `dump_svmlight_file`.
     By default it is 0 if the text has that index, and otherwise 1.
 
-    The other parameters are for tables. `label`, `id` and `weight` each name a column. Every other column gives
-    features, unless it is in `drop`; those in `categorical` hold categories, whatever they look like. `like` is a
-    dataset or a fitted estimator, or the file of one, whose encoding of the columns is to be used.
+    The other parameters are for tables. `label`, `id`, `weight`, `group` and `time` each name a column. In any
+    validation, a group is never on both sides, and later rows test. Every other column gives features, unless it is in
+    `drop`; those in `categorical` hold categories, whatever they look like. `like` is a dataset or a fitted estimator,
+    or the file of one, whose encoding of the columns is to be used. An appended table may bring new categories.
 
     A column with another text in most rows is refused, since it is likely an id. With `drop_ids` it is left out if
     almost no value repeats, and otherwise holds categories, which suits `AutoSVC` and `AutoSVR`.
@@ -76,7 +79,7 @@ def convert(
     named "1", "2" and so on. `missing` has further marks of a missing value, each as "MARK" or "COLUMN=MARK".
     """
     require_first_index(first_index)
-    roles = Roles(label, id, weight, names_of(drop), names_of(categorical))
+    roles = Roles(label, id, weight, group, time, names_of(drop), names_of(categorical))
     marks = tuple(str(mark).strip() for mark in names_of(missing))
     form = TextForm(delimiter, decimal, names_of(date_format), encoding, skip_rows, header is None or header, marks)
     is_frame = column_names(source) is not None
@@ -132,6 +135,7 @@ def _add_tables(
     if builder.earlier is not None and builder.table is None:
         raise ValueError(f"{builder.path} was not made from a table, so none can be appended to it")
     if (known := None if like is None else _followed(like)) is not None:
+        known = known._replace(grows=known.grows or builder.earlier is not None)
         earlier = TextForm(**dict(known.table.file_form))
         form = replace(form, earlier=earlier, header=earlier.header if header is None else header)
     is_needed = needed_columns(roles, known)

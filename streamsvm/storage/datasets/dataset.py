@@ -19,7 +19,8 @@ from streamsvm.rows.view import select
 from streamsvm.storage.datasets.alignment import common_label_names, indicator, warn_if_doubtful
 from streamsvm.storage.datasets.joined import JoinedRows
 from streamsvm.storage.datasets.part import DatasetPart, Names
-from streamsvm.storage.datasets.splitting import Index, Side, groups_by_class, held_out_mask, index_of
+from streamsvm.storage.datasets.splitting import Index, Side, groups_by_class, held_out_mask, held_out_share, index_of
+from streamsvm.storage.datasets.timeline import Timeline
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.paths import Paths, expand
 from streamsvm.storage.files.remote import is_url
@@ -96,16 +97,21 @@ class Dataset(JoinedRows):
     ) -> tuple["Dataset", "Dataset"]:
         """Views of a training and a test set, drawn at random, with each class in the same share in both.
 
-        `test_size` is a share or a number of the rows. The same `random_state` gives the same rows. Rows with one id
-        stay on one side, and the share is then one of the ids. Finding those rows keeps within `memory`, with
+        `test_size` is a share or a number of the rows. The same `random_state` gives the same rows. Rows with one
+        group or id stay on one side, and the share is then one of those. Finding such rows keeps within `memory`, with
         temporary files in `scratch`.
+
+        If the rows have times, the latest are the test set. A group with rows before and after the cut keeps only
+        those of one side, so some rows are then in neither set.
         """
-        groups = None
-        if self.group_keys(0, 0) is not None:
-            work = Workspace(budget_bytes(memory), scratch)
-            groups = groups_by_class(work, work.read(self.group_keys, self.n_rows), self.labels)
-        is_held_out = held_out_mask(self.n_rows, self.labels, test_size, random_state or 0, groups)
-        return sides(self, ~is_held_out, is_held_out, float(test_size if test_size < 1 else test_size / self.n_rows))
+        share, seed = held_out_share(self.n_rows, test_size), random_state or 0
+        work = Workspace(budget_bytes(memory), scratch)
+        keys = None if self.group_keys(0, 0) is None else work.read(self.group_keys, self.n_rows)
+        if self.times(0, 0) is not None:
+            return sides(self, *next(Timeline(work, self.times, self.n_rows, keys).splits([1 - share], seed)), share)
+        groups = None if keys is None else groups_by_class(work, keys, self.labels)
+        is_held_out = held_out_mask(self.n_rows, self.labels, test_size, seed, groups)
+        return sides(self, ~is_held_out, is_held_out, share)
 
     def positions(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where these rows are in the files, counting from 0."""
@@ -124,8 +130,20 @@ class Dataset(JoinedRows):
         return np.concatenate(pieces) if pieces else None
 
     def group_keys(self, start: int, stop: int) -> Any:
-        """Rows that share a key, other than 0, stay on one side of any split. None if the rows have no groups."""
-        return self.id_keys(start, stop)
+        """Rows that share a key, other than 0, stay on one side of any split. None if the rows have no groups.
+
+        Without a column of groups, ids serve. But in time, the point is to predict what becomes of the same ones.
+        """
+        stated = self.stated_groups(start, stop)
+        return self.id_keys(start, stop) if stated is None and self.times(0, 0) is None else stated
+
+    def stated_groups(self, start: int, stop: int) -> Any:
+        return _joined([(part.groups, low, high) for part, low, high in self._overlaps(start, stop)])
+
+    def times(self, start: int = 0, stop: int | None = None) -> Any:
+        """The numbers in the table's column of times, or its dates as days since 1970. None if there was none."""
+        overlaps = self._overlaps(start, self.n_rows if stop is None else stop)
+        return _joined([(part.times, low, high) for part, low, high in overlaps])
 
     @property
     def nnz(self) -> int:
@@ -215,6 +233,12 @@ class DatasetView(Dataset):
     def id_keys(self, start: int, stop: int) -> Any:
         return self._column(self._base.id_keys, start, stop)
 
+    def stated_groups(self, start: int, stop: int) -> Any:
+        return self._column(self._base.stated_groups, start, stop)
+
+    def times(self, start: int = 0, stop: int | None = None) -> Any:
+        return self._column(self._base.times, start, stop)
+
     def labels(self, start: int = 0, stop: int | None = None) -> np.ndarray | None:
         return self._column(self._base.labels, start, stop)
 
@@ -255,7 +279,7 @@ def _require_alike(first: DatasetPart, other: DatasetPart) -> None:
     found = [_label_description(part) for part in (first, other)]
     if found[0] != found[1]:
         raise ValueError(f"{first.path} has {found[0]} but {other.path} has {found[1]}; they cannot be joined")
-    if first.table and other.table and (first.table.columns, not first.ids) != (other.table.columns, not other.ids):
+    if first.table and other.table and (first.table.columns, *_roles(first)) != (other.table.columns, *_roles(other)):
         raise ValueError(
             f"{first.path} and {other.path} encode their tables differently; they cannot be joined. Convert the "
             "tables together, or the second with like= (--like)"
@@ -263,6 +287,15 @@ def _require_alike(first: DatasetPart, other: DatasetPart) -> None:
     ours, theirs = first.feature_names, other.feature_names
     if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
         raise ValueError(f"{first.path} and {other.path} have different feature names; they cannot be joined")
+
+
+def _joined(ranges: list[tuple[Any, int, int]]) -> np.ndarray | None:
+    pieces = [column.read(low, max(low, high)) for column, low, high in ranges if column is not None]
+    return np.concatenate(pieces) if pieces else None
+
+
+def _roles(part: DatasetPart) -> list[bool]:
+    return [column is not None for column in (part.ids, part.groups, part.times)]
 
 
 def _label_description(part: DatasetPart) -> str:

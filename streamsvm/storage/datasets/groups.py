@@ -12,6 +12,11 @@ from streamsvm.rows.source import spans
 from streamsvm.storage.files.column import Column
 from streamsvm.storage.keys import STEP, Workspace
 
+ONE_GROUP = (
+    "all rows have the same id or group, and such rows are never on both sides of a validation; "
+    "leave out id= (--id) or group= (--group)"
+)
+
 
 @dataclass(frozen=True)
 class Groups:

@@ -74,6 +74,9 @@ class Hdf5Part(DatasetPart):
             text = StoredArray(file["table"], checked=True)
             self.table = TableEncoding.from_json(text.read(0, len(text)).tobytes().decode())
             self.ids = StoredTexts(file["id"]) if "id" in file else None
+            self.groups, self.times = (
+                StoredArray(file[name], checked=True) if name in file else None for name in ("group", "time")
+            )
             self.feature_names = self.table.feature_names
             if "left_out" in file:
                 self.left_out = (lines := StoredArray(file["left_out"], checked=True)).read(0, len(lines))

@@ -38,6 +38,8 @@ class DatasetPart(ABC):
     form: MatrixForm
     labels: Any = None  # a column: `dtype`, `len` and `read(start, stop)`
     weights: Any = None  # likewise
+    groups: Any = None  # likewise: a key for each row's group
+    times: Any = None  # likewise
     feature_names: np.ndarray | None = None
     label_names: np.ndarray | None = None  # for multi-label data, the label of each column of `labels`
     ids: StoredTexts | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from streamsvm.rows.classes import class_counts
 from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import MAX_PAIRED_CLASSES, spans
-from streamsvm.storage.datasets.groups import Groups, rarity_ranks
+from streamsvm.storage.datasets.groups import ONE_GROUP, Groups, rarity_ranks
 from streamsvm.storage.files.column import Column, MemoryColumn
 from streamsvm.storage.keys import STEP, Workspace
 
@@ -47,24 +47,30 @@ def index_of(key: Any, n_rows: int) -> Index:
     return index.astype(np.int64) % max(n_rows, 1)
 
 
-def held_out_mask(n_rows: int, labels: LabelReader, size: Any, seed: int, groups: Groups | None = None) -> np.ndarray:
-    """Each class gets its share to within one row, or with `groups` to within one group."""
+def held_out_share(n_rows: int, size: Any) -> float:
+    """`size` is a share or a number of the rows."""
     is_share = isinstance(size, Real) and not isinstance(size, Integral) and 0 < float(size) < 1
     count = round(size * n_rows) if is_share else size
     if not isinstance(count, Integral) or not 0 < int(count) < n_rows:
         raise ValueError(
             f"test_size must be a share or a number of the {n_rows:,} rows that leaves some on each side; got {size!r}"
         )
+    return float(size if is_share else size / n_rows)
+
+
+def held_out_mask(n_rows: int, labels: LabelReader, size: Any, seed: int, groups: Groups | None = None) -> np.ndarray:
+    """Each class gets its share to within one row, or with `groups` to within one group."""
+    count = round(held_out_share(n_rows, size) * n_rows)
     if groups is None:
-        return _drawn(n_rows, labels, int(count), seed)
+        return _drawn(n_rows, labels, count, seed)
     is_leader = np.concatenate([groups.is_leader(*span) for span in spans(n_rows, _STEP)])
     if (n_groups := len(leaders := RowMask(is_leader))) < 2:
-        raise ValueError("all rows have the same id, and rows with one id stay on one side; leave out id= (--id)")
+        raise ValueError(ONE_GROUP)
 
     def own_labels(start: int, stop: int) -> np.ndarray | None:
         return None if labels(0, 0) is None else read_at(labels, leaders[slice(start, stop)])
 
-    mask, n_drawn = np.zeros(n_rows, bool), min(max(round(int(count) * n_groups / n_rows), 1), n_groups - 1)
+    mask, n_drawn = np.zeros(n_rows, bool), min(max(round(count * n_groups / n_rows), 1), n_groups - 1)
     mask[is_leader] = _drawn(n_groups, own_labels, n_drawn, seed)
     groups.follow(MemoryColumn(mask))
     return mask

@@ -12,16 +12,27 @@ import numpy as np
 import pyarrow as pa
 
 from streamsvm.budget import release_freed
-from streamsvm.model.table import LabelKind, TableColumn, TableEncoding
+from streamsvm.model.table import ROLES, LabelKind, TableColumn, TableEncoding
 from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import BatchTotals, DatasetBuilder
 from streamsvm.storage.hdf5.texts import Texts
 from streamsvm.storage.tables.amounts import Amounts, Unsettled, end_file
 from streamsvm.storage.tables.features import FeatureColumn, NewColumn, described, warn_of_fills
+from streamsvm.storage.tables.growing import GrowingColumn
 from streamsvm.storage.tables.lines import RowFinder
 from streamsvm.storage.tables.options import Followed, Roles, TextForm
 from streamsvm.storage.tables.reading import FRAME, TableBatch
-from streamsvm.storage.tables.roles import LabelColumn, folded, ids, spelt_as, weights, with_names
+from streamsvm.storage.tables.roles import (
+    LabelColumn,
+    folded,
+    groups,
+    ids,
+    spelt_as,
+    time_column,
+    times,
+    weights,
+    with_names,
+)
 
 _Result = TypeVar("_Result")
 _FULL_SHARE = 0.6
@@ -32,7 +43,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 @dataclass(frozen=True)
 class _Waiting:
     n_rows: int
-    values: dict[str, Any]  # of the features, the label and the weight
+    values: dict[str, Any]  # of the features, the label, the weight, the group and the time
     ids: Texts | None
 
     @property
@@ -48,7 +59,7 @@ class _Waiting:
 def needed_columns(roles: Roles, known: Followed | None) -> Callable[[str], bool]:
     if known is None:
         return lambda name: name not in roles.drop
-    names = set(map(folded, (*known.table.names, *filter(None, (roles.label, roles.id, roles.weight)))))
+    names = set(map(folded, (*known.table.names, *roles.named.values())))
     return lambda name: folded(name) in names
 
 
@@ -90,16 +101,20 @@ class _Conversion:
         self.columns: list[FeatureColumn]
         self.new: list[NewColumn] = []
         if known is None:
-            self.table = TableEncoding((), roles.label, id=roles.id, weight=roles.weight)
+            self.table = TableEncoding((), **roles.named)
             blank = (TableColumn(name, "category", is_normalised=True) for name in _feature_names(first, roles, form))
             self.new = [NewColumn(described(one, form), form, roles) for one in blank]
             self.columns = [*self.new]
             self.table = replace(self.table, width=None if form.header else _width(first))
         else:
             self.table = _with_roles(known.table, first, roles, is_appended)
-            self.columns = [FeatureColumn(described(one, form), form) for one in known.table.columns]
+            self.columns = [
+                (GrowingColumn if known.grows and one.categories else FeatureColumn)(described(one, form), form)
+                for one in known.table.columns
+            ]
+        self.counted = [one.levels for one in self.columns if isinstance(one, NewColumn | GrowingColumn)]
         self.names = {*self.table.names, *(first.columns if known is None else ()), *roles.drop}
-        self.label = self.weight = None
+        self.label = self.weight = self.time = None
         if (label := self.table.label) is not None:
             kind: LabelKind | None = None
             if known is not None and known.table.label is not None and (is_appended or label == known.table.label):
@@ -110,6 +125,10 @@ class _Conversion:
             self.label = LabelColumn(column, form, kind, builder.classes, is_new=known is None)
         if self.table.weight is not None:
             self.weight = Amounts(described(self.table.column_of_role(self.table.weight), form), form, bool(known))
+        if self.table.time is not None:
+            column = described(self.table.column_of_role(self.table.time), form)
+            is_known = known is not None and known.table.time == column.name
+            self.time = Amounts(column if is_known else time_column(first, column), form, is_known)
         self.label_fault: ValueError | None = None
         self.has_labels = label is not None and (known is None or _has_values(first, label))
         keeps_empty = not self.has_labels and (first.place == FRAME or (known is not None and not is_appended))
@@ -118,7 +137,7 @@ class _Conversion:
 
     @property
     def amounts(self) -> dict[str, Amounts]:
-        readers = [self.weight, *(one.amounts for one in (*self.columns, self.label) if one is not None)]
+        readers = [self.weight, self.time, *(one.amounts for one in (*self.columns, self.label) if one is not None)]
         return {one.column.name: one for one in readers if one is not None}
 
     def add(self, batch: TableBatch) -> None:
@@ -128,15 +147,19 @@ class _Conversion:
             self._check_columns(batch)
         if not len((batch := self.finder.without_empty_lines_and_headers(batch)).rows):
             return
-        readers: list[Any] = [self.weight, *self.columns, None if self.label_fault else self.label]
+        readers: list[Any] = [self.weight, self.time, *self.columns, None if self.label_fault else self.label]
         readings = {one.column.name: found for one in readers if one and (found := one.read(batch)) is not None}
         numbers = [name for name, one in self.amounts.items() if one.column.kind == "number" and name in readings]
         batch, readings = self.finder.without_summaries(batch, readings, numbers)
         if not len(batch.rows):
             return
         values = {column.name: column.add(batch, readings.get(column.name)) for column in self.columns}
-        while sum(column.levels.n_bytes for column in self.new) > _LEVELS_SHARE * self.builder.budget:
-            max(self.new, key=lambda column: column.levels.n_bytes).levels.drop_rarest()
+        while sum(levels.n_bytes for levels in self.counted) > _LEVELS_SHARE * self.builder.budget:
+            max(self.counted, key=lambda levels: levels.n_bytes).drop_rarest()
+        if self.time is not None:
+            values[self.time.column.name] = times(batch, self.time, readings[self.time.column.name])
+        if self.table.group is not None:
+            values[self.table.group] = groups(batch, self.table.group)
         if self.weight is not None:
             values[self.weight.column.name] = weights(batch, self.weight, readings[self.weight.column.name])
         if self.label is not None:
@@ -214,7 +237,7 @@ class _Conversion:
             raise ValueError(
                 f"{self.first_place} has no column that is left for features; it has {sorted(self.names)[:30]}"
             )
-        if self.known is not None and self.known.is_a_models:
+        if self.known is not None and (self.known.is_a_models or self.known.grows):
             with_gaps = [one for one in finished if one.amounts is not None and one.n_missing]
             finished |= {one: replace(finished[one], marks_missing=True) for one in with_gaps}
         self.columns, form = list(finished), self.form
@@ -224,7 +247,9 @@ class _Conversion:
             self.table,
             columns=tuple(finished.values()),
             label_kind=(self.label and self.label.kind) or self.table.label_kind,
-            amounts=tuple(settled.get(one.column.name, one.column) for one in (self.label, self.weight) if one),
+            amounts=tuple(
+                settled.get(one.column.name, one.column) for one in (self.label, self.weight, self.time) if one
+            ),
             file_form=tuple(said.items()),
         )
         self.builder.describe(self.table)
@@ -236,6 +261,8 @@ class _Conversion:
             np.full(waiting.n_rows, np.nan) if label is None or self.label_fault else label.final(values[label.name]),
             weights=None if weight is None else weight.settled(values[weight.column.name]),
             ids=waiting.ids,
+            groups=None if self.table.group is None else values[self.table.group],
+            times=None if self.time is None else self.time.settled(values[self.time.column.name]),
         )
 
     def _encoded(self, waiting: _Waiting, keeps_zeros: bool) -> RowBatch:
@@ -270,7 +297,8 @@ def _as_in_header(roles: Roles, first: TableBatch) -> Roles:
         return name if name is None or name in first.columns else spelt_as(name, first.columns)
 
     drop, categorical = (tuple(map(spelt, names)) for names in (roles.drop, roles.categorical))
-    return Roles(spelt(roles.label), spelt(roles.id), spelt(roles.weight), drop, categorical, roles.drops_ids)
+    named = {role: spelt(name) for role, name in roles.named.items()}
+    return replace(roles, **named, drop=drop, categorical=categorical)
 
 
 def _with_roles(known: TableEncoding, first: TableBatch, roles: Roles, is_appended: bool) -> TableEncoding:
@@ -281,29 +309,36 @@ def _with_roles(known: TableEncoding, first: TableBatch, roles: Roles, is_append
             f"the column {changed[0]!r} keeps the encoding that it was given; drop or categorical cannot apply"
         )
     names: dict[str, Any] = {}
-    for role in ("label", "id", "weight"):
+    for role in ROLES:
         stated, stored = getattr(roles, role), getattr(known, role)
         if any(column.name == stated for column in known.columns):
             raise ValueError(
                 f"the column {stated!r} is a feature in the encoding that is followed, so it cannot be the {role} too; "
                 "convert the table without like= (--like)"
             )
-        is_free = stored not in (*roles.drop, roles.label, roles.id, roles.weight)
+        is_free = stored not in (*roles.drop, *roles.named.values()) or _is_shared(role, stored, roles)
         names[role] = stated or (stored if stored in first.columns and is_free else None)
-    if is_appended and known.weight is not None and names["weight"] is None:
-        raise ValueError(
-            f"{first.place} has no column {known.weight!r}, which has the weights of the rows already there; "
-            "add it, or name another in weight= (--weight)"
-        )
+        if is_appended and role in ("weight", "group", "time") and stored is not None and names[role] is None:
+            raise ValueError(
+                f"{first.place} has no column {stored!r}, which has the {role}s of the rows already there; "
+                f"add it, or name another in {role}= (--{role})"
+            )
+        if is_appended and role in ("group", "time") and stored is None and stated is not None:
+            raise ValueError(f"the rows already there have no {role}; convert all the tables again with --{role}")
     return replace(known, **names)
+
+
+def _is_shared(role: str, name: str | None, roles: Roles) -> bool:
+    """Whether the column is both the id and the group or the time."""
+    return name in (roles.group, roles.time) if role == "id" else role in ("group", "time") and name == roles.id
 
 
 def _feature_names(first: TableBatch, roles: Roles, form: TextForm) -> list[str]:
     for name in roles.categorical:
         first.column(name)
-    named = {roles.label, roles.id, roles.weight}
+    named = set(roles.named.values())
     numeric = [name for name in first.columns if _NUMBER.fullmatch(name)]
-    is_doubtful = numeric and all(name is None or name in numeric for name in named)
+    is_doubtful = numeric and named <= set(numeric)
     if first.is_text and form.header and is_doubtful and numeric != list(map(str, range(len(numeric)))):
         raise ValueError(
             f"{first.place}: the first line has the number {numeric[0]}, so it seems to be no header. Add one, or give "

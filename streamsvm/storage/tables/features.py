@@ -217,8 +217,11 @@ def described(column: TableColumn, form: TextForm) -> TableColumn:
 
 
 def warn_of_fills(columns: Sequence[FeatureColumn], is_known: bool) -> None:
-    filled = "filled in as in training" if is_known else "marked as such, and numbers and dates got the column's mean"
-    _warn_of_counts(f"missing value(s) were {filled}", {one.name: one.n_missing for one in columns})
+    """A gap is no news in a column that has had some before."""
+    filled = "are in columns that had none before"
+    filled = filled if is_known else "were marked as such, and numbers and dates got the column's mean"
+    gaps = {one.name: one.n_missing for one in columns if not one.column.has_gaps}
+    _warn_of_counts(f"missing value(s) {filled}", gaps)
     unknown = {one.name: one.n_unknown for one in columns}
     _warn_of_counts("value(s) are of categories that training never saw, and count as none of them", unknown)
 

@@ -37,7 +37,7 @@ class Levels:
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self.n_bytes, self.is_cut = 0, False
+        self.n_bytes, self.is_cut, self.n_dropped_rows = 0, False, 0
         # The smallest keys are a sample of all the levels, dropped or not (Bar-Yossef and others, 2002).
         self._keys, self._key_counts = np.zeros(0, np.uint64), np.zeros(0, np.int64)
 
@@ -56,7 +56,8 @@ class Levels:
         """Of equally rare levels, those that came first stay."""
         if not self.is_cut:
             self._sample(keys_of(list(self.counts)), np.array(list(self.counts.values())))
-        self.counts = Counter(dict(self.counts.most_common()[: int(_KEPT_SHARE * len(self.counts))]))
+        kept = Counter(dict(self.counts.most_common()[: int(_KEPT_SHARE * len(self.counts))]))
+        self.counts, self.n_dropped_rows = kept, self.n_dropped_rows + self.counts.total() - kept.total()
         self.n_bytes, self.is_cut = _bytes_of(list(self.counts)), True
 
     @property

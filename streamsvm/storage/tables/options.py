@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from streamsvm.model.table import TableEncoding
+from streamsvm.model.table import ROLES, TableEncoding
 
 
 class CellError(ValueError):
@@ -17,11 +17,12 @@ class CellError(ValueError):
 
 
 class Followed(NamedTuple):
-    """An encoding that rows are to get. Its label, id and weight are read if their table has them."""
+    """An encoding that rows are to get. The columns of its roles are read if their table has them."""
 
     table: TableEncoding
     is_a_models: bool = True  # if so, the dataset need not join another, and marks gaps where the model does not
     needs_labels: bool = True  # if not, labels that cannot be read are left out
+    grows: bool = False  # whether new categories are taken in, since the rows are to be trained on
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,25 @@ class Roles:
     label: str | None = None
     id: str | None = None
     weight: str | None = None
+    group: str | None = None
+    time: str | None = None
     drop: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     drops_ids: bool = False  # whether a column that names the rows is left out, rather than refused
 
+    @property
+    def named(self) -> dict[str, Any]:
+        """The column of each role that has one."""
+        return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
+
     def __post_init__(self) -> None:
-        named = [name for name in (self.label, self.id, self.weight) if name is not None]
+        named = list(self.named.values())
         if others := [name for name in (*named, *self.drop, *self.categorical) if not isinstance(name, str)]:
             raise ValueError(f"a column is given by its name; got {others[0]!r}")
+        if self.id is not None and self.id in (self.group, self.time):  # which may name the rows too
+            named.remove(self.id)
         if twice := [name for name in named if [*named, *self.drop].count(name) > 1]:
-            raise ValueError(f"the column {twice[0]!r} can be only one of label, id, weight and drop")
+            raise ValueError(f"the column {twice[0]!r} can be only one of label, id, weight, group, time and drop")
 
 
 @dataclass(frozen=True)

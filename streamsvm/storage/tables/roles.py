@@ -1,4 +1,4 @@
-"""A table's labels, weights and ids, and the names of its columns."""
+"""A table's labels, weights, ids, groups and times, and the names of its columns."""
 
 import re
 import warnings
@@ -15,6 +15,7 @@ from streamsvm.rows.source import MAX_CLASSES
 from streamsvm.storage.hdf5.texts import Texts
 from streamsvm.storage.tables.amounts import Amounts, Unsettled
 from streamsvm.storage.tables.kinds import kind_of
+from streamsvm.storage.tables.levels import keys_of
 from streamsvm.storage.tables.numerals import Readings
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.reading import TableBatch
@@ -22,6 +23,10 @@ from streamsvm.storage.tables.spelling import as_categories, as_written, distinc
 
 _LONGEST_LABEL, _MOST_LABELS = 1000, 100_000
 _PADDED = r"^\s*0\d+\s*$"  # as a number, it would not come back as it was written
+_NO_GROUP = {*MISSING_WORDS} - {
+    "NA",
+    "None",
+}  # those two may be real names, and joining too many rows is the safe error
 _MISSING_LABEL = "the label is missing; fill it in, or remove the row"
 _AS_TEXT = "unlike the first ones; to keep labels as text, give categorical= (--categorical)"
 
@@ -155,6 +160,28 @@ def weights(batch: TableBatch, amounts: Amounts, readings: Readings) -> np.ndarr
 
 def ids(batch: TableBatch, name: str) -> Texts:
     return packed(texts(batch.column(name)).fill_null(""))
+
+
+def groups(batch: TableBatch, name: str) -> np.ndarray:
+    """A key for each row's group, which is spelt as a category is. A row without one has the key 0."""
+    distinct, places = distinct_values(batch.column(name))
+    return keys_of([word * (word not in _NO_GROUP) for word in as_categories(distinct, True)])[places]
+
+
+def time_column(batch: TableBatch, column: TableColumn) -> TableColumn:
+    """With the kind of its first values."""
+    if (kind := kind_of(batch._replace(is_text=True), column)) == "category":
+        raise ValueError(
+            f"{batch.place}: the column {column.name!r} is to put the rows in order of time, so it needs dates or "
+            "numbers; if it has dates, give their form in date_format= (--date-format)"
+        )
+    return replace(column, kind=kind or "number")
+
+
+def times(batch: TableBatch, amounts: Amounts, readings: Readings) -> np.ndarray | Unsettled:
+    values, fault = amounts.accept(batch, readings), "the time is missing; fill it in, or remove the row"
+    _require_all(batch, amounts.column.name, ~np.isnan(next(iter(readings.values()))), fault)
+    return values
 
 
 def _require_all(batch: TableBatch, name: str, is_right: np.ndarray, fault: str) -> None:
