@@ -157,5 +157,6 @@ for module in pkgutil.walk_packages(streamsvm.__path__, "streamsvm."):
 def test_the_compile_command_reaches_every_compiled_function():
     lines = subprocess.check_output([sys.executable, "-c", UNCOMPILED], text=True).splitlines()
     counts = {name: int(count) for name, count in map(str.split, lines)}
+    del counts["substitute"]  # only compiled code calls it, so it is not loaded once its callers are in the cache
     lacks = [] if jit.target_has("avx2") else ["run_integer_panels"]
     assert counts["run_panels"] == 2 and [name for name, count in counts.items() if not count] == lacks

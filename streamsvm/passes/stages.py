@@ -26,6 +26,7 @@ _TASKS_SHARE = 0.25  # the rows or the vectors that all the tasks are working on
 _WAITING_SHARE = 0.15  # the rows that wait, with their sums, for the next batch of vectors
 
 _COPIES = 4  # of a point, while it is made, sorted and packed
+_BATCH_COPIES = 4  # as pieces, joined and sorted, and in the heaps of the threads that made them
 _LEAST_BYTES = 8e6
 _TASK_WORK = 1 << 29  # kernel values, after which a task should report progress and see the stop signal
 _LEAST_TASK_ROWS = 64
@@ -135,7 +136,7 @@ def stage_blocks(
         calls = (
             (number, space, cells, term.vectors.read(*span), term.coefficients.read(*span))
             for number, (term, space, cells) in enumerate(zip(stages.terms, spaces, wanted, strict=True))
-            for span in spans(term.vectors.n_rows, int(share / task_bytes) + 1)
+            for span in spans(term.vectors.n_rows, int(share / 2 / task_bytes) + 1)  # they overlap with predicting
         )
         return executor.map("prepare", _piece, calls, tasks)
 
@@ -147,7 +148,7 @@ def stage_blocks(
         for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
             yield then(sums + expansion.intercepts)
         return
-    blocks, batch_bytes = executor.map("positions", _positions, reads, tasks), _PREPARED_SHARE * budget / 2
+    blocks, batch_bytes = executor.map("positions", _positions, reads, tasks), _PREPARED_SHARE * budget / _BATCH_COPIES
     for chunk in in_groups(blocks, lambda one: one.nbytes + 8 * n_outputs * len(one), _WAITING_SHARE * budget):
         totals = [np.tile(expansion.intercepts, (len(positions), 1)) for positions in chunk]
         wanted = [_wanted_cells(space, chunk) for space in spaces]

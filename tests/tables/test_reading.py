@@ -216,7 +216,7 @@ def test_appending_keeps_the_ids_and_adds_features_for_new_categories_and_gaps(r
     read(CLEAN, id="id")
     with pytest.warns(UserWarning, match="1 missing value.* had none before"):
         data = read("colour,y,size,id\ngreen,yes,,é\n", label=None, append=True)
-    assert list(data.feature_names) == ["size", "size: missing", "colour=blue", "colour=green", "colour=red"]
+    assert list(data.feature_names) == ["size", "size: missing", "colour=dark blue", "colour=green", "colour=red"]
     assert np.asarray(data).tolist() == [*([size, 0, blue, 0, red] for size, blue, red in ROWS), [1.25, 1, 0, 1, 0]]
     assert data.ids(2).tolist() == ["x", "é"]
     with pytest.raises(ValueError, match="must have ids"):
