@@ -128,7 +128,7 @@ def _search(arguments: Namespace, causes: list[str]) -> None:
         data, test = parts_of(arguments, whole)
         if data.table is not None and causes and arguments.kernel is None and arguments.estimator is None:
             note(arguments, f"because of {causes[0]}, this is a grid search of one RBF model, not the automatic model")
-        scale = "minmax" if named_kernels()[arguments.kernel or "rbf"].takes_scaling else None
+        scale = "minmax" if named_kernels()[arguments.kernel or "rbf"]().wants_scaling else None
         estimator = estimator_of(arguments, whole, text_scale=scale)
         options |= {"grid": _grid(arguments, estimator, data), "checkpoint": arguments.scores}
         classes = _checked_classes(arguments, estimator, data, whole, options["grid"])

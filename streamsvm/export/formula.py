@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsvm.kernels import RBF, ChiSquared, Cosine, Kernel, Laplacian, Linear, Polynomial, Product, Sigmoid, Sum
+from streamsvm.kernels.tanimoto import Tanimoto
 from streamsvm.model.model import Model
 from streamsvm.rows.block import Block, block_bytes, dense, is_sparse, widened
 from streamsvm.rows.source import spans
@@ -16,7 +17,7 @@ from streamsvm.rows.source import spans
 MOST_BYTES = 2e9  # of one ONNX file
 DISTANCES = ("rbf", "laplacian", "chi2")
 TINY = 1e-300  # as a least divisor, it turns 0 / 0 into 0
-_KERNELS = (RBF, Linear, Polynomial, Sigmoid, Laplacian, ChiSquared, Cosine)
+_KERNELS = (RBF, Linear, Polynomial, Sigmoid, Laplacian, ChiSquared, Cosine, Tanimoto)
 _LARGEST_TERM = 1e4  # that may cancel in a distance, which then loses about 1e-12
 _LARGEST_SHIFT = 10.0  # that may cancel in a dot product. A column that is centred further from 0 has few zeros.
 _LEAST_DENSITY = 0.1  # of a matrix that is kept dense
@@ -54,6 +55,8 @@ class Leaf(NamedTuple):
             dots -= (rows @ self.shift)[:, None]
         if self.name == "cosine":
             return dots / np.maximum(np.sqrt(np.outer(_norms(rows), self.norms)), TINY)
+        if self.name == "tanimoto":
+            return dots / np.maximum(_norms(rows)[:, None] + self.norms - dots, TINY)
         return np.tanh(dots + self.coef0) if self.name == "sigmoid" else (dots + self.coef0) ** self.degree
 
     def _distances(self, block: Block, rows: Block) -> np.ndarray:
@@ -170,7 +173,7 @@ def _leaf(kernel: Any, vectors: Block) -> Leaf:
     if name in DISTANCES:
         return _distance(name, vectors, factor)
     shift, own = zero, centre
-    if is_sparse(vectors) and centre.any() and name != "cosine":
+    if is_sparse(vectors) and centre.any() and name not in ("cosine", "tanimoto"):
         own = np.where(abs(centre * factor) > _LARGEST_SHIFT, centre, 0)
         vectors = vectors - sparse.csr_array(np.ones((vectors.shape[0], 1))) @ sparse.csr_array(own[None])
         shift, own = (centre - own) * factor, zero

@@ -52,6 +52,8 @@ def _gram(graph: Graph, features: str, leaf: Leaf) -> str:
         dots = graph("Sub", dots, graph("MatMul", rows, leaf.shift[:, None]))
     if leaf.name == "cosine":
         return graph("Div", dots, graph("Max", graph("Sqrt", graph("Mul", _norms(graph, rows), leaf.norms)), TINY))
+    if leaf.name == "tanimoto":
+        return graph("Div", dots, graph("Max", graph("Sub", graph("Add", _norms(graph, rows), leaf.norms), dots), TINY))
     dots = graph("Add", dots, leaf.coef0)
     return graph("Tanh", dots) if leaf.name == "sigmoid" else graph("Pow", dots, float(leaf.degree))
 

@@ -57,5 +57,5 @@ class Recipe:
 
 def automatic_values(kernel: Kernel, is_table: bool) -> dict[str, Any]:
     """What "auto" means. A table's columns come in any units, while other rows are taken as LIBSVM takes them."""
-    is_scaled = is_table and all(leaf.takes_scaling and not leaf.is_precomputed for leaf in kernel.leaves())
+    is_scaled = is_table and kernel.wants_scaling
     return {"scale": "mixed" if is_scaled else None, "scale_target": is_table}

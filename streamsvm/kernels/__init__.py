@@ -6,8 +6,9 @@ from streamsvm.kernels.cosine import Cosine
 from streamsvm.kernels.laplacian import Laplacian
 from streamsvm.kernels.standard import RBF, Linear, Polynomial, Sigmoid
 from streamsvm.kernels.supplied import Function
+from streamsvm.kernels.tanimoto import Tanimoto
 
 __all__ = [
     "RBF", "ChiSquared", "Cosine", "Function", "Kernel", "Laplacian", "Linear", "Polynomial", "Product", "Sigmoid",
-    "Sum",
+    "Sum", "Tanimoto",
 ]  # fmt: skip

@@ -57,6 +57,7 @@ class Kernel:
     is_precomputed: ClassVar[bool] = False  # whether the rows hold kernel values instead of features
     takes_objects: ClassVar[Any] = False  # whether a row may be any Python object
     takes_scaling: ClassVar[bool] = True  # whether it is defined on scaled rows, which have negative values
+    is_scaled_by_default: ClassVar[bool] = True  # whether it gets a scaling that nobody asked for, if it takes one
     stores_scaled_rows: ClassVar[bool] = False  # whether its operator holds a dense copy of the scaled rows
 
     def __post_init__(self) -> None:
@@ -141,6 +142,11 @@ class Kernel:
     def needs_gamma(self) -> bool:
         """Whether some part leaves its gamma to the estimator."""
         return any(getattr(leaf, "gamma", 0) is None for leaf in self.leaves())
+
+    @property
+    def wants_scaling(self) -> bool:
+        """Whether rows in unknown units are scaled for it by default."""
+        return all(leaf.takes_scaling and leaf.is_scaled_by_default for leaf in self.leaves())
 
     @property
     def feature_gammas(self) -> list[tuple[float, ...]]:

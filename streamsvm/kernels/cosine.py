@@ -8,7 +8,7 @@ import numpy as np
 from streamsvm.kernels import forms, plain
 from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.operator import FLOAT64
-from streamsvm.rows.block import Block, csr, is_sparse
+from streamsvm.rows.block import Block, csr, is_sparse, most_entries
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cosine(Kernel):
         dots, error = plain.dot_products(rows, vectors, 1.0, None, dtype)
         ours, theirs = (np.sqrt((block.astype(dtype) ** 2).sum(axis=1)) for block in (rows, vectors))
         lengths = np.maximum(np.outer(ours, theirs), 0.25)  # only a row of zeros is shorter than 0.5
-        roundings = (_most_entries(rows) + _most_entries(vectors)) / 2 + 10
+        roundings = (most_entries(rows) + most_entries(vectors)) / 2 + 10
         return dots / lengths, (error + np.finfo(dtype).eps / 2 * roundings * np.abs(dots)) / lengths
 
 
@@ -36,7 +36,7 @@ def _unit_rows(block: Block) -> tuple[Block, float]:
     squares = (rows**2).sum(axis=1) if is_sparse(rows) else np.einsum("ij,ij->i", rows, rows)
     values = rows.data if is_sparse(rows) else rows
     values /= _for_each_entry(rows, np.maximum(np.sqrt(squares), 0.5))
-    return rows, 2.0**-53 * (_most_entries(rows) / 2 + 8)
+    return rows, 2.0**-53 * (most_entries(rows) / 2 + 8)
 
 
 def _near_one(block: Block) -> Block:
@@ -55,7 +55,3 @@ def _near_one(block: Block) -> Block:
 
 def _for_each_entry(block: Block, per_row: np.ndarray) -> np.ndarray:
     return np.repeat(per_row, np.diff(block.indptr)) if is_sparse(block) else per_row[:, None]
-
-
-def _most_entries(block: Block) -> int:
-    return int(np.diff(block.indptr).max(initial=0)) if is_sparse(block) else block.shape[1]

@@ -31,6 +31,10 @@ class TanhOfDotProduct(NamedTuple):
     constant: float
 
 
+class DotOverUnion(NamedTuple):
+    """x·z / (‖x‖² + ‖z‖² - x·z), and 0 for two rows of zeros. It takes no scaling."""
+
+
 class Gaussian(NamedTuple):
     """exp(-Σ gamma (x - z)²)"""
 
@@ -65,4 +69,4 @@ class Formula(NamedTuple):
     values: Callable[[Block, Block], tuple[np.ndarray, Any]]
 
 
-Form = DotProduct | PowerOfDotProduct | TanhOfDotProduct | Gaussian | AdditiveDistance | Mapped | Formula
+Form = DotProduct | PowerOfDotProduct | TanhOfDotProduct | DotOverUnion | Gaussian | AdditiveDistance | Mapped | Formula

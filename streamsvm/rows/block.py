@@ -56,6 +56,26 @@ def stack(blocks: Sequence[Block]) -> Block:
     return np.concatenate(blocks)
 
 
+def side_by_side(blocks: Sequence[Block], as_sparse: bool) -> Block:
+    """The features of equally long blocks, in order."""
+    if len(blocks) == 1:
+        return sparse.csr_array(blocks[0]) if as_sparse else np.ascontiguousarray(dense(blocks[0]))
+    if as_sparse:
+        return as_block(sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr"))
+    return as_block(np.hstack([dense(block) for block in blocks]))
+
+
+def narrowed(block: Block) -> Block:
+    """The block in float32 if that changes no value."""
+    values = block.data if is_sparse(block) else block
+    with np.errstate(over="ignore", under="ignore"):
+        for trial in (values[:8], values):  # most float64 data gives itself away at once
+            narrow = trial.astype(np.float32, copy=False)
+            if narrow is trial or not (narrow == trial).all():
+                return block
+    return csr(narrow, block.indices, block.indptr, block.shape[1]) if is_sparse(block) else narrow
+
+
 def dense(block: Block) -> np.ndarray:
     return block.toarray() if is_sparse(block) else block
 
@@ -81,6 +101,11 @@ def block_bytes(block: Block) -> int:
     if is_sparse(block):
         return block.data.nbytes + block.indices.nbytes + block.indptr.nbytes
     return block.nbytes
+
+
+def most_entries(block: Block) -> int:
+    """The most values that one row stores."""
+    return int(np.diff(block.indptr).max(initial=0)) if is_sparse(block) else block.shape[1]
 
 
 def require_finite(block: Block, first_row: int, name: str) -> None:

@@ -8,7 +8,7 @@ import streamsvm
 from tests.oracle import blobs
 
 
-@pytest.mark.parametrize("name", ["laplacian", "chi2", "cosine"])
+@pytest.mark.parametrize("name", ["laplacian", "chi2", "cosine", "tanimoto"])
 def test_train_and_tune_take_a_kernel_by_name(cli, name):
     X, y = blobs(120, 4)
     X = np.abs(X).round(3)
@@ -20,4 +20,4 @@ def test_train_and_tune_take_a_kernel_by_name(cli, name):
 
     cli(f"tune -t {name} --log2c 0,1,1 counts.txt tuned.h5")
     tuned = streamsvm.load("tuned.h5")
-    assert (tuned.kernel, tuned.scale) == (name, None if name == "chi2" else "minmax")
+    assert (tuned.kernel, tuned.scale) == (name, None if name in ("chi2", "tanimoto") else "minmax")

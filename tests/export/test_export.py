@@ -30,6 +30,7 @@ CASES = [
     (SVC(kernel="laplacian", gamma=(0.5, 0.1, 1, 0.2), scale="standard", probability=True), "four"),
     (SVC(kernel="chi2"), "two"),
     (SVC(kernel="cosine"), "two"),
+    (SVC(kernel="tanimoto"), "two"),
     (SVC(kernel=RBF(0.5) + 0.1 * Linear(), scale="standard"), "two"),
     (SVC(kernel=(RBF(0.1) + 0.01 * Linear()) * Laplacian(0.2)), "four"),
     (SVC(multi_class="ovr", probability=True), "four"),
@@ -51,7 +52,7 @@ def test_every_kind_of_model(model, labels, tmp_path):
 
 
 @pytest.mark.parametrize("scale", [None, "standard"])
-@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2", "linear", "poly", "cosine"])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2", "linear", "poly", "cosine", "tanimoto"])
 def test_sparse_rows_stay_sparse_or_not_without_a_change(kernel, scale, tmp_path):
     rows = sparse.random_array((120, 200), density=0.02, rng=0).toarray()
     rows[:, 0] = X[:120, 0] + (1e6 if scale else 0)

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from streamsvm.compiling.jit import target_has
-from streamsvm.kernels import RBF, ChiSquared, Cosine, Function, Laplacian, Linear, Polynomial, Sigmoid
+from streamsvm.kernels import RBF, ChiSquared, Cosine, Function, Laplacian, Linear, Polynomial, Sigmoid, Tanimoto
 from streamsvm.kernels.cache import CachedOperator
 from streamsvm.kernels.operator import EXTENDED, FLOAT32, FLOAT64
 from streamsvm.kernels.prepared import Prepared, Request
@@ -36,7 +36,14 @@ def cosine(X):
     return X @ X.T / np.where(np.outer(lengths, lengths), np.outer(lengths, lengths), 1)
 
 
+def tanimoto(X):
+    dots = X @ X.T
+    unions = dots.diagonal()[:, None] + dots.diagonal() - dots
+    return dots / np.where(unions, unions, 1)
+
+
 KERNELS = {
+    "tanimoto": (Tanimoto(), tanimoto),
     "laplacian": (Laplacian(0.2), laplacian),
     "chi2": (ChiSquared(0.2), chi2),
     "cosine": (Cosine(), cosine),
@@ -88,7 +95,7 @@ def test_every_way_of_summing_stays_within_its_bound(name, kind):
     assert_sums_are_within_their_bounds(name, rows_for(name, kind))
 
 
-@pytest.mark.parametrize("name", ["laplacian", "chi2", "cosine"])
+@pytest.mark.parametrize("name", ["laplacian", "chi2", "cosine", "tanimoto"])
 @pytest.mark.parametrize("kind", HARD)
 def test_sums_over_sparse_tiles_stay_within_their_bounds(name, kind):
     assert_sums_are_within_their_bounds(name, rows_for(name, kind, 12))
@@ -141,7 +148,7 @@ def test_the_plain_formula_stays_within_its_bound(name, kind, stored, dtype):
     assert (np.abs(gram - truth) <= error + 2 * np.finfo(dtype).eps * np.abs(truth) + 1e-200).all()
 
 
-@pytest.mark.parametrize("name", ["rbf", "linear", "poly", "sigmoid", "laplacian", "cosine", "a user's"])
+@pytest.mark.parametrize("name", ["rbf", "linear", "poly", "sigmoid", "laplacian", "cosine", "tanimoto", "a user's"])
 @pytest.mark.parametrize("method", ["minmax", "standard"])
 def test_the_plain_formula_scales_sparse_rows_of_any_width(name, method):
     (kernel, formula), X = KERNELS[name], hard_rows("plain", 30)[:60]
@@ -189,6 +196,22 @@ def test_the_bound_holds_on_long_rows_of_zeros_and_ones(density):
         operator = RBF(gamma).prepare(X, FLOAT32)
         sums = operator.matvec(EVERY[:50], np.ones(50), operator.all(), ThreadGroup())
         assert (np.abs(sums.values - np.exp(-gamma * distances[:50]).sum(axis=0)) <= sums.error).all()
+
+
+@pytest.mark.parametrize("width", [5, 300])
+@pytest.mark.parametrize("unit", [1, 1001, 0.1, 1e-25, 1e25])
+def test_tanimoto_sums_of_counts_in_any_unit_stay_within_their_bounds(width, unit):
+    assert_sums_are_within_their_bounds("tanimoto", np.rint(3 * np.abs(hard_rows("plain", width))) * unit)
+
+
+@pytest.mark.parametrize("density", [0.1, 0.9])  # sparse and dense tiles
+def test_each_tanimoto_value_is_within_its_bound_which_is_one_rounding_for_bits(density):
+    bits = (np.random.default_rng(0).random((60, 2048)) < density) * 1.0
+    for unit in (0.3, 1):
+        operator = Tanimoto().prepare(bits * unit, FLOAT32)
+        gram, error = operator.bounded_gram(EVERY[:60], operator.all(), ThreadGroup())
+        assert (np.abs(gram - tanimoto(bits)) <= error).all()
+    assert error == 2.0**-24
 
 
 @pytest.mark.parametrize("coefficient", [1e-12, 1e-42])

@@ -1,4 +1,4 @@
-"""The Laplacian, chi-squared and cosine kernels, against scikit-learn's pairwise functions."""
+"""The Laplacian, chi-squared, cosine and Tanimoto kernels, against scikit-learn's pairwise functions."""
 
 import tracemalloc
 from functools import partial
@@ -9,25 +9,39 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import svm
-from sklearn.metrics.pairwise import chi2_kernel, cosine_similarity, laplacian_kernel
+from sklearn.metrics.pairwise import (
+    chi2_kernel,
+    cosine_similarity,
+    euclidean_distances,
+    laplacian_kernel,
+    linear_kernel,
+)
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 import streamsvm
 from streamsvm import SVC, SVR, ReducedSVC, grid_search
-from streamsvm.kernels import ChiSquared, Cosine, Laplacian
+from streamsvm.kernels import ChiSquared, Cosine, Laplacian, Tanimoto
 from streamsvm.kernels.operator import FLOAT32, FLOAT64
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import as_block
 from tests.oracle import blobs
 from tests.work import work_of
 
-KERNELS = {"laplacian": Laplacian(0.2), "chi2": ChiSquared(0.2), "cosine": Cosine()}
+
+def tanimoto(A, B=None):
+    dots = linear_kernel(A, B)
+    return dots / np.maximum(dots + euclidean_distances(A, B, squared=True), 1e-300)
+
+
+KERNELS = {"laplacian": Laplacian(0.2), "chi2": ChiSquared(0.2), "cosine": Cosine(), "tanimoto": Tanimoto()}
 ORACLES = {
     "laplacian": partial(laplacian_kernel, gamma=0.2),
     "chi2": partial(chi2_kernel, gamma=0.2),
     "cosine": cosine_similarity,
+    "tanimoto": tanimoto,
 }
 STORES = [np.asarray, sparse.csr_array]
 X, y = blobs(600, 6)
@@ -88,6 +102,19 @@ def test_the_cosine_of_tiny_and_of_huge_rows_is_right(stored, size):
     np.testing.assert_allclose(Cosine()(stored(A * size), stored(A)), cosine_similarity(A), atol=1e-14)
 
 
+@pytest.mark.parametrize("stored", STORES)
+def test_tanimoto_is_the_jaccard_index_of_bits_and_0_for_rows_of_zeros(stored):
+    bits = rows(40, 300, 0.1, 1) > 0
+    gram = Tanimoto()(stored(bits), stored(bits))
+    np.testing.assert_allclose(gram[1:], 1 - cdist(bits[1:], bits, "jaccard"), atol=1e-15)
+    assert not gram[0].any() and np.linalg.eigvalsh(gram).min() > -1e-12
+
+
+def test_tanimoto_refuses_rows_whose_squares_vanish():
+    with pytest.raises(ValueError, match="all zeros or longer than 1e-60; multiply the features by a constant"):
+        SVC(kernel="tanimoto").fit(X * 1e-200, y)
+
+
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("stored", STORES)
 @pytest.mark.parametrize("strategy", ["batch", "incremental", "hierarchical"])
@@ -98,7 +125,7 @@ def test_a_fit_by_name_runs_on_tiles_and_finds_libsvms_optimum(name, stored, str
     np.testing.assert_allclose(model.decision_function(stored(X)), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["laplacian", "cosine"])
+@pytest.mark.parametrize("name", ["laplacian", "cosine", "tanimoto"])
 @pytest.mark.parametrize("stored", STORES)
 def test_scale_equals_scaling_the_rows(name, stored):
     K, target = ORACLES[name](StandardScaler().fit_transform(X)), np.sin(X[:, 0])
@@ -132,7 +159,7 @@ def test_models_are_saved_in_our_format_and_refused_in_libsvms(name, tmp_path):
 
 def test_a_stored_model_with_all_three_keeps_loading():
     model = streamsvm.load(Path(__file__).parents[1] / "fixtures" / "model-v1-kernels.h5")
-    K = sum(oracle(X, model.support_vectors_) for oracle in ORACLES.values())
+    K = sum(oracle(X, model.support_vectors_) for name, oracle in ORACLES.items() if name != "tanimoto")
     np.testing.assert_allclose(model.decision_function(X), K @ model.dual_coef_[0] + model.intercept_, atol=1e-12)
 
 

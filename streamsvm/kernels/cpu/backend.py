@@ -14,6 +14,7 @@ from streamsvm.kernels.cpu.dot_products import LinearOperator, PolynomialOperato
 from streamsvm.kernels.cpu.gaussian import gaussian_operator
 from streamsvm.kernels.cpu.packing import choose_packing
 from streamsvm.kernels.cpu.tiled import Activation
+from streamsvm.kernels.cpu.unions import UnionOperator
 from streamsvm.kernels.operator import FLOAT64, KernelOperator, Subset, Sums, SuppliedOperator, magnitudes
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
@@ -35,6 +36,8 @@ def operator_for(form: forms.Form, scaling: Scaling | None, block: Block, dtype:
             return PolynomialOperator(block, packing(np.sqrt(gamma), constant), Activation(tiles.POWER, degree), dtype)
         case forms.TanhOfDotProduct(gamma, constant):
             return SigmoidOperator(block, packing(np.sqrt(gamma), constant), Activation(tiles.TANH), dtype)
+        case forms.DotOverUnion():
+            return UnionOperator(block, packing(1.0, 0.0), dtype)
         case forms.AdditiveDistance(gamma, term):
             return AdditiveOperator(block, packing(gamma / math.log(2), None).for_differences(), term, dtype)
         case forms.Mapped(mapping, inner):

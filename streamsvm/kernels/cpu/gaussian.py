@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu import tiles
-from streamsvm.kernels.cpu.integers import INTEGER_PAIRS, as_integers, likely_unit, run_integer_panels
+from streamsvm.kernels.cpu.integers import likely_unit
 from streamsvm.kernels.cpu.lines import Lines
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import item
@@ -55,8 +55,6 @@ class GaussianOperator(TiledOperator):
     outlier_norm = 0.0  # the squared norm above which a row is an outlier
     ordinary_norm = 0.0  # the largest of the other rows
     outliers: "GaussianOperator | None" = None
-    unit = 0.0  # of which the packed values may all be whole multiples
-    integers: tiles.Packed | None = None  # those multiples, if they are
     places: np.ndarray  # each row's position among the outliers, or -1
 
     def __init__(self, block: Block, packing: RowPacking, dtype: np.dtype) -> None:
@@ -80,11 +78,6 @@ class GaussianOperator(TiledOperator):
         self.likely_error = self.roundoff * (20 + (3 + math.sqrt(self.longest)) * 2 * self.ordinary_norm)
         if self.limits()[1] > _MOST_EXPONENT_ERROR:
             self.likely_error = math.inf
-        return self
-
-    def with_unit(self, unit: float) -> "GaussianOperator":
-        self.integers = as_integers(self.packed, self.norms, unit)
-        self.unit = 0.0 if self.integers is None else unit
         return self
 
     def prepare_like(self, block: Block) -> "GaussianOperator":
@@ -151,16 +144,6 @@ class GaussianOperator(TiledOperator):
         )
         _bound(np.ascontiguousarray(sizes), rows.index, others.norms, indptr, scalars, work)
         return work[0]
-
-    def _operands(self, rows: "GaussianOperator") -> tuple[tiles.Packed, tiles.Packed]:
-        return (self.integers, rows.integers) if self.integers and rows.integers else (self.packed, rows.packed)
-
-    def _run_panels(
-        self, rows: tiles.Packed, vectors: tiles.Packed, job: tiles.TileJob, buffers: tiles.Buffers, most: int
-    ) -> int:
-        if rows.layout == INTEGER_PAIRS:
-            return run_integer_panels(rows, vectors, job, buffers, most, self.unit)
-        return super()._run_panels(rows, vectors, job, buffers, most)
 
     def _per_norm(self, rows: TiledOperator) -> float:
         """The relative error of a kernel value, for each unit of size of the partial sums of its exponent."""

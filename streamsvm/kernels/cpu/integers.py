@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from streamsvm.compiling.jit import call_llvm, compiled, subroutine, target_has
 from streamsvm.kernels.cpu.simd import add, claim, filled, fma, intrinsic, item, lanewise, load, pack_lanes, store
-from streamsvm.kernels.cpu.tiles import DENSE, GROUP, TILE, Buffers, Packed, TileJob, activate, consume, fill_panel
+from streamsvm.kernels.cpu.tiles import DENSE, GROUP, TILE, Buffers, Packed, TileJob, activate_tile, consume, fill_panel
 from streamsvm.rows.source import spans
 
 INTEGER_PAIRS = 2  # a layout, after those of `tiles.py`
@@ -120,7 +120,7 @@ def run_integer_panels(rows: Packed, vectors: Packed, job: TileJob, buffers: Buf
             for line in range(count):
                 buffers.chosen[line] = position + line
             _dots(vectors, job.vectors, count, unit * unit, buffers)
-            activate(job, buffers.tile, count)
+            activate_tile(vectors, job, count, buffers)
             consume(job, number, count, buffers)
             made += count * (last - first)
     return made

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from scipy import sparse
 from streamsvm.compiling.jit import ANY_ORDER, compiled
 from streamsvm.kernels.cpu import locality, tiles
 from streamsvm.kernels.cpu.gather import gathered
+from streamsvm.kernels.cpu.integers import INTEGER_PAIRS, as_integers, run_integer_panels
 from streamsvm.kernels.cpu.lines import MOST_FEATURES, Lines
 from streamsvm.kernels.cpu.packing import RowPacking
 from streamsvm.kernels.cpu.simd import WIDE_BYTES, item
@@ -40,7 +41,7 @@ _NO_INDEX, _NO_WEIGHTS, _INT32, _INT64 = np.zeros(0, np.int64), np.zeros(0), np.
 
 @dataclass(frozen=True)
 class Activation:
-    """The function that turns a tile's entry into a kernel value: a power of two, a power or tanh."""
+    """The function that turns a tile's entry into a kernel value: a power of two, a power, tanh or a quotient."""
 
     kind: int
     degree: int = 1
@@ -55,6 +56,8 @@ class TiledOperator(KernelOperator):
     """Runs the tiles. A subclass for each form of kernel supplies the error bounds."""
 
     costly_length: float = 80  # kernel values of rows longer than this are worth caching
+    unit = 0.0  # of which the packed values may all be whole multiples
+    integers: Packed | None = None  # those multiples, if they are
 
     def __init__(self, block: Block, packing: RowPacking, activation: Activation, dtype: np.dtype) -> None:
         self.packing, self.activation, self.dtype, self.n_rows = packing, activation, dtype, block.shape[0]
@@ -70,6 +73,11 @@ class TiledOperator(KernelOperator):
             mean_length = 2 * len(self.packed.values) // max(self.n_rows, 1)
         self.cost = (mean_length + 16) * dtype.itemsize / 4
         self.is_costly, self.is_radial = mean_length > self.costly_length, packing.is_distance
+
+    def with_unit(self, unit: float) -> Self:
+        self.integers = as_integers(self.packed, self.norms, unit)
+        self.unit = 0.0 if self.integers is None else unit
+        return self
 
     def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, threads: ThreadGroup) -> int:
         return self._run(self._job(index, rows)._replace(gram=out), rows.operator, threads)
@@ -163,13 +171,16 @@ class TiledOperator(KernelOperator):
         )
 
     def _matvec_singly(self, index: np.ndarray, coefficients: Any, rows: Subset) -> Sums:
-        gram = self.activation.of(
-            np.array([_dots_with(self.packed, index, rows.operator.packed, r) for r in rows.index])
-        )
+        entries = np.array([_dots_with(self.packed, index, rows.operator.packed, r) for r in rows.index])
+        gram = self._activated(entries, index, rows)
         values = np.einsum("ij,j->i", gram, coefficients) if coefficients.ndim == 1 else gram @ coefficients
         weights = magnitudes(coefficients)
         sizes, summation = np.einsum("ij,j->i", np.abs(gram), weights), self.roundoff * (len(index) + 2)
         return Sums(values, self.rounding(index, weights, rows, sizes, summation), gram.size)
+
+    def _activated(self, entries: np.ndarray, index: np.ndarray, rows: Subset) -> np.ndarray:
+        """The kernel values of [row, vector] tile entries."""
+        return self.activation.of(entries)
 
     def _job(self, index: np.ndarray, rows: Subset) -> tiles.TileJob:
         nothing = np.zeros(0, self.dtype)
@@ -223,7 +234,7 @@ class TiledOperator(KernelOperator):
 
     def _operands(self, rows: Any) -> tuple[tiles.Packed, tiles.Packed]:
         """The vectors and the rows, as the tiles are to read them."""
-        return self.packed, rows.packed
+        return (self.integers, rows.integers) if self.integers and rows.integers else (self.packed, rows.packed)
 
     def _run_in_threads(
         self,
@@ -249,6 +260,8 @@ class TiledOperator(KernelOperator):
     def _run_panels(
         self, rows: tiles.Packed, vectors: tiles.Packed, job: tiles.TileJob, buffers: tiles.Buffers, most: int
     ) -> int:
+        if rows.layout == INTEGER_PAIRS:
+            return run_integer_panels(rows, vectors, job, buffers, most, self.unit)
         return tiles.run_panels(rows, vectors, job, buffers, most)
 
     def _buffers(self) -> tiles.Buffers:

@@ -36,7 +36,7 @@ from streamsvm.kernels.cpu.simd import (
 )
 
 DENSE, SPARSE = range(2)
-GAUSSIAN, POWER, TANH = range(3)
+GAUSSIAN, POWER, TANH, UNION = range(4)
 FLOORS = {np.dtype("float32"): -60.0, np.dtype("float64"): -400.0}  # the least power of two that a Gaussian tile makes
 GROUP = 6  # vectors multiplied at once: with packs of two registers, twelve accumulators
 TILE = 4 * GROUP
@@ -275,6 +275,21 @@ def activate(job: TileJob, tile: np.ndarray, count: int) -> None:
 
 
 @subroutine
+def activate_tile(vectors: Packed, job: TileJob, count: int, buffers: Buffers) -> None:
+    """Also for `UNION`, which needs the terms again: x·z - ½‖x‖² - ½‖z‖² becomes x·z / (‖x‖² + ‖z‖² - x·z)."""
+    if job.activation != UNION:
+        activate(job, buffers.tile, count)
+        return
+    tile, pack, least = buffers.tile, pack_lanes(buffers.tile), 2.0**job.floor
+    for line in range(count):
+        term = item(vectors.terms, item(job.vectors, item(buffers.chosen, line)))
+        for lane in range(0, 4 * pack, pack):
+            at = 4 * pack * line + lane
+            entry, halves = load(tile, at), mul(add(load(tile, 4 * pack * TILE + lane), term), -1.0)
+            store(tile, at, div(add(halves, entry), larger(sub(halves, entry), least)))
+
+
+@subroutine
 def consume(job: TileJob, number: int, count: int, buffers: Buffers) -> None:
     """Store the tile in the Gram matrix, or multiply it into the sums."""
     tile, chosen, sums = buffers.tile, buffers.chosen, job.sums
@@ -380,7 +395,7 @@ def run_panels(rows: Packed, vectors: Packed, job: TileJob, buffers: Buffers, mo
                 _sparse_dots(vectors, job.vectors, count, buffers)
             else:
                 _dense_dots(vectors, job.vectors, count, buffers)
-            activate(job, buffers.tile, count)
+            activate_tile(vectors, job, count, buffers)
             consume(job, number, count, buffers)
             made += count * (last - first)
         if rows.layout == SPARSE:
