@@ -76,7 +76,8 @@ def contributions(fitted: Fitted, X: Any) -> Contributions:
     changed = _scores(fitted, (replaced(rows, features, others[:, features]) for _, features in columns), room)
     sizes = np.array([np.sqrt(np.mean((one - own[: len(one)]) ** 2) / 2) for one in changed])
     order = np.argsort(-sizes, kind="stable")
-    probes = [_probes(sample, *columns[at]) for at in order[:_MOST_SHAPES] if sizes[at] > 1e-9 * sizes.max() + 1e-12]
+    shaped = [at for at in order[:_MOST_SHAPES] if sizes[at] > 1e-9 * sizes.max() + 1e-12]
+    probes = [_probes(sample, own, *columns[at]) for at in shaped]
     rows, centre = sample[:_SHAPE_ROWS], own[:_SHAPE_ROWS].mean(axis=0)
     blocks = (
         replaced(rows, probe.features, sample[np.full(rows.shape[0], donor)][:, probe.features])
@@ -109,7 +110,7 @@ def _candidates(sample: Block, scores: np.ndarray, starts: np.ndarray) -> list[i
     return np.argsort(-np.add.reduceat(closeness, starts[:-1]), kind="stable")[:_MOST_COLUMNS].tolist()
 
 
-def _probes(sample: Block, column: TableColumn, features: slice) -> list[_Probe]:
+def _probes(sample: Block, scores: np.ndarray, column: TableColumn, features: slice) -> list[_Probe]:
     """One for the column's value, and one for each cycle of a date."""
     if column.kind == "category":
         rows, levels = sample[:, features].nonzero()
@@ -118,7 +119,8 @@ def _probes(sample: Block, column: TableColumn, features: slice) -> list[_Probe]
         unit = f"the {len(shown)} commonest of {len(column.categories):,}" * (len(shown) < len(column.categories))
         names = np.array([column.categories[level] or "(missing)" for level in levels[shown]])
         return [_Probe(unit, names, features, rows[firsts[shown]])]
-    own, first = dense(sample[:, features]).astype(np.float64), features.start
+    own, first = sample[:, features], features.start
+    own = _projected(own, column, scores) if column.kind == "list" else dense(own).astype(np.float64)
     is_missing = (own[:, -1] != 0) & column.marks_missing
     present, values = np.flatnonzero(~is_missing), own[:, 0] + column.origin
 
@@ -130,6 +132,8 @@ def _probes(sample: Block, column: TableColumn, features: slice) -> list[_Probe]
         gaps = np.flatnonzero(is_missing)[: int(changed == features)]
         return _Probe(unit, places[donors], changed, np.append(donors, gaps))
 
+    if column.kind == "list":
+        return [along("along the list's most telling direction", values, features)]
     if column.kind == "date":
         values = (values * 86_400).astype("datetime64[s]")
     unit, values = ("hour of the day", values * 24) if column.kind == "time" else ("", values)
@@ -142,6 +146,13 @@ def _probes(sample: Block, column: TableColumn, features: slice) -> list[_Probe]
         turns = np.round(np.arctan2(own[:, at], own[:, at + 1]) / (2 * np.pi) + start, 5) % 1
         found.append(along(unit, turns * length, slice(first + at, first + at + 2)))
     return found
+
+
+def _projected(features: Block, column: TableColumn, scores: np.ndarray) -> np.ndarray:
+    """Each list's place in the direction in which the lists vary most with an output, and its last feature."""
+    lists = features[:, : column.length]
+    direction = max((own @ lists for own in (scores - scores.mean(axis=0)).T), key=np.linalg.norm)
+    return np.c_[lists @ (direction / (np.linalg.norm(direction) or 1)), dense(features[:, -1:])]
 
 
 def _shape(probe: _Probe, means: Iterator[np.ndarray]) -> Shape:

@@ -48,8 +48,8 @@ def entries_of(graph: Graph, model: Model) -> Entries:
         return Entries(values, np.arange(model.n_features), np.full(model.n_features, -1))
     matrix, parts = table.is_array and graph.input("X", DOUBLE, ["rows", len(table.columns)]), []
     for number, column in enumerate(table.columns):
-        kind = STRING if column.kind == "category" else DOUBLE
-        own = graph("Gather", matrix, number, axis=1) if matrix else graph.input(column.name, kind, ["rows"])
+        kind, shape = STRING if column.kind == "category" else DOUBLE, ["rows", *filter(None, [column.length])]
+        own = graph("Gather", matrix, number, axis=1) if matrix else graph.input(column.name, kind, shape)
         parts += _encoded(graph, column, own)
     values = graph("Concat", *parts, axis=1)
     levels = np.concatenate(
@@ -69,6 +69,8 @@ def _encoded(graph: Graph, column: TableColumn, values: str) -> list[str]:
     """As `TableColumn.features`, or a category's code."""
     if column.kind == "category":
         return [graph.as_double(graph("Unsqueeze", _codes(graph, column, values), [1]))]
+    if column.kind == "list":
+        return _filled_lists(graph, column, values)
     values = graph("Unsqueeze", values if column.kind == "number" else graph("Div", values, _SECONDS_A_DAY), [1])
     if column.kind == "date" and column.origin == _DAY_OF_TIMES and column.cycles == ("day",):
         values = graph("Where", graph("Less", values, 0.0), values, graph("Add", values, column.origin))
@@ -88,6 +90,14 @@ def _encoded(graph: Graph, column: TableColumn, values: str) -> list[str]:
         angles = graph("Mul", graph("Sub", turns, graph("Round", turns)), 2 * np.pi)
         parts += [graph("Sin", angles), graph("Sin", graph("Add", angles, np.pi / 2))]  # some runtimes lack Cos
     return [*parts, graph.as_double(is_missing)] if column.marks_missing else parts
+
+
+def _filled_lists(graph: Graph, column: TableColumn, lists: str) -> list[str]:
+    """As `TableColumn.list_features`. A missing list is all NaN."""
+    is_missing = graph("Equal", graph.sum(graph.as_double(graph("IsNaN", lists)), 1), float(column.length))
+    lists = graph("Where", is_missing, np.array(column.fills), lists)
+    lists = _finite(graph, lists, f"the column {column.name!r} has a list with a value that is not finite")
+    return [lists, graph.as_double(is_missing)] if column.marks_missing else [lists]
 
 
 def _codes(graph: Graph, column: TableColumn, texts: str) -> str:

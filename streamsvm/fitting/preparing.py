@@ -46,7 +46,7 @@ def prepared(session: Session, recipe: Recipe, inputs: Input, earlier: Model | N
         table = refitted(session, rows, own, tail, keeps_features=has_gamma_each)
         table = widened(table) if recipe.goal.seeks_outliers else table
         inputs = in_encoding(table, inputs)
-        return replace(inputs, source=ToScale(inputs.source, counted, _noise(table)), table=table)
+        return replace(inputs, source=ToScale(inputs.source, counted, _noise(table), table.list_variances), table=table)
     return inputs if counted is None else replace(inputs, source=ToScale(inputs.source, counted, 0.0))
 
 

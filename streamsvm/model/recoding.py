@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from streamsvm.model.table import UNKNOWN, TableColumn, TableEncoding
-from streamsvm.rows.block import Block, as_block, csr, dense, is_sparse, stack
+from streamsvm.model.table import UNKNOWN, ListValues, TableColumn, TableEncoding
+from streamsvm.rows.block import Block, as_block, csr, dense, is_sparse, narrowed, side_by_side, stack
 from streamsvm.rows.scaling import fits_float32
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import View
@@ -20,9 +20,11 @@ def recoded(source: RowSource, table: TableEncoding, target: TableEncoding) -> R
     """A view of rows that are encoded by `table`, with the features of `target`."""
     if _are_alike(table, target):
         return source
-    view = View(source, transform=_Recoding(table, target))
-    value_bytes = view.read(0, 0).dtype.itemsize
-    view.row_bytes = float(target.entries * (value_bytes + 4) + 4 if view.is_sparse else view.n_features * value_bytes)
+    view = View(source, transform=(_ListRecoding if target.has_lists else _Recoding)(table, target))
+    size = view.read(0, 0).dtype.itemsize
+    view.row_bytes = float(target.stored_entries * (size + 4) + 4 if view.is_sparse else view.n_features * size)
+    if target.has_lists:  # these rows' lists may be denser than those that set the encoding
+        view.row_bytes = max(view.row_bytes, source.row_bytes)
     return view
 
 
@@ -34,13 +36,21 @@ def without_limits(table: TableEncoding) -> TableEncoding:
 def _are_alike(first: TableEncoding, second: TableEncoding) -> bool:
     """A fill that is not marked cannot be found among the features, and so makes no difference."""
     ours, theirs = (
-        [one if one.marks_missing else replace(one, fill=0.0) for one in t.columns] for t in (first, second)
+        [one if one.marks_missing else replace(one, fill=0.0, fills=()) for one in t.columns] for t in (first, second)
     )
     return ours == theirs
 
 
+def list_values(block: Block, column: TableColumn, start: int) -> ListValues:
+    """The lists behind the column's features, which begin at `start`."""
+    rows, is_missing = block[:, start : (stop := start + column.length)], np.zeros(block.shape[0], bool)
+    if column.marks_missing:
+        is_missing = dense(block[:, stop : stop + 1])[:, 0] > 0
+    return ListValues(rows[np.flatnonzero(~is_missing)] if is_missing.any() else rows, is_missing)
+
+
 class ColumnValues:
-    """Reads the values behind the features of all the columns that have no categories."""
+    """Reads the values behind the features of columns of numbers, dates and times."""
 
     def __init__(self, table: TableEncoding, columns: Sequence[TableColumn]) -> None:
         own = {column.name: (column, start) for column, start in zip(table.columns, table.starts, strict=False)}
@@ -120,6 +130,37 @@ class _Recoding:
         return np.concatenate(places), np.column_stack(features)
 
 
+class _ListRecoding:
+    """Lists are copied, with their new fills. The other columns are recoded as a table of their own."""
+
+    def __init__(self, table: TableEncoding, target: TableEncoding) -> None:
+        own = {column.name: (column, start) for column, start in zip(table.columns, table.starts, strict=False)}
+        found = {wanted.name: _matching(own, wanted) for wanted in target.columns}
+        self.runs, self.is_sparse = [run for _, run in target.runs()], target.is_sparse
+        self.lists = {name: placed for name, placed in found.items() if placed[0].length}
+        others = [placed for placed in found.values() if not placed[0].length]
+        self.read = np.array([start + at for column, start in others for at in range(column.n_features)], np.int64)
+        self.places = np.full(table.starts[-1], UNKNOWN, np.int32)
+        self.places[self.read] = np.arange(len(self.read))
+        wanted = TableEncoding(tuple(column for column in target.columns if not column.length))
+        self.others = _Recoding(TableEncoding(tuple(column for column, _ in others)), wanted) if others else None
+        fills = [
+            fill for one in target.columns if one.length and found[one.name][0].marks_missing for fill in one.fills
+        ]
+        self.least_dtype = narrowed(np.array(fills)).dtype  # so that blocks with and without gaps agree
+
+    def __call__(self, block: Block, _: object = None) -> Block:
+        rest = _moved(block, self.places, len(self.read)) if is_sparse(block) else block[:, self.read]
+        rest, parts, start = rest if self.others is None else self.others(rest), list[Block](), 0
+        for run in self.runs:
+            if (column := run.columns[0]).length:
+                parts += column.list_features(list_values(block, *self.lists[column.name]))
+            else:
+                parts.append(rest[:, start : (start := start + run.starts[-1])])
+        rows = side_by_side(parts, self.is_sparse)
+        return rows.astype(np.promote_types(rows.dtype, self.least_dtype), copy=False)
+
+
 def _moved(block: Block, places: np.ndarray, width: int) -> sparse.csr_array:
     """Each feature at its place, or dropped if it has none. SciPy's indexing would take time for every category."""
     rows = sparse.csr_array(block)
@@ -150,5 +191,10 @@ def _matching(own: dict[str, tuple[TableColumn, int]], wanted: TableColumn) -> t
         raise ValueError(
             f"the column {wanted.name!r} is a {column.kind} in the dataset and a {wanted.kind} in the model; "
             "convert the table with like= (--like)"
+        )
+    if column.length != wanted.length:
+        raise ValueError(
+            f"the column {wanted.name!r} has lists of {column.length:,} numbers in the dataset, "
+            f"and of {wanted.length:,} in the model"
         )
     return column, start

@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import groupby
 from string import ascii_letters
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from streamsvm.rows.block import Block, csr
+from streamsvm.rows.block import Block, block_bytes, csr, narrowed, side_by_side, stack
 
-Kind = Literal["number", "date", "time", "category"]
+Kind = Literal["number", "date", "time", "category", "list"]
 LabelKind = Literal["number", "boolean", "text"]
 CYCLE_DAYS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 MISSING = ""  # the category of a missing value
@@ -31,9 +32,20 @@ ROLES = "label", "id", "weight", "group", "time"
 UNKNOWN = -1  # the code of a category that has no feature
 
 
+class ListValues(NamedTuple):
+    """Those of a column of lists."""
+
+    rows: Block  # the lists that are not missing
+    is_missing: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return block_bytes(self.rows) + self.is_missing.nbytes
+
+
 @dataclass(frozen=True)
 class TableColumn:
-    """A column's *values* are numbers, days since 1970 or since midnight, or positions in `categories`."""
+    """A column's *values* are numbers, days since 1970 or since midnight, positions in `categories`, or lists."""
 
     name: str
     kind: Kind
@@ -55,13 +67,17 @@ class TableColumn:
     date_order: str = field(default="", compare=False)  # "dmy", "mdy" or "ymd", for dates such as 01/02/03
     date_formats: tuple[str, ...] = field(default=(), compare=False)  # the user's own, as for `strptime`
     is_normalised: bool = field(default=False, compare=False)  # whether a category's spelling ignores its storage
+    length: int = 0  # of each list
+    fills: tuple[float, ...] = field(default=(), repr=False)  # take the place of a missing list
+    density: float = field(default=1.0, compare=False)  # the share of the lists' features that are not 0
 
     @property
     def feature_names(self) -> list[str]:
         if self.kind == "category":
             return [f"{self.name}={category}" for category in self.categories]
         waves = [f"{self.name}: {wave} of the {cycle}" for cycle in self.cycles for wave in ("sine", "cosine")]
-        return [self.name, *waves, *[f"{self.name}: missing"] * self.marks_missing]
+        own = [f"{self.name}[{at}]" for at in range(self.length)] or [self.name]
+        return [*own, *waves, *[f"{self.name}: missing"] * self.marks_missing]
 
     @cached_property
     def missing_marks(self) -> tuple[str, ...]:
@@ -104,7 +120,9 @@ class TableColumn:
 
     @property
     def n_features(self) -> int:
-        return len(self.categories) if self.kind == "category" else 1 + 2 * len(self.cycles) + self.marks_missing
+        if self.kind == "category":
+            return len(self.categories)
+        return (self.length or 1) + 2 * len(self.cycles) + self.marks_missing
 
     @property
     def entries(self) -> int:
@@ -112,7 +130,7 @@ class TableColumn:
         return 1 if self.kind == "category" else self.n_features
 
     def features(self, values: np.ndarray) -> Iterator[np.ndarray]:
-        """Those of a column that has no categories."""
+        """Those of a column that has neither categories nor lists."""
         is_missing = np.isnan(values)
         values = np.where(is_missing, self.fill, values) if is_missing.any() else values
         held = values if self.low is None and self.high is None else np.clip(values, self.low, self.high)
@@ -126,6 +144,16 @@ class TableColumn:
             yield np.cos(angles)
         if self.marks_missing:
             yield is_missing
+
+    def list_features(self, values: ListValues | np.ndarray) -> list[Block]:
+        """Blocks that go side by side. An array, which is all NaN, stands for lists that are all missing."""
+        if not isinstance(values, ListValues):
+            values = ListValues(np.zeros((0, self.length), np.float32), np.isnan(values))
+        rows, is_missing = values
+        if is_missing.any():
+            places = np.where(is_missing, rows.shape[0], np.cumsum(~is_missing) - 1)
+            rows = stack([rows, narrowed(np.array([self.fills]))])[places]
+        return [rows, is_missing[:, None].astype(np.float32)] if self.marks_missing else [rows]
 
 
 @dataclass(frozen=True)
@@ -156,6 +184,7 @@ class TableEncoding:
         for one in self.columns:
             details = [f"the cycle of the {cycle}" for cycle in one.cycles] + ["missing values"] * one.marks_missing
             kind = f"{len(one.categories):,} categories" if one.categories[1:] else one.kind
+            kind = f"list of {one.length:,} numbers" if one.length else kind
             found[one.name] = f"{kind}, with {', '.join(details)}" if details else kind
             if one.kind == "number" and one.low is not None and (one.low, one.high) != (-0.25, 1.25):  # not of 0 and 1
                 found[one.name] += f", held between {one.low:.6g} and {one.high:.6g}"
@@ -180,11 +209,46 @@ class TableEncoding:
         return sum(column.entries for column in self.columns)
 
     @property
-    def is_sparse(self) -> bool:
-        return self.entries < DENSE_FROM * self.starts[-1]
+    def stored_entries(self) -> float:
+        """How many of the `entries` a sparse row is likely to store."""
+        return sum(column.entries * column.density for column in self.columns)
 
-    def encoded(self, values: Sequence[np.ndarray], keeps_zeros: bool = False) -> Block:
-        """The features, from each column's values. With `keeps_zeros`, a sparse row stores all its `entries`."""
+    @property
+    def is_sparse(self) -> bool:
+        return self.stored_entries < DENSE_FROM * self.starts[-1]
+
+    @property
+    def has_lists(self) -> bool:
+        return any(column.length for column in self.columns)
+
+    @property
+    def list_variances(self) -> list[tuple[slice, int]]:
+        """Each list's features, and the total variance that "mixed" scales them to.
+
+        A list counts as much as all the other kinds of column together, so that neither drowns the other.
+        """
+        others = max(sum(column.entries for column in self.columns if not column.length), 1)
+        placed = zip(self.columns, self.starts, strict=False)
+        return [(slice(start, start + one.length), min(one.length, others)) for one, start in placed if one.length]
+
+    def runs(self) -> Iterator[tuple[slice, "TableEncoding"]]:
+        """The positions and the encoding of each list, and of each run of columns between lists."""
+        start = 0
+        for _, run in groupby(self.columns, lambda column: column.length and column.name):
+            own = TableEncoding(tuple(run))
+            yield slice(start, start := start + len(own.columns)), own
+
+    def encoded(self, values: Sequence[Any], keeps_zeros: bool = False) -> Block:
+        """The features, from each column's values.
+
+        With `keeps_zeros`, a sparse row stores all its `entries`, unless the table has lists.
+        """
+        if self.has_lists:
+            parts: list[Block] = []
+            for places, run in self.runs():
+                own = values[places]
+                parts += run.columns[0].list_features(own[0]) if run.has_lists else [narrowed(run.encoded(own))]
+            return side_by_side(parts, self.is_sparse)
         n_rows, place = len(values[0]), 0
         entries = np.empty((self.entries, n_rows))
         indices = np.empty(entries.shape, np.int32)

@@ -16,7 +16,8 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.limits import fences, limits, with_stand_ins
 from streamsvm.model.recoding import ColumnValues
 from streamsvm.model.table import CYCLE_DAYS, TableColumn, TableEncoding
-from streamsvm.passes.statistics import bits_of, each_block, mixed, unmixed
+from streamsvm.passes.list_fills import refitted_lists
+from streamsvm.passes.statistics import SUM_BITS, bits_of, each_block, mixed, unmixed
 from streamsvm.rows.block import Block, is_sparse
 from streamsvm.rows.scaling import fits_float32
 from streamsvm.rows.source import RowSource, spans
@@ -27,7 +28,6 @@ _MERGED_VALUES = 1 << 14  # of two samples, at a time
 _VALUE_BYTES = 16  # the room in a block for one value, with the copies that are made of it
 _PHASES = 10**7  # the places in a cycle that are told apart
 _NO_KEY = np.uint64(2**64 - 1)
-_SUM_BITS = 44  # of a value in a sum, which leaves room in 64 for the rows of a block
 
 
 class _Sample(NamedTuple):
@@ -87,7 +87,7 @@ def refitted(
     `tail` is the share of the rows at each end of a column that its limits may cut off; None sets no limits.
     With `keeps_features`, the categories, cycles and marks of missing values stay as they are.
     """
-    numbers = [column for column in table.columns if column.kind != "category"]
+    numbers = [column for column in table.columns if column.kind not in ("category", "list")]
     read, size = ColumnValues(table, numbers), _SAMPLE_VALUES // max(len(numbers), 1)
     size = int(np.clip(size, _LEAST_SAMPLE, _MOST_SAMPLE))
     source = View(source)
@@ -101,6 +101,7 @@ def refitted(
         column.name: _with_used_categories(column, is_used[start:])
         for column, start in zip(table.columns, table.starts, strict=False)
     }
+    fitted |= {column.name: column for column in refitted_lists(session, source, table)}
     if numbers:
         samples = list(map(sample.values, range(len(numbers))))
         ranges = np.array([_summing_range(values) for values, _ in samples]).T
@@ -168,7 +169,7 @@ def _summing_range(values: np.ndarray) -> tuple[float, float, float, float]:
     low, high = fences(values)
     real = values[(values >= low) & (values <= high)]
     exponent = math.frexp(real[-1] / 2 - real[0] / 2)[1] + 6  # the fences are within 32 widths
-    return low, high, real[0], math.ldexp(1.0, max(exponent - _SUM_BITS, -1074))
+    return low, high, real[0], math.ldexp(1.0, max(exponent - SUM_BITS, -1074))
 
 
 def _survey(

@@ -18,6 +18,7 @@ from streamsvm.rows.scaling import ColumnStatistics, Scaling
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.rows.view import ToScale
 
+SUM_BITS = 44  # of a value in an exact sum, which leaves room in 64 for the rows of a block
 _SAMPLE_ROWS = 512
 _CACHED_VALUES = 1 << 15  # NumPy's temporaries for so many stay in the processor's cache
 _SCRAMBLE = 0x9E3779B97F4A7C15
@@ -76,7 +77,7 @@ def read_rows(session: Session, source: RowSource, rows: np.ndarray) -> Block:
 
 def column_statistics(session: Session, source: RowSource) -> ColumnStatistics:
     if isinstance(source, ToScale):
-        return replace(column_statistics(session, source.counted), noise=source.noise)
+        return replace(column_statistics(session, source.counted), noise=source.noise, lists=source.lists)
     return reduce(ColumnStatistics.merged, each_block(session, source, _column_statistics))
 
 

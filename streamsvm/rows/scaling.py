@@ -1,5 +1,6 @@
 """Per-feature scaling, and the column statistics that it is fitted from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,6 +68,7 @@ class ColumnStatistics:
     mean: np.ndarray
     scatter: np.ndarray
     noise: np.ndarray | float | None = 0.0  # a range up to this is rounding; None takes no range for rounding
+    lists: Sequence[tuple[slice, int]] = ()  # columns that are one vector, and its total variance under "mixed"
 
     @classmethod
     @np.errstate(all="ignore")
@@ -105,6 +107,7 @@ class ColumnStatistics:
         """Each range onto [-1, 1] for "minmax", as svm-scale does; mean 0 and variance 1 for "standard".
 
         "mixed" is "standard", but leaves a column of 0 and 1 as it is, or a rare category would outweigh all else.
+        The columns of a list share one factor, which keeps the proportions of the distances between lists.
         A column that varies only by rounding is constant.
         """
         if method == "minmax":
@@ -117,6 +120,8 @@ class ColumnStatistics:
         varies = self.high > self.low
         if self.noise is not None:
             varies = differ(self.low, self.high) & (self.high - self.low > self.noise)
+        for columns, variance in self.lists if method == "mixed" else ():
+            spread[columns] = np.sqrt(self.scatter[columns].sum(where=varies[columns]) / self.n_rows / variance)
         factor = np.where(varies, 1 / spread, 0.0)
         if len(lost := np.flatnonzero(varies & ~((factor > 0) & (factor < np.inf)))):
             raise ValueError(

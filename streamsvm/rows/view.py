@@ -1,6 +1,6 @@
 """A view selects or transforms another source's rows as they are read, and so needs no copy of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -59,12 +59,14 @@ class ToScale(View):
     """The rows of `base`, with what a scale has to know about them.
 
     Only the rows at `counted` (default: all) set it. `noise` is each feature's rounding error, where that is more than
-    its values show; with None, even the least difference is scaled.
+    its values show; with None, even the least difference is scaled. `lists` is as in `ColumnStatistics`.
     """
 
-    def __init__(self, base: RowSource, counted: np.ndarray | None, noise: np.ndarray | float | None) -> None:
+    def __init__(
+        self, base: RowSource, counted: np.ndarray | None, noise: np.ndarray | float | None, lists: Sequence = ()
+    ) -> None:
         super().__init__(base)
-        self.counted, self.noise = View(base, counted), noise
+        self.counted, self.noise, self.lists = View(base, counted), noise, lists
 
 
 def aligned(source: RowSource, first_index: int | None, model_first_index: int | None, n_features: int) -> RowSource:

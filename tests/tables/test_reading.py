@@ -207,9 +207,9 @@ def test_every_form_of_a_table_gives_the_same_dataset(read, tmp_path):
         assert np.asarray(data) == pytest.approx(expected, abs=1e-9) and data.ids().tolist() == list(frame.customer)
 
 
-def test_a_column_of_lists_is_refused_by_name(read):
+def test_a_column_of_lists_of_text_is_refused_by_name(read):
     with pytest.raises(ValueError, match="'v' is of the type list"):
-        read(pa.table({"v": [[1], [2]], "y": [0, 1]}))
+        read(pa.table({"v": [["a"], ["b"]], "y": [0, 1]}))
 
 
 def test_appending_keeps_the_ids_and_adds_features_for_new_categories_and_gaps(read):

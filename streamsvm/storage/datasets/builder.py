@@ -20,7 +20,7 @@ import numpy as np
 from streamsvm.budget import UNWRITTEN_ROWS_SHARE, require
 from streamsvm.model.recoding import recoded
 from streamsvm.model.table import DENSE_FROM, TableEncoding
-from streamsvm.rows.block import Block, csr, is_sparse, placed
+from streamsvm.rows.block import is_sparse, narrowed, placed
 from streamsvm.rows.source import rows_within, spans
 from streamsvm.storage.datasets.alignment import common_columns, common_label_names, indicator, shift, warn_if_doubtful
 from streamsvm.storage.datasets.batch_queue import BatchQueue, RowBatch
@@ -128,7 +128,7 @@ class DatasetBuilder:
     def add(self, batch: RowBatch) -> None:
         """The builder keeps the batch's arrays."""
         self._require_own_process()
-        batch = replace(batch, rows=_in_float32_if_exact(batch.rows))
+        batch = replace(batch, rows=narrowed(batch.rows))
         if self.classes and batch.labels.dtype.kind == "S":
             batch = replace(batch, labels=self._stored_labels(decoded(batch.labels)))
         elif self.classes and batch.labels.dtype != np.int32 and (batch.labels == batch.labels).any():
@@ -275,7 +275,7 @@ class DatasetBuilder:
             labels = np.full(stop - start, np.nan) if labels is None else self._stored_labels(labels)
             ids = None if data.parts[0].ids is None else data.parts[0].ids.read(start, stop)
             others = data.label_names, data.weights(start, stop), data.first_index, ids
-            block = data.read(start, stop) if rows is data else _in_float32_if_exact(rows.read(start, stop))
+            block = data.read(start, stop) if rows is data else narrowed(rows.read(start, stop))
             yield RowBatch(block, labels, *others, data.stated_groups(start, stop), data.times(start, stop))
 
 
@@ -287,17 +287,6 @@ def _appendable(path: str | os.PathLike) -> Dataset:
             "write a second file, and open the two together"
         )
     return data
-
-
-def _in_float32_if_exact(block: Block) -> Block:
-    """The block in float32 if that changes no value."""
-    values = block.data if is_sparse(block) else block
-    with np.errstate(over="ignore", under="ignore"):
-        for trial in (values[:8], values):  # most float64 data gives itself away at once
-            narrow = trial.astype(np.float32, copy=False)
-            if narrow is trial or not (narrow == trial).all():
-                return block
-    return csr(narrow, block.indices, block.indptr, block.shape[1]) if is_sparse(block) else narrow
 
 
 def _cut(batches: Iterable[RowBatch], step: int) -> Iterator[RowBatch]:

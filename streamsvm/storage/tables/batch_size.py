@@ -4,6 +4,7 @@ from streamsvm.budget import require
 
 WIDE = 1000  # columns
 MOST_BYTES = 1 << 21
+LIST_VALUE_BYTES = 4  # as a feature, however few it takes in its file
 _SHARE, _LEAST_BYTES = 1 / 256, 1 << 18  # of the budget; a batch grows many times over on its way to features
 _WIDE_ROWS, _WIDE_VALUE_BYTES = 1000, 256
 

@@ -17,6 +17,7 @@ from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import BatchTotals, DatasetBuilder
 from streamsvm.storage.hdf5.texts import Texts
 from streamsvm.storage.tables.amounts import Amounts, Unsettled, end_file
+from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, batch_bytes
 from streamsvm.storage.tables.features import FeatureColumn, NewColumn, described, warn_of_fills
 from streamsvm.storage.tables.growing import GrowingColumn
 from streamsvm.storage.tables.lines import RowFinder
@@ -33,6 +34,7 @@ from streamsvm.storage.tables.roles import (
     weights,
     with_names,
 )
+from streamsvm.storage.tables.spelling import is_list
 
 _Result = TypeVar("_Result")
 _FULL_SHARE = 0.6
@@ -112,6 +114,9 @@ class _Conversion:
                 (GrowingColumn if known.grows and one.categories else FeatureColumn)(described(one, form), form)
                 for one in known.table.columns
             ]
+        for role, name in roles.named.items():
+            if name in first.columns and is_list(first.column(name).type):
+                raise ValueError(f"{first.place}: the column {name!r} has lists, so it cannot be the {role}")
         self.counted = [one.levels for one in self.columns if isinstance(one, NewColumn | GrowingColumn)]
         self.names = {*self.table.names, *(first.columns if known is None else ()), *roles.drop}
         self.label = self.weight = self.time = None
@@ -141,6 +146,12 @@ class _Conversion:
         return {one.column.name: one for one in readers if one is not None}
 
     def add(self, batch: TableBatch) -> None:
+        """A missing list takes no room in a batch, but as much as any other among the features."""
+        row_bytes = LIST_VALUE_BYTES * sum(one.lists.column.length for one in self.columns if one.lists)
+        for piece in batch.pieces(row_bytes, batch_bytes(self.builder.budget, 1, 8)) if row_bytes else [batch]:
+            self._add(piece)
+
+    def _add(self, batch: TableBatch) -> None:
         batch = with_names(batch, self.names)
         if batch.rows[0] == 1:
             self._end_file()
@@ -238,7 +249,7 @@ class _Conversion:
                 f"{self.first_place} has no column that is left for features; it has {sorted(self.names)[:30]}"
             )
         if self.known is not None and (self.known.is_a_models or self.known.grows):
-            with_gaps = [one for one in finished if one.amounts is not None and one.n_missing]
+            with_gaps = [one for one in finished if (one.amounts or one.lists) and one.n_missing]
             finished |= {one: replace(finished[one], marks_missing=True) for one in with_gaps}
         self.columns, form = list(finished), self.form
         said = {name: getattr(form, name) for name in ("delimiter", "encoding", "skip_rows", "header")}
@@ -274,6 +285,7 @@ class _Conversion:
         builder, table = self.builder, self.table
         sample = self._encoded(next(iter(self.queue)), False).rows
         is_full = (sample != 0).sum() > _FULL_SHARE * table.entries * sample.shape[0]
+        is_full = is_full and not (table.is_sparse and table.has_lists)
         if builder.layout == "auto" and builder.earlier is None and is_full and not self.label_fault:
             builder.totals, builder.layout = self.totals, "sparse" if table.is_sparse else "dense"
             batches = _read_ahead(self._encoded(waiting, True) for waiting in self.queue.drain())

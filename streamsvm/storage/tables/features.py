@@ -6,20 +6,31 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamsvm.model.table import CYCLE_DAYS, MISSING, MISSING_AMOUNTS, MISSING_WORDS, UNKNOWN, Kind, TableColumn
+from streamsvm.model.table import (
+    CYCLE_DAYS,
+    MISSING,
+    MISSING_AMOUNTS,
+    MISSING_WORDS,
+    UNKNOWN,
+    Kind,
+    ListValues,
+    TableColumn,
+)
 from streamsvm.storage.tables.amounts import Amounts, Unsettled
 from streamsvm.storage.tables.kinds import kind_of, kind_of_text
 from streamsvm.storage.tables.levels import Codes, Keyed, Levels, keys_of
+from streamsvm.storage.tables.lists import Lists, has_lists_of_numbers
 from streamsvm.storage.tables.numerals import Readings
 from streamsvm.storage.tables.options import Roles, TextForm
 from streamsvm.storage.tables.reading import FRAME, TableBatch
-from streamsvm.storage.tables.spelling import as_categories, distinct_values, is_text
+from streamsvm.storage.tables.spelling import as_categories, distinct_values, is_list, is_text
 
-Values = np.ndarray | Unsettled | Keyed  # of a batch, until the column is finished
+Values = np.ndarray | Unsettled | Keyed | ListValues  # of a batch, until the column is finished
 _AMOUNT = re.compile(r"^\W{0,2}\d[\d.,]* ?\D{0,6}$|\b(19|20)\d\d\b|\d:\d\d")  # with a unit, a year or a time
 _FEW_CATEGORIES = 10  # so few are never taken for ids
 _MOST_SINGLE = 0.9  # the share of a category's rows whose value no other row has
@@ -30,16 +41,21 @@ class FeatureColumn:
 
     def __init__(self, column: TableColumn, form: TextForm) -> None:
         self.column, self.name = column, column.name
-        self.amounts = None if column.kind == "category" else Amounts(column, form, True)
+        self.amounts = None if column.kind in ("category", "list") else Amounts(column, form, True)
+        self.lists = Lists(column) if column.kind == "list" else None
         self.n_missing = self.n_unknown = 0
         self.fits_float32 = column.kind in ("number", "category") and _fits_float32(np.array([column.fill]))
 
     def read(self, batch: TableBatch) -> Readings | None:
-        """None for categories."""
+        """None for categories and lists."""
         return None if self.amounts is None else self.amounts.read(batch)
 
     def add(self, batch: TableBatch, readings: Readings | None) -> Values:
         """The values of the rows that are kept."""
+        if self.lists is not None:
+            lists = self.lists.read(batch)
+            self.n_missing, self.fits_float32 = self.n_missing + int(lists.is_missing.sum()), self.lists.fits_float32
+            return lists
         if self.amounts is None or readings is None:
             try:
                 distinct, places = distinct_values(cells := batch.column(self.name))
@@ -72,9 +88,11 @@ class FeatureColumn:
         """None if the column is of no use."""
         return self.column if self.amounts is None else self.amounts.finished()
 
-    def final(self, values: Values) -> np.ndarray:
+    def final(self, values: Values) -> Any:
         """What `add` returned, as the values of the `finished` column."""
         assert not isinstance(values, Keyed)
+        if isinstance(values, ListValues):
+            return values
         return np.asarray(values) if self.amounts is None else self.amounts.settled(values)
 
 
@@ -95,7 +113,11 @@ class NewColumn(FeatureColumn):
         self._place, self._is_untyped, self._is_coded = "", False, False
 
     def read(self, batch: TableBatch) -> Readings | None:
-        if self._kind is None and (kind := kind_of(batch, self.column)) is not None:
+        if self._kind is None and has_lists_of_numbers(cells := batch.column(self.name)):
+            if cells.null_count < len(cells):
+                self._kind, self.n_missing = "list", self._n_rows
+                self.lists = Lists(TableColumn(self.name, "list", is_normalised=True))
+        elif self._kind is None and (kind := kind_of(batch, self.column)) is not None:
             self._kind, cells = kind, batch.column(self.name)
             self._is_stated = not is_text(cells)
             self._is_coded = pa.types.is_dictionary(cells.type) and batch.place == FRAME
@@ -107,6 +129,8 @@ class NewColumn(FeatureColumn):
     def add(self, batch: TableBatch, readings: Readings | None) -> Values:
         self._n_rows, self._place = self._n_rows + len(batch.rows), batch.place
         self._is_untyped = batch.is_untyped(self.name)
+        if self._kind is None and is_list(batch.column(self.name).type):  # they are all missing
+            batch = batch._replace(columns={self.name: pa.nulls(len(batch.rows))})
         return super().add(batch, readings)
 
     def _codes(self, batch: TableBatch, words: list[str], places: np.ndarray) -> Values:
@@ -125,6 +149,8 @@ class NewColumn(FeatureColumn):
         return present
 
     def finished(self) -> TableColumn | None:
+        if self.lists is not None:
+            return self.lists.finished(self.n_missing)
         if self.amounts is None:
             return self._with_categories()
         if self.n_missing == self._n_rows:
@@ -197,10 +223,10 @@ class NewColumn(FeatureColumn):
                 stacklevel=6,
             )
 
-    def final(self, values: Values) -> np.ndarray:
+    def final(self, values: Values) -> Any:
         if not isinstance(values, Keyed):
             return super().final(values)
-        return self._final_codes(values) if self.amounts is None else np.full(len(values.places), np.nan)
+        return np.full(len(values.places), np.nan) if self.amounts or self.lists else self._final_codes(values)
 
 
 def _fits_float32(values: np.ndarray) -> bool:

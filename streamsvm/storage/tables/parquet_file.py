@@ -9,12 +9,14 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from streamsvm.storage.files.scratch import Scratch
-from streamsvm.storage.tables.batch_size import batch_bytes, require_room_for_columns
+from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, batch_bytes, require_room_for_columns
+from streamsvm.storage.tables.spelling import is_list
 
 _PAGE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16  # a page and a dictionary, as writers make them by default
 _READER_BYTES = 100_000  # what Arrow holds for a column beside its pages
 _PAGES_SHARE = 1 / 4  # of the budget, for the pages of the columns that are read together
 _COLUMN_BYTES, _PROBE_ROWS = 19_000, 16
+_USUAL_LENGTH = 2048  # of lists that are all missing, and that another file may give a length
 
 
 class ParquetFile:
@@ -22,7 +24,7 @@ class ParquetFile:
         self._path, self._budget, self._scratch, self._metadata = path, budget, scratch, None
         with self._opened() as file:
             self._metadata, self.schema = file.metadata, file.schema_arrow
-            self._leaves = {tuple(path): at for at, path in enumerate(file.reader.column_paths)}
+            self._leaves = {path[0]: at for at, path in enumerate(file.reader.column_paths)}
         self.names: list[str] = self.schema.names
         self.n_rows: int = self._metadata.num_rows
         require_room_for_columns(len(self.names), _COLUMN_BYTES, budget)
@@ -62,17 +64,20 @@ class ParquetFile:
         Arrow keeps every different value of a row group if it reads the column as a dictionary.
         """
         assert self._metadata is not None
-        groups = [self._metadata.row_group(at) for at in range(self._metadata.num_row_groups)]
+        every = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        groups = [group for group in every if group.num_rows]
         held, row_bytes, repeated = [], 1, set()
         for field in fields:
-            leaf = self._leaves.get((field.name,))
-            chunks: list[Any] = [] if leaf is None else [group.column(leaf) for group in groups if group.num_rows]
+            leaf = self._leaves.get(field.name)
+            chunks: list[Any] = [] if leaf is None else [group.column(leaf) for group in groups]
             sizes = [(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks]
             held.append(_READER_BYTES + 2 * min(max(sizes, default=(0,))[0], 2 * _PAGE_BYTES))
             is_coded = _is_text(field.type) and all(one.has_dictionary_page for one in chunks)
             if is_coded and all(size < 2 * count + _PAGE_BYTES for size, count in sizes):
                 repeated.add(field.name)
                 sizes = []
+            if is_list(field.type):
+                row_bytes += LIST_VALUE_BYTES * _length(field.type, chunks, groups)
             row_bytes += max([8, *(size // count for size, count in sizes if size > _BUFFER_BYTES)])
         return held, row_bytes, repeated
 
@@ -96,6 +101,17 @@ class ParquetFile:
                     columns += pa.ipc.open_stream(spill.read(stop - start)).read_next_batch().columns
                 yield columns
         path.unlink()
+
+
+def _length(kind: pa.DataType, chunks: list[Any], groups: list[Any]) -> int:
+    """That of a column's lists. Parquet counts a missing list as one value, which is null."""
+    if pa.types.is_fixed_size_list(kind):
+        return int(kind.list_size)
+    longest = 0
+    for chunk, group in zip(chunks, groups, strict=False):
+        n_missing = (chunk.is_stats_set and chunk.statistics.null_count) or 0
+        longest = max(longest, (chunk.num_values - n_missing) // max(group.num_rows - n_missing, 1))
+    return longest or _USUAL_LENGTH
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -19,11 +19,12 @@ from streamsvm.rows.validation import column_names
 from streamsvm.storage.files.remote import RemoteFile, is_url
 from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.files.text import naming_damage, open_text
-from streamsvm.storage.tables.batch_size import MOST_BYTES
+from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, MOST_BYTES
 from streamsvm.storage.tables.delimited import DelimitedFile, utf8_pieces
 from streamsvm.storage.tables.listing import PARQUET, PARQUET_SIGNATURE, TableFile, is_parquet, suffix_of, table_files
 from streamsvm.storage.tables.options import TextForm
 from streamsvm.storage.tables.parquet_file import ParquetFile
+from streamsvm.storage.tables.spelling import is_list
 
 FRAME = "the data frame"
 _FIRST_COLUMNS = 3  # these are always read from text, since a line of totals is known by a word in one of them
@@ -68,6 +69,11 @@ class TableBatch(NamedTuple):
     def is_untyped(self, name: str) -> bool:
         """Whether the column's text may stand for numbers."""
         return self.is_text or name in self.untyped
+
+    def pieces(self, row_bytes: int, most_bytes: int) -> Iterator[Self]:
+        for start, stop in spans(len(self.rows), 1 + most_bytes // row_bytes):
+            columns = {name: column[start:stop] for name, column in self.columns.items()}
+            yield self._replace(rows=self.rows[start:stop], columns=columns)
 
     def without_empty_rows(self) -> Self:
         """Spreadsheets write them, as `,,,`."""
@@ -155,9 +161,9 @@ def frame_batch(frame: Any, is_needed: Callable[[str], bool] = every_column) -> 
 
 def frame_batches(frame: Any, is_needed: Callable[[str], bool] = every_column) -> Iterator[TableBatch]:
     whole = frame_batch(frame, is_needed)
-    for start, stop in spans(len(whole.rows), 1 + MOST_BYTES // (8 * len(whole.columns))):
-        columns = {name: column[start:stop] for name, column in whole.columns.items()}
-        yield whole._replace(rows=whole.rows[start:stop], columns=columns)
+    lists = [column for column in whole.columns.values() if is_list(column.type)]
+    n_values = sum(compute.max(compute.list_value_length(column)).as_py() or 0 for column in lists)
+    return whole.pieces(8 * len(whole.columns) + LIST_VALUE_BYTES * n_values, MOST_BYTES)
 
 
 def _as_array(column: Any) -> pa.Array:

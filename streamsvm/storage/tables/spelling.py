@@ -34,6 +34,10 @@ def is_text(column: pa.Array) -> bool:
     return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+
+
 def is_interval(kind: pa.DataType) -> bool:
     """As `pandas.cut` makes them."""
     kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
