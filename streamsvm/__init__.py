@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning as ConvergenceWarning
 
     from streamsvm import kernels as kernels
+    from streamsvm.estimators.automatic import AutoOneClass as AutoOneClass
     from streamsvm.estimators.automatic import AutoSVC as AutoSVC
     from streamsvm.estimators.automatic import AutoSVR as AutoSVR
     from streamsvm.estimators.linear import LinearSVC as LinearSVC
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from streamsvm.estimators.svm import OneClassSVM as OneClassSVM
     from streamsvm.evaluation.evaluate import evaluate as evaluate
     from streamsvm.evaluation.result import Evaluation as Evaluation
+    from streamsvm.explanation.result import Explanation as Explanation
     from streamsvm.fitting.forecast import Forecast as Forecast
     from streamsvm.fitting.inspection import AdviceWarning as AdviceWarning
     from streamsvm.fitting.inspection import ScalingWarning as ScalingWarning
@@ -53,6 +55,7 @@ else:
         "DatasetWriter": "streamsvm.storage.datasets.writer",
         "AutoSVC": "streamsvm.estimators.automatic",
         "AutoSVR": "streamsvm.estimators.automatic",
+        "AutoOneClass": "streamsvm.estimators.automatic",
         "SVC": "streamsvm.estimators.svm",
         "NuSVC": "streamsvm.estimators.svm",
         "SVR": "streamsvm.estimators.svm",
@@ -70,6 +73,7 @@ else:
         "SearchResult": "streamsvm.tuning.result",
         "evaluate": "streamsvm.evaluation.evaluate",
         "Evaluation": "streamsvm.evaluation.result",
+        "Explanation": "streamsvm.explanation.result",
         "AdviceWarning": "streamsvm.fitting.inspection",
         "ScalingWarning": "streamsvm.fitting.inspection",
         "ConvergenceWarning": "sklearn.exceptions",

@@ -17,10 +17,10 @@ from streamsvm.tuning.validation import held_out_predictions
 
 ROOT = Path(__file__).parent.parent
 ESTIMATORS = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelPCA"]
-ESTIMATORS += ["LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "AutoSVC", "AutoSVR"]
+ESTIMATORS += ["LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "AutoSVC", "AutoSVR", "AutoOneClass"]
 FUNCTIONS = ["convert", "open_dataset", "DatasetWriter", "load", "grid_search", "evaluate"]
 RESULTS = ["Dataset", "Report", "Forecast", "SearchResult", "ConvergenceWarning", "ScalingWarning"]
-RESULTS += ["Evaluation", "AdviceWarning"]
+RESULTS += ["Evaluation", "Explanation", "AdviceWarning"]
 KERNELS = ["RBF", "Linear", "Polynomial", "Sigmoid", "Sum", "Product", "Function"]
 
 

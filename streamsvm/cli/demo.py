@@ -13,12 +13,18 @@ from streamsvm.cli.main import dispatch
 _TEXTS = {"train.txt": (3000, 1), "test.txt": (1000, 2)}  # rows, seed
 _TABLES = {"customers.csv": (1000, 1), "new_customers.csv": (200, 2)}
 _STEPS = (
-    "tune customers.csv customers.model.h5 --label outcome --id customer --drop value --holdout 0.2",
+    "tune customers.csv customers.model.h5 --label outcome --id customer --drop value --holdout 0.2 --keep-ids",
+    "explain new_customers.csv customers.model.h5 --row 020000",
+    "tune customers.csv value.model.h5 --label value --id customer --drop outcome --time joined",
+    "predict new_customers.csv value.model.h5 values.csv --interval 0.9 --reasons 2",
+    "anomalies customers.csv unusual.csv --id customer",
     "convert train.txt train.h5",
     "train -c 4 -g 8 train.h5 model.h5",
     "verify train.h5 model.h5",
     "predict test.txt model.h5",
 )
+_OUTPUTS = [f"{name}.model.{kind}" for name in ("customers", "value") for kind in ("h5", "features.png")]
+_OUTPUTS += ["values.csv", "unusual.csv"]
 
 
 def configure(parser: Parser) -> None:
@@ -34,7 +40,7 @@ def run(arguments: Namespace) -> int:
     with nullcontext(arguments.folder) if arguments.folder else tempfile.TemporaryDirectory() as place:
         folder = Path(place)
         _refuse_to_overwrite(folder, texts, "train.h5", "model.h5")
-        _refuse_to_overwrite(folder, tables, "customers.model.h5", "customers.model.features.png")
+        _refuse_to_overwrite(folder, tables, *_OUTPUTS)
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in (texts | tables).items():
             (folder / name).write_bytes(text)

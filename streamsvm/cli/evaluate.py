@@ -14,6 +14,8 @@ def configure(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
     parser.add["usual"]("--plot", metavar="FILE", help="draw a page of pictures, as PNG, SVG or PDF")
     parser.add["usual"]("--importance", action="store_true", help="measure how much each column matters")
+    about = "score the intervals that aim at this coverage (0.9, if the model has intervals)"
+    parser.add["usual"]("--interval", dest="coverage", type=float, metavar="SHARE", help=about)
     add_threshold_options(parser)
     add_worker_options(parser)
     add_console_options(parser)
@@ -24,7 +26,9 @@ def run(arguments: Namespace) -> None:
 
     require_outputs(arguments, [arguments.model], picture=arguments.plot)
     estimator = loaded_model(arguments)
-    options = {name: getattr(arguments, name) for name in ("positive", "threshold", "importance", "holdout")}
+    options = {
+        name: getattr(arguments, name) for name in ("positive", "threshold", "importance", "holdout", "coverage")
+    }
     with opened_data(arguments, estimator) as data, progress_bar(arguments):
         require_labels(data, arguments.data)
         found = streamsvm.evaluate(estimator, data, **options)

@@ -108,10 +108,11 @@ def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels:
         raise ValueError("--labels-file, --one-hot and --transpose are for arrays, in HDF5, .npy or zarr")
     options = table_options(arguments)
     if model is not None and (model.fitted_.model.table or options or any(map(is_table, paths))):
-        table = model.fitted_.encoding()
+        table, is_update = model.fitted_.encoding(), vars(arguments).get("update") is not None
+        table = (model.fitted_.model.table or table) if is_update else table  # with its group and time
         if "output" in arguments.after_data:  # only predictions are written, for which weights do not count
             table, options["weight"] = replace(table, weight=None), None
-        options = {"like": Followed(table, needs_labels=needs_labels)} | options
+        options = {"like": Followed(table, needs_labels=needs_labels, grows=is_update)} | options
     options |= {"memory": arguments.memory, "first_index": arguments.first_index, "drop_ids": is_automatic(arguments)}
     with reading_notes(arguments):
         return temporary_dataset(paths, arguments.scratch, **options)

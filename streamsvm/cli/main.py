@@ -25,6 +25,8 @@ COMMANDS = {
     "train": "train a model, with svm-train's options",
     "predict": "predict and score, as svm-predict does",
     "evaluate": "score a model by class, threshold and column, with pictures",
+    "explain": "show each column's share of a row's prediction, or of many rows'",
+    "anomalies": "rank the unusual rows of a table that has no labels",
     "export": "write a model as ONNX",
     "verify": "check a model's optimality against its training data",
     "compress": "compress a model to fewer vectors",

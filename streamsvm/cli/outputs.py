@@ -62,6 +62,18 @@ def text_output(path: str) -> AbstractContextManager[IO[str]]:
     return nullcontext(sys.stdout) if path in STANDARD_OUTPUT else create_text(path)
 
 
+def write_table(path: str, blocks: Iterable[list[tuple[str, Any]]]) -> None:
+    """As Parquet or TSV if the name says so, and otherwise as CSV. Each block is a list of named columns."""
+    from streamsvm.storage.tables.listing import PARQUET, suffix_of
+    from streamsvm.storage.tables.writing import write_delimited, write_parquet
+
+    if suffix_of(path) in PARQUET:
+        write_parquet(path, blocks)
+    else:
+        with text_output(path) as stream:
+            write_delimited(stream, path, blocks)
+
+
 def save_picture(figure: Any, path: str) -> str:
     from streamsvm.storage.files.atomic import replacing
 

@@ -17,6 +17,7 @@ _OTHER_TYPES = ("LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", *AUTOMATIC
 _LIBSVM_KERNELS = ("linear", "poly", "rbf", "sigmoid", "precomputed")
 # svm-train ignores these where they do not apply, and scripts rely on that.
 _LIBSVM_PARAMETERS = ("degree", "gamma", "coef0", "C", "nu", "epsilon", "cache_size", "shrinking")
+_OF_ANY = {"metric", "positive", "id", "group", "time"}  # a search or the reader of a table takes these
 _OPTIONS = {"client": "--scheduler", "random_state": "--seed", "kernel": "-t", "probability": "-b", "tol": "-e"}
 _OPTIONS |= dict(zip(_LIBSVM_PARAMETERS, ("-d", "-g", "-r", "-c", "-n", "-p", "-m", "-h"), strict=True))
 
@@ -25,7 +26,7 @@ def add_estimator_options(parser: Parser) -> None:
     add = parser.add["libsvm"]
     types = "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR; or one of " + ", ".join(_OTHER_TYPES)
     add("-s", "--estimator", type=estimator_type, metavar="TYPE", help=types)
-    kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed; or laplacian, chi2 or cosine"
+    kernels = "0 linear, 1 poly, 2 rbf (default), 3 sigmoid, 4 precomputed; or laplacian, chi2, cosine, tanimoto"
     add("-t", "--kernel", type=kernel_type, metavar="TYPE", help=kernels)
     add("-d", dest="degree", type=int, help="the polynomial's degree (3)")
     add(
@@ -47,6 +48,11 @@ def add_estimator_options(parser: Parser) -> None:
     add("--scale", choices=SCALES, help=about)
     about = "standardise a regression's target, which sets the units of -c, -p and -e (only for a table)"
     add("--scale-target", action=BooleanOptionalAction, help=about)
+    add(
+        "--log-target", action="store_true", default=None, help="model a skewed target, such as a price, as a logarithm"
+    )
+    add("--intervals", action="store_true", default=None, help="fit a regression's intervals too; AutoSVR always does")
+    add("--keep-ids", action="store_true", default=None, help="keep the rows and their ids, to list similar ones")
     add("--class-weight", choices=("balanced",), help="weigh classes inversely to their sizes")
     add("--multi-class", choices=("ovo", "ovr", "weston_watkins"))
     losses = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive")
@@ -117,6 +123,12 @@ def flag(word: str) -> bool:
     return word == "1"
 
 
+def count(word: str) -> int:
+    if not word.isdecimal():
+        raise ArgumentTypeError(f"must be a whole number >= 0; got {word.strip()!r}")
+    return int(word)
+
+
 def size(word: str) -> float:
     return int(word) if word.isdigit() else float(word)
 
@@ -137,7 +149,8 @@ def estimator_of(arguments: Namespace, data: Any = None, estimator: Any = None, 
         other = f"-s {classifier} would take them for classes"
         note(arguments, f"{data.table.label!r} holds amounts, so this is a regression; {other}")
         estimator = getattr(streamsvm, regressor)()
-    estimator = estimator or getattr(streamsvm, arguments.estimator or classifier)()
+    usual = regressor if arguments.log_target or arguments.intervals else classifier
+    estimator = estimator or getattr(streamsvm, arguments.estimator or usual)()
     if foreign := foreign_options(arguments, estimator):
         raise ValueError(f"{foreign[0]} does not apply to {type(estimator).__name__}")
     known, options = estimator.get_params(deep=False), options_set(arguments)
@@ -155,8 +168,9 @@ def foreign_options(arguments: Namespace, estimator: Any) -> list[str]:
     """Those that were given for parameters which the estimator lacks, unless they ask for what it does anyway."""
     from streamsvm.estimators.parameters import PARAMETERS
 
-    names = PARAMETERS.keys() - estimator.get_params(deep=False) - {"metric", "positive"}  # a search takes these
+    names = PARAMETERS.keys() - estimator.get_params(deep=False) - _OF_ANY
     granted: list[tuple[str, Any]] = [("probability", hasattr(estimator, "predict_proba"))]
+    granted.append(("intervals", hasattr(estimator, "predict_interval")))
     if type(estimator).__name__ not in AUTOMATIC_TYPES:
         names, granted = names - {*_LIBSVM_PARAMETERS}, [*granted, ("kernel", "linear")]
     given = (name for name, value in options_set(arguments).items() if name in names and (name, value) not in granted)

@@ -7,8 +7,8 @@ from typing import Any
 import streamsvm
 from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
 from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data, parts_of
-from streamsvm.cli.outputs import require_outputs, text_output
-from streamsvm.cli.parameters import add_threshold_options, flag
+from streamsvm.cli.outputs import require_outputs
+from streamsvm.cli.parameters import add_threshold_options, count, flag
 
 
 def configure(parser: Parser) -> None:
@@ -19,6 +19,10 @@ def configure(parser: Parser) -> None:
     about = "write probabilities too (0; for a table, 1 if the model has them)"
     parser.add["usual"]("-b", dest="probability", type=flag, metavar="0|1", help=about)
     parser.add["usual"]("--decision-values", action="store_true", help="write decision values too")
+    about = "write each row's leading columns too, and as many similar rows if the model has ids"
+    parser.add["usual"]("--reasons", type=count, default=0, metavar="N", help=about)
+    about = "write the ends of an interval too, which holds this share of the targets, such as 0.9"
+    parser.add["usual"]("--interval", type=float, metavar="SHARE", help=about)
     add_threshold_options(parser)
     add_worker_options(parser)
     add_console_options(parser)
@@ -30,13 +34,15 @@ def run(arguments: Namespace) -> None:
 
     require_outputs(arguments, [arguments.model], text=arguments.output)
     estimator = loaded_model(arguments)
-    notes = _notes(arguments, estimator)
+    notes, has_more = _notes(arguments, estimator), arguments.reasons or arguments.interval is not None
+    if arguments.interval is not None:
+        estimator.fitted_.require_intervals(arguments.interval)
     with opened_data(arguments, estimator, needs_labels=False) as whole:
         data, is_table = parts_of(arguments, whole, estimator)[1], whole.table is not None
-        output = arguments.output or (None if data.has_labels else "-")
+        output = arguments.output or (None if data.has_labels and not has_more else "-")
         if output == "-" and arguments.json:
             raise ValueError("--json needs standard output to itself; name a file for the predictions")
-        form = (TableOutput if is_table else LibsvmOutput)(arguments, estimator)
+        form = (TableOutput if is_table or has_more else LibsvmOutput)(arguments, estimator)
         with progress_bar(arguments):
             # Plain text gets svm-predict's summary and no more, since programs read it.
             summary = Summary(estimator.fitted_, data, is_table or arguments.json or arguments.holdout is not None)
@@ -75,16 +81,11 @@ def _scores(summary: Any, n_rows: int, is_table: bool) -> tuple[dict[str, Any], 
 
 
 def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Iterator[tuple]) -> None:
-    from streamsvm.storage.tables.listing import PARQUET, suffix_of
-
     if path is None:
         for _ in blocks:
             pass
-    elif data.table is not None and suffix_of(path) in PARQUET:
-        form.write_parquet(path, data, blocks)
     else:
-        with text_output(path) as stream:
-            form.write(stream, path, data, blocks)
+        form.write(path, data, blocks)
 
 
 def _notes(arguments: Namespace, estimator: Any) -> list[str]:

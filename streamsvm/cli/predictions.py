@@ -2,16 +2,21 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 
 from streamsvm import Dataset
 from streamsvm.cli.labels import label_words, quoted_words
+from streamsvm.cli.outputs import text_output, write_table
 from streamsvm.evaluation.verdicts import Verdicts
+from streamsvm.explanation.leading import leading_reasons
+from streamsvm.explanation.reasons import Reasons
 from streamsvm.fitting.inputs import Input
 from streamsvm.model.table import MISSING, UNKNOWN, TableEncoding
 from streamsvm.rows.source import MemoryRows
+from streamsvm.rows.view import View
 
 
 class LibsvmOutput:
@@ -43,7 +48,11 @@ class LibsvmOutput:
                 predicted = self.classes[shown[0].argmax(axis=1)]
             yield predicted, *shown, *[values] * self.has_values
 
-    def write(self, stream: IO[str], path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
+    def write(self, path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
+        with text_output(path) as stream:
+            self._write(stream, blocks)
+
+    def _write(self, stream: IO[str], blocks: Iterator[tuple]) -> None:
         if self.has_probabilities:  # a model with probabilities but no classes is a one-class model
             words = [] if self.classes is None else quoted_words(self.classes, None, True)
             stream.write(f"labels {' '.join(words)}\n" if words else "label normal outlier\n")
@@ -56,66 +65,80 @@ class LibsvmOutput:
 
 
 class TableOutput:
-    """Columns of the id, the prediction, and each class's probability or score."""
+    """Columns of the id, the prediction, each class's probability or score or else an interval, and any reasons."""
 
     def __init__(self, arguments: Namespace, estimator: Any) -> None:
-        self.estimator, self.verdicts = estimator, Verdicts(estimator.fitted_, arguments.positive, arguments.threshold)
+        self.fitted = replace(estimator.fitted_, is_by_pairs=False)
+        self.verdicts = Verdicts(self.fitted, arguments.positive, arguments.threshold)
         self.has_probabilities = arguments.probability is not False and self.verdicts.has_probabilities
         self.has_scores = arguments.decision_values or not self.has_probabilities
+        self.coverage, self.n_reasons = arguments.interval, arguments.reasons
         self.has_every_row, self.n_written = arguments.holdout is None, 0
 
-    def blocks(self, data: Dataset | Input) -> Iterator[tuple]:
-        if self.verdicts.model.scheme == "regression":
-            return ((predicted,) for predicted in self.estimator.predict_blocks(data))
-        return self.verdicts.blocks(data)
+    def blocks(self, data: Dataset | Input) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        """The predictions, and the columns to write."""
+        inputs, done = self.fitted.rows(data), 0
+        reasons = Reasons(self.fitted, inputs.source) if self.n_reasons else None
+        for predicted, columns in self._answers(inputs):
+            if reasons is not None:
+                rows = View(inputs.source, np.arange(done, done := done + len(predicted)))
+                columns |= leading_reasons(reasons, rows, predicted, self.n_reasons)
+            yield predicted, columns
 
-    def write(self, stream: IO[str], path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
-        from streamsvm.storage.tables.writing import write_delimited
+    def _answers(self, inputs: Input) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        if self.coverage is not None:
+            found = self.fitted.intervals(inputs, self.coverage)
+            return ((own, {"prediction": own, "low": ends[:, 0], "high": ends[:, 1]}) for own, ends in found)
+        if self.fitted.model.scheme == "regression":
+            return ((own, {"prediction": own}) for own in self.fitted.predictions(inputs))
+        return ((verdict[0], dict(self._columns(*verdict))) for verdict in self.verdicts.aligned_blocks(inputs))
 
-        write_delimited(stream, path, self._tables(data, blocks))
-
-    def write_parquet(self, path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
-        from streamsvm.storage.tables.writing import write_parquet
-
-        write_parquet(path, self._tables(data, blocks))
+    def write(self, path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
+        write_table(path, self._tables(data, blocks))
 
     def _tables(self, data: Dataset, blocks: Iterator[tuple]) -> Iterator[list[tuple[str, Any]]]:
         """A dataset with labels lacks the table's empty rows. They all have one prediction, which is put in here."""
         left_out, model = data.left_out, self.verdicts.model
-        rows_before = left_out[:, 0] - np.arange(len(left_out))
         empty = left_out[left_out[:, 1] > 0, 0] if self.has_every_row and model.table is not None else np.zeros(0, int)
-        blank = next(self.blocks(_empty_row(model.table))) if len(empty) and model.table is not None else ()
-        for start, *parts in blocks:
-            stop = start + len(parts[0])
-            lines, ids = data.positions(start, stop), data.ids(start, stop)
-            lines = lines + np.searchsorted(rows_before, lines, "right")
+        blank = next(self.blocks(_empty_row(model.table)))[1] if len(empty) and model.table is not None else {}
+        for start, predicted, columns in blocks:
+            lines, ids = line_numbers(data, start, stop := start + len(predicted)), data.ids(start, stop)
             added, empty = np.split(empty, [len(empty) if stop == data.n_rows else np.searchsorted(empty, lines[-1])])
             if len(added):
                 places = np.searchsorted(lines, added)
-                parts = [
-                    None if one is None else np.insert(one, places, own, 0)
-                    for one, own in zip(parts, blank, strict=True)
-                ]
+                columns = {name: np.insert(own, places, blank[name]) for name, own in columns.items()}
                 lines, ids = np.insert(lines, places, added), None if ids is None else np.insert(ids, places, "")
             self.n_written += len(lines)
-            columns, name = self._columns(*parts), data.table and data.table.id
-            name = f"id_{name}" if name in dict(columns) else name
-            yield [("row", lines + 1) if ids is None else (str(name), ids), *columns]
+            yield with_names(data, lines + 1 if ids is None else ids, columns)
 
-    def _columns(self, predicted: np.ndarray, *others: Any) -> list[tuple[str, Any]]:
+    def _columns(self, predicted: np.ndarray, scores: np.ndarray, chances: Any) -> list[tuple[str, Any]]:
         names = label_words(classes := self.verdicts.classes)
         names = [str(one).lower() for one in classes] if classes.dtype == bool else names
-        columns = [("prediction", predicted if predicted.ndim == 1 else label_words(predicted, self.verdicts.classes))]
-        if others and self.has_probabilities:
-            columns += [(f"probability_{name}", own) for name, own in zip(names, others[1].T, strict=True)]
-        if others and self.has_scores:
+        columns = [
+            ("prediction", predicted if predicted.ndim == 1 else np.array(label_words(predicted, classes), object))
+        ]
+        if self.has_probabilities:
+            columns += [(f"probability_{name}", own) for name, own in zip(names, chances.T, strict=True)]
+        if self.has_scores:
             shown = (
                 range(len(names))
                 if len(names) > 2
                 else [1 if self.verdicts.positive is None else self.verdicts.positive]
             )
-            columns += [(f"score_{names[at]}", others[0][:, at]) for at in shown]
+            columns += [(f"score_{names[at]}", scores[:, at]) for at in shown]
         return columns
+
+
+def line_numbers(data: Dataset, start: int, stop: int) -> np.ndarray:
+    """Those of these rows, from 0 through all the files. Lines that are left out count."""
+    places, left_out = data.positions(start, stop), data.left_out[:, 0]
+    return places + np.searchsorted(left_out - np.arange(len(left_out)), places, "right")
+
+
+def with_names(data: Dataset, names: np.ndarray, columns: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The columns, after one of the rows' ids or numbers."""
+    title = (data.table and data.table.id) or "row"
+    return [(f"id_{title}" if title in columns else title, names), *columns.items()]
 
 
 def _empty_row(table: TableEncoding) -> Input:

@@ -8,7 +8,8 @@ from streamsvm.evaluation.scoring import Accuracy, Errors
 from streamsvm.model.report import figure, score_title
 
 _MOST_COLUMNS, _MOST_LINES = 12, 50
-_HEADLINE = "accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "average_precision", "log_loss", "rmse", "mae", "r2"
+_HEADLINE: tuple[str, ...] = "accuracy", "balanced_accuracy", "f1_macro", "roc_auc", "average_precision", "log_loss"
+_HEADLINE += "rmse", "mae", "r2", "coverage", "width"
 
 
 def score_report(score: Accuracy | Errors, is_table: bool = False) -> dict[str, Any]:
@@ -59,15 +60,28 @@ def evaluation_lines(found: Evaluation) -> list[str]:
     lines = [f"On {found.rows:,} rows: {scores_line(found.scores)}", *twin_lines(found)]
     if found.classes is not None and found.confusion is not None and len(found.classes) <= _MOST_COLUMNS:
         counts = ([name, *line] for name, line in zip(found.classes, found.confusion.tolist(), strict=True))
-        lines += _table(["true \\ predicted", *found.classes], list(counts))
+        lines += table_lines(["true \\ predicted", *found.classes], list(counts))
     for entries in filter(None, (found.by_class, found.calibration, found.importance)):
         names = list(dict.fromkeys(name for entry in entries for name in entry))
         heads = [score_title(name) for name in names]
         heads = ["probability", *heads[1:]] if entries is found.calibration else heads
-        lines += _table(heads, [[entry.get(name, "") for name in names] for entry in entries])
+        lines += table_lines(heads, [[entry.get(name, "") for name in names] for entry in entries])
     if found.importance:
         score = score_title(str(found.importance_score))
         lines.append(f"Importance is the fall in {score} when the column is shuffled")
+    if found.intervals:
+        aim, fifths = found.intervals["aim"], [list(one.values()) for one in found.intervals["by_fifth"]]
+        lines += ["", f"The {100 * aim:g}% intervals, in each fifth of the predictions:"]
+        lines += table_lines(["mean prediction", "coverage", "width"], fifths)[1:]
+    if found.drift:
+        moves = [
+            [one["column"], one["shift"], one["values"], f"{one['before']:.0%}", f"{one['now']:.0%}"]
+            for one in found.drift
+        ]
+        lines += ["", "These columns have moved since training:"]
+        lines += table_lines(["column", "shift", "values", "before", "now"], moves)[1:]
+    elif found.drift is not None:
+        lines += ["", "No column has moved since training"]
     if best := found.threshold:
         figures = ", ".join(f"{score_title(name)} {best[name]:.4f}" for name in ("precision", "recall", "f1"))
         options = f"--positive={shlex.quote(str(found.positive))} --threshold={best['value']!r}"
@@ -75,7 +89,7 @@ def evaluation_lines(found: Evaluation) -> list[str]:
     return lines
 
 
-def _table(heads: list, rows: list[list]) -> list[str]:
+def table_lines(heads: list, rows: list[list]) -> list[str]:
     """After a blank line. The first column is aligned on the left, and the others on the right."""
     cells = [list(map(figure, row)) for row in [heads, *rows[:_MOST_LINES]]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -20,7 +20,6 @@ from streamsvm.cli.fitting import (
 from streamsvm.cli.inputs import add_data_options, add_worker_options, opened_data, parts_of
 from streamsvm.cli.outputs import require_outputs
 from streamsvm.cli.parameters import (
-    AUTOMATIC_TYPES,
     add_estimator_options,
     check_options,
     estimator_of,
@@ -30,6 +29,7 @@ from streamsvm.cli.parameters import (
 )
 
 _UNSCORED = "For a score on rows that the model has not seen, train it with --holdout 0.2"
+_HALF = "nu=0.5 puts half the rows outside; `streamsvm anomalies` ranks them, and flags a share that you set"
 
 
 def configure(parser: Parser) -> None:
@@ -53,13 +53,15 @@ def configure(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from streamsvm.estimators.choosing import with_new_categories
+
     path = _model_path(arguments)
     require_outputs(arguments, model=path, run=arguments.checkpoint)
     check_options(arguments)
     updated = None if arguments.update is None else _to_update(arguments)
     with opened_data(arguments, updated) as whole:
         data, test = parts_of(arguments, whole)
-        estimator = estimator_of(arguments, whole, updated)
+        estimator = estimator_of(arguments, whole, updated and with_new_categories(updated, whole.table))
         if path is not None and arguments.model is None and data.table is not None:
             require_outputs(arguments, model=(path := f"{path}.h5"), run=arguments.checkpoint)
         classes = classes_for(estimator, data, arguments.data)
@@ -75,6 +77,8 @@ def run(arguments: Namespace) -> None:
             estimator = estimator if arguments.init is None else _warm_started(arguments, estimator)
             report = fit_and_save(arguments, estimator, data, classes, path)
             scores, lines = held_out_scores(arguments, estimator, test)
+            if data.table is not None and type(estimator).__name__ == "OneClassSVM" and estimator.nu == 0.5:
+                note(arguments, _HALF)
             lines = lines or [_UNSCORED] * (data.table is not None and data.has_labels and not report.choice)
             show(
                 arguments,
@@ -109,7 +113,7 @@ def _to_update(arguments: Namespace) -> Any:
         or arguments.estimator not in (None, type(estimator).__name__)
     ):
         raise ValueError("--update keeps the kind of a model that predicts, and cannot be combined with -s or --init")
-    if type(estimator).__name__ in AUTOMATIC_TYPES:
+    if type(estimator).__name__.startswith("Auto"):
         note(arguments, "an automatic model is trained afresh, with the same parameters and columns")
         return estimator
     return for_update(estimator)
@@ -149,6 +153,7 @@ def _forecast(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -
 
 
 def _cross_validate(arguments: Namespace, estimator: Any, data: "streamsvm.Dataset") -> None:
+    import numpy as np
     from sklearn.base import is_regressor
 
     from streamsvm.cli.scores import score_report, validation_lines
@@ -161,7 +166,9 @@ def _cross_validate(arguments: Namespace, estimator: Any, data: "streamsvm.Datas
         warnings.warn("there are more folds than rows; leaving out one row at a time", stacklevel=1)
     score, folds = Errors() if is_regressor(estimator) else Accuracy(), min(arguments.folds, data.n_rows)
     with progress_bar(arguments):
-        score.add(predict_held_out(estimator, checked_input(estimator, data, None), folds, _predicted), truth)
+        predicted = predict_held_out(estimator, checked_input(estimator, data, None), folds, _predicted)
+    is_tested = ~np.ma.getmaskarray(predicted).reshape(len(truth), -1)[:, 0]
+    score.add(np.asarray(predicted)[is_tested], truth[is_tested])
     arguments.quiet = False  # as in svm-train, whose callers read this line under -q
     show(arguments, score_report(score) | {"folds": arguments.folds}, validation_lines(score))
 

@@ -81,11 +81,12 @@ def _calls_for_a_grid(arguments: Namespace) -> list[str]:
 
     is_resumed = arguments.scores is not None and format_of(arguments.scores) == SEARCH_FORMAT
     own = [option_of(name) for name in _OF_A_GRID if name in options_set(arguments)]
-    return foreign_options(arguments, streamsvm.AutoSVC()) + own + ["the checkpoint of a grid search"] * is_resumed
+    kind = streamsvm.AutoSVR if arguments.log_target or arguments.intervals else streamsvm.AutoSVC
+    return foreign_options(arguments, kind()) + own + ["the checkpoint of a grid search"] * is_resumed
 
 
 def _automatic(arguments: Namespace) -> None:
-    from streamsvm.evaluation.contributions import plot_contributions
+    from streamsvm.explanation.contributions import plot_contributions
 
     picture = arguments.picture or _beside(arguments.model, "features.png")
     require_outputs(arguments, model=arguments.model, picture=picture, run=arguments.checkpoint)

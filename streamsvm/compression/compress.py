@@ -108,6 +108,7 @@ def compressed(large: Fitted, inputs: Input, n_vectors: int, seed: int) -> Model
         report = report.without_certificate("approximate: compressed from a larger model")
         report = replace(report, approximation=f"compression to {size:,} vectors", support_vectors=size, problems=())
         model = replace(model, expansion=result.expansion, support=None, vector_classes=None, scales=None)
+        model = replace(model, errors=None)  # the intervals were for the larger model's errors
     return replace(
         model, report=replace(report, compression=_losses(large, replace(large, model=model), inputs, result))
     )

@@ -16,10 +16,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from streamsvm.budget import budget_bytes
-from streamsvm.estimators.parameters import PARAMETERS, UNSET, Parameter, defining, documented, require_combinable
+from streamsvm.estimators.parameters import (
+    PARAMETERS,
+    UNSET,
+    Parameter,
+    defining,
+    documented,
+    one_of,
+    require_combinable,
+    whole,
+)
 from streamsvm.estimators.pickling import migrated, reduce_estimator
 from streamsvm.estimators.saving import save
 from streamsvm.execution.settings import Checkpoint, Method, Resources, seed_of
+from streamsvm.explanation.explain import explained
+from streamsvm.explanation.result import Explanation
 from streamsvm.fitting import pipeline
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.goals import Goal
@@ -29,7 +40,7 @@ from streamsvm.fitting.raw_tables import on_its_rows, opened
 from streamsvm.fitting.recipe import Recipe, Subsample, automatic_values
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
-from streamsvm.model.table import TableEncoding
+from streamsvm.model.table import ROLES, TableEncoding
 from streamsvm.passes.statistics import KernelSpec
 from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.storage.files.remote import require_local
@@ -150,6 +161,8 @@ class Estimator(BaseEstimator, ABC):
             is_trial=self._is_trial,
             verbose=self.verbose,
             is_automatic=self._is_automatic,
+            has_intervals=self._fits_intervals() and not self._is_trial,
+            keeps_ids=own.get("keep_ids", False) and not self._is_trial,
         )
 
     def _resources(self, max_time: float | None = None) -> Resources:
@@ -158,6 +171,9 @@ class Estimator(BaseEstimator, ABC):
 
     def _fits_probabilities(self) -> bool:
         return vars(self).get("probability", False) not in (False, UNSET)
+
+    def _fits_intervals(self) -> bool:
+        return False
 
     def _adopt(self, model: Model, notes: Notes | None = None) -> None:
         self._model, self._notes = model, notes or Notes(vars(self).get("C", 1.0))
@@ -233,6 +249,7 @@ class Predictor(Estimator):
     warm_start: bool = False
     checkpoint: str | os.PathLike | None = None
     checkpoint_interval: float = 60
+    keep_ids: bool = False
 
     @documented()
     def predict(self, X: Any) -> np.ndarray:
@@ -252,6 +269,20 @@ class Predictor(Estimator):
     def predict_blocks(self, X: Any, method: str | Sequence[str] = "predict") -> Iterator[Any]:
         """Yield a method's result for consecutive blocks of rows, so that the whole need never be in memory."""
         return self.fitted_.blocks(X, method)
+
+    @documented(
+        background="Rows to compare with, in any form of X. By default, 16 that stand for the training rows.",
+        permutations='How many orders of the columns to sample for each background row, or "all" for exact values, '
+        'which need at most 16 columns. "auto" is "all" for up to 10 columns if that takes only seconds, and else 2.',
+        similar="How many of the most similar training rows to list, if the model was fitted with keep_ids=True.",
+    )
+    def explain(
+        self, X: Any, *, background: Any = None, permutations: int | str = "auto", similar: int = 5
+    ) -> Explanation:
+        """Each column's share of each row's prediction, or of a classifier's decision values. The shares add up."""
+        (one_of("auto", "all") | whole(1)).check("permutations", permutations)
+        whole(0).check("similar", similar)
+        return explained(self.fitted_, X, background, permutations, similar)
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -279,7 +310,9 @@ def recipe_of(estimator: Estimator, table: TableEncoding | None = None) -> Recip
 def opened_for(estimator: Estimator, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """The same arguments, with a raw table as a dataset. A wrong parameter is refused before a table is read."""
     estimator._check_parameters()
-    X, y = opened(estimator._resources(), estimator._kernel().kernel, X, y, is_automatic=estimator._is_automatic)
+    roles = {role: name for role, name in estimator._parameters().items() if role in ROLES and name is not None}
+    roles = roles if estimator._is_automatic else {}  # another's subclass may have such a parameter of its own
+    X, y = opened(estimator._resources(), estimator._kernel().kernel, X, y, None, estimator._is_automatic, roles)
     return X, y, on_its_rows(X, sample_weight, "sample_weight")
 
 
@@ -301,7 +334,9 @@ def trial_copy(estimator: _Estimator, **parameters: Any) -> _Estimator:
     known, ours = estimator.get_params(deep=False), estimator._parameters()
     trial = clone(estimator).set_params(**{name: value for name, value in parameters.items() if name in known})
     # A subclass may set ours without naming them in its `__init__`.
-    fixed = {name: ours[name] for name in ("scale", "scale_target") if name in ours} | {"checkpoint": None}
+    fixed = {name: ours[name] for name in ("scale", "scale_target", "log_target") if name in ours} | {
+        "checkpoint": None
+    }
     trial.__dict__ |= {name: value for name, value in (fixed | parameters).items() if name in ours}
     trial._is_trial = True
     return trial

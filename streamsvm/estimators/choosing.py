@@ -1,6 +1,7 @@
 """Choices of a model that follow from the data, or from an earlier model."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,13 @@ import numpy as np
 
 from streamsvm.estimators.base import read_for, recipe_of, with_model
 from streamsvm.fitting.pipeline import with_origin
+from streamsvm.fitting.preparing import in_new_encoding
+from streamsvm.kernels.base import Composite, Kernel
 from streamsvm.model.model import single_class_model
+from streamsvm.model.table import TableEncoding
 from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.trainers.exact.train import ExactTrainer
+from streamsvm.trainers.trainer import Fit, Notes
 
 _MOST_CLASSES = 50  # more whole numbers than this are taken for amounts
 
@@ -31,6 +36,36 @@ def for_update(estimator: Any) -> Any:
         estimator.set_params(kernel=estimator.kernel_, gamma="scale")
     estimator._is_update = True
     return estimator.set_params(warm_start=model.support is not None and isinstance(recipe.trainer, ExactTrainer))
+
+
+def with_new_categories(estimator: Any, table: TableEncoding | None) -> Any:
+    """If its gammas are one for each feature, with one for each new category too: the median of its column's."""
+    model, spec = estimator.fitted_.model, recipe_of(estimator).kernel
+    kernel = spec.kernel.fitted(spec.gamma if isinstance(spec.gamma, tuple) else None, None)
+    if table is None or (old := model.table) is None or model.n_features not in map(len, kernel.feature_gammas):
+        return estimator
+    found = {column.name: column.categories for column in table.columns}
+    columns = (
+        replace(one, categories=tuple(sorted({*one.categories, *found.get(one.name, ())}))) if one.categories else one
+        for one in old.columns
+    )
+    if (new := replace(old, columns=tuple(columns))) == old:
+        return estimator
+
+    def widened(gammas: tuple[float, ...]) -> Iterator[float]:
+        for before, after, start in zip(old.columns, new.columns, old.starts, strict=False):
+            own = dict(zip(before.feature_names, gammas[start:], strict=False))
+            usual = float(np.median(list(own.values())))
+            yield from (own.get(name, usual) for name in after.feature_names)
+
+    def wider(part: Any) -> Kernel:
+        if isinstance(part, Composite):
+            return replace(part, parts=tuple(map(wider, part.parts)))
+        return replace(part, gamma=tuple(widened(part.gamma))) if part.feature_gammas else part
+
+    model = in_new_encoding(Fit(model, Notes(1.0)), new).model
+    with_model(estimator, replace(model, table=new, feature_names=new.feature_names))
+    return estimator.set_params(kernel=wider(kernel), **({"gamma": "scale"} if isinstance(spec.gamma, tuple) else {}))
 
 
 def fit_as_libsvm(estimator: Any, data: Dataset, classes: list) -> None:

@@ -16,8 +16,7 @@ from streamsvm.execution.settings import Method
 from streamsvm.fitting import forecast, pipeline
 from streamsvm.fitting.narration import narrated
 from streamsvm.model.report import Report
-from streamsvm.rows.block import Block, dense
-from streamsvm.rows.source import spans
+from streamsvm.rows.block import Block
 from streamsvm.trainers.exact.train import ExactTrainer, state_copies
 from streamsvm.trainers.exact.verification import verify
 from streamsvm.trainers.trainer import Notes as Notes  # the first release's pickles look for it here
@@ -128,14 +127,9 @@ class KernelMachine(WithKernel, Predictor):
     def coef_(self) -> np.ndarray:
         """The linear kernel's weights, on the features as scaled."""
         expansion = self._fitted().in_target_units().expansion
-        if not expansion.kernel.is_linear or not expansion.is_single:
+        if not expansion.is_linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        weights = np.zeros((expansion.n_outputs, expansion.vectors.n_features))
-        for start, stop in spans(expansion.vectors.n_rows, 4096):
-            weights += dense(expansion.coefficients[start:stop].T @ expansion.vectors.read(start, stop))
-        if (scaling := expansion.kernel.scaling) is None:
-            return weights
-        return weights * scaling.factor + np.outer(expansion.coefficients.sum(axis=0), scaling.offset)
+        return expansion.linear_weights()
 
     @property
     def n_iter_(self) -> Any:

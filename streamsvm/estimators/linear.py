@@ -13,7 +13,6 @@ from streamsvm.fitting.goals import ClassifyAsLiblinear, Goal, Regress
 from streamsvm.kernels.standard import Linear
 from streamsvm.passes.statistics import KernelSpec
 from streamsvm.problems.formulations import Classification, Regression
-from streamsvm.rows.block import dense
 from streamsvm.trainers.linear.train import LinearTrainer
 from streamsvm.trainers.trainer import Trainer
 
@@ -41,8 +40,7 @@ class _Linear(Predictor):
     @property
     def coef_(self) -> np.ndarray:
         """The weights, by output in a classifier. They apply to the features as given, since scaling is folded in."""
-        expansion = (model := self._fitted().in_target_units()).expansion
-        weights = dense(expansion.coefficients.T @ expansion.vectors.read(0, expansion.vectors.n_rows))
+        weights = (model := self._fitted().in_target_units()).expansion.linear_weights()
         return weights[0] if model.scheme == "regression" else weights
 
     @property
@@ -77,4 +75,4 @@ class LinearSVR(Regressor, _Linear):
     loss: str = "epsilon_insensitive"
 
     def _goal(self) -> Goal:
-        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target)
+        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target, self.log_target)

@@ -60,6 +60,7 @@ class Parameter(NamedTuple):
 NONE, PATH = instance(type(None), "None"), instance(str | os.PathLike, "a path")
 UNSET = "deprecated"  # scikit-learn's default for `probability` since 1.9, which means False
 _FLAG, _CHECKED_IN_USE = instance(bool | np.bool_, "True or False"), Rule(lambda value: True, "")
+_COLUMN = NONE | instance(str, "a column's name")
 _POSITIVE = number(lambda value: value > 0, "a number > 0")
 _NOT_NEGATIVE = number(lambda value: value >= 0, "a number >= 0")
 _SHARE = number(lambda value: 0 < value <= 1, "a number in (0, 1]")
@@ -102,6 +103,10 @@ PARAMETERS = {
     "nu": Parameter(
         _SHARE, "In (0, 1]: an upper bound on the share of margin errors, and a lower one on that of support vectors."
     ),
+    "contamination": Parameter(
+        number(lambda value: 0 < value <= 0.5, "a share in (0, 0.5]"),
+        "The share of the training rows to flag. It sets the threshold alone, and leaves the ranking as it is.",
+    ),
     "epsilon": Parameter(_NOT_NEGATIVE, "Errors up to this size cost nothing."),
     "loss": Parameter(one_of("hinge", "squared_hinge"), '"squared_hinge" or "hinge".'),
     "penalty": Parameter(one_of("l2", "l1"), '"l2", or "l1" for a model in which most weights are 0.'),
@@ -110,8 +115,8 @@ PARAMETERS = {
     "intercept_scaling": Parameter(_POSITIVE, "The value of that constant feature."),
     "kernel": Parameter(
         one_of(*named_kernels()) | _FUNCTION,
-        '"rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "cosine", "precomputed", an object from '
-        "`streamsvm.kernels`, or a function of two blocks of rows that returns their Gram matrix.",
+        '"rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "cosine", "tanimoto", "precomputed", an object '
+        "from `streamsvm.kernels`, or a function of two blocks of rows that returns their Gram matrix.",
     ),
     "gamma": Parameter(
         one_of("learn") | FIXED_GAMMA.rule,
@@ -131,6 +136,11 @@ PARAMETERS = {
         "Whether to standardise the targets for training, so that C, epsilon and tol are in units of their standard "
         'deviation. "auto" does so for a table. Predictions are in the targets\' own units.',
     ),
+    "log_target": Parameter(
+        _FLAG,
+        "Whether to model the target's logarithm, as suits prices and other skewed amounts above 0. Predictions, "
+        "which are then about the median, and scores are in the target's own units.",
+    ),
     "class_weight": Parameter(
         NONE | one_of("balanced") | _CLASS_WEIGHTS,
         'A dict from class to a factor on its C, or "balanced" for factors inverse to the class sizes.',
@@ -144,6 +154,11 @@ PARAMETERS = {
         _CHECKED_IN_USE,
         'The class that "f1", "precision", "recall" and "average_precision" are about; by default the last.',
     ),
+    "id": Parameter(_COLUMN, "The column of a table that names the rows. It is no feature."),
+    "group": Parameter(
+        _COLUMN, "A column, such as the customer, whose rows are never on both sides of a validation. It is no feature."
+    ),
+    "time": Parameter(_COLUMN, "A column of dates or numbers, by which later rows validate. It is no feature."),
     "multi_class": Parameter(
         one_of("ovo", "ovr", "weston_watkins"),
         '"ovo" trains a model for each pair of classes, and "ovr" one for each class against the rest. SVC also takes '
@@ -158,6 +173,14 @@ PARAMETERS = {
     "probability": Parameter(
         Rule((_FLAG | one_of(UNSET)).accepts, _FLAG.description),
         "Whether to fit probabilities too, on held-out decision values, which takes several more fits.",
+        "run",
+    ),
+    "intervals": Parameter(
+        _FLAG, "Whether to fit what `predict_interval` needs, on held-out errors, which takes several more fits.", "run"
+    ),
+    "keep_ids": Parameter(
+        _FLAG,
+        "Whether to keep every training row and its id in the model, so that `explain` lists similar rows.",
         "run",
     ),
     "tol": Parameter(
@@ -213,8 +236,9 @@ PARAMETERS = {
 LOCAL = {name for name, parameter in PARAMETERS.items() if parameter.scope == "machine"}
 
 _ARGUMENTS = {
-    "X": "The rows: a table, as a data frame or a path; a dataset from `open_dataset`; or an array of NumPy, SciPy, "
-    'h5py, zarr or Dask. With kernel="precomputed", their kernel values against the training rows.',
+    "X": "The rows: a table, as a data frame or a path; to predict, a dict for one row; a dataset from `open_dataset`; "
+    'or an array of NumPy, SciPy, h5py, zarr or Dask. With kernel="precomputed", their kernel values against the '
+    "training rows.",
     "y": "A label or target for each row, a 0/1 matrix of several labels, or the name of a table's column. By default, "
     "a dataset's own.",
     "classes": "Every class of the stream. Only the first call needs it, and only if its y lacks a class.",
@@ -243,6 +267,10 @@ _NEEDS: dict[tuple[str, Any], tuple[dict[str, tuple], str]] = {
         ),
         'it is one solve in memory, and has no ν form; use "ovo" or "ovr"',
     ),
+    ("log_target", True): (
+        {"probability": _OFF},
+        "LIBSVM's one scale of the errors would not hold; use intervals=True",
+    ),
     ("loss", "hinge"): ({"dual": ("auto", True)}, 'use dual="auto"'),
     ("loss", "epsilon_insensitive"): ({"dual": ("auto", True)}, 'use dual="auto"'),
     ("penalty", "l1"): (
@@ -251,6 +279,7 @@ _NEEDS: dict[tuple[str, Any], tuple[dict[str, tuple], str]] = {
     ),
 }
 _NOT_IN_A_STREAM = {"probability": True, "kernel": "precomputed", "finish": "route", "multi_class": "weston_watkins"}
+_NOT_IN_A_STREAM |= {"intervals": True, "keep_ids": True}
 
 
 def require_combinable(values: dict[str, Any]) -> None:

@@ -83,7 +83,7 @@ class ReducedSVR(Regressor, _Reduced):
     epsilon: float = 0.1
 
     def _goal(self) -> Goal:
-        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target)
+        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target, self.log_target)
 
 
 @with_parameters(

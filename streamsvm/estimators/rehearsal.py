@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.estimators.automatic import AutoSVC
+from streamsvm.estimators.automatic import AutoOneClass, AutoSVC
 from streamsvm.estimators.linear import LinearSVC
 from streamsvm.estimators.reduced import ReducedSVC
 from streamsvm.estimators.svm import SVC, SVR, NuSVC
@@ -68,4 +68,5 @@ def _jobs() -> Iterator[tuple[Any, Any, Any]]:
     yield SVR(), dense, score
     waves = np.sin(5 * dense[:, 0]) * np.sin(5 * dense[:, 1]) > 0  # too fine for one stage
     yield AutoSVC(), dense[:200], np.digitize(np.abs(dense[:200, 0] + dense[:200, 1]), [0.5, 1.5])
+    yield AutoOneClass(), dense[:200], None
     yield AutoSVC(memory="24MB"), dense[:, :2], waves

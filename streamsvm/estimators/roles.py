@@ -1,10 +1,10 @@
-"""What classifiers, regressors and the estimators with a kernel each have in common."""
+"""What classifiers, regressors, detectors of outliers and the estimators with a kernel each have in common."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from streamsvm.estimators.base import Estimator, Predictor
@@ -68,11 +68,39 @@ class Classifier(ClassifierMixin, Predictor):
 class Regressor(RegressorMixin, Predictor):
     C: float = 1.0
     scale_target: Any = "auto"
+    log_target: bool = False
+    intervals: bool = False
+
+    @documented(coverage="The share of new rows whose target is to be within their interval.")
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """[row, (low, high)]. The intervals widen where the errors do. It needs a fit with intervals=True."""
+        (fitted := self.fitted_).require_intervals(coverage)
+        return fitted.gathered(lambda rows: (block[1] for block in fitted.intervals(rows, coverage)), X)
+
+    def _fits_intervals(self) -> bool:
+        return bool(self.intervals)
 
     @_documented_score
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², the share of the variance that the model explains."""
         return score_of(self.fitted_, X, y, sample_weight)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Detector(OutlierMixin, Predictor):
+    @documented()
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A value for each row: positive inside the region, and negative outside."""
+        return (fitted := self.fitted_).gathered(fitted.decisions, X)
+
+    @documented()
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The decision values without the intercept; the lower, the more unusual the row."""
+        return self.decision_function(X) + self.offset_
+
+    @property
+    def offset_(self) -> np.ndarray:
+        return -self.intercept_
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

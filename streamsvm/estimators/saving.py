@@ -22,7 +22,8 @@ from streamsvm.storage.outputs import Kind, require_replaceable
 
 # An estimator is stored under its public name, which does not depend on the module that defines it.
 _EXACT = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"
-_ESTIMATORS = *_EXACT, "LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "KernelPCA", "AutoSVC", "AutoSVR"
+_ESTIMATORS: tuple[str, ...] = *_EXACT, "LinearSVC", "LinearSVR", "ReducedSVC", "ReducedSVR", "KernelPCA"
+_ESTIMATORS += "AutoSVC", "AutoSVR", "AutoOneClass"
 
 
 def public_class(estimator: Any) -> Any:

@@ -2,14 +2,12 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import OutlierMixin
 
 from streamsvm.estimators.kernel_machine import KernelMachine
-from streamsvm.estimators.parameters import FIXED_GAMMA, documented, with_parameters
-from streamsvm.estimators.roles import Classifier, Regressor
+from streamsvm.estimators.parameters import FIXED_GAMMA, with_parameters
+from streamsvm.estimators.roles import Classifier, Detector, Regressor
 from streamsvm.execution.settings import Method
 from streamsvm.fitting.goals import Classify, Describe, Goal, Regress
 from streamsvm.problems.formulations import (
@@ -101,7 +99,7 @@ class SVR(Regressor, KernelMachine):
     epsilon: float = 0.1
 
     def _goal(self) -> Goal:
-        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target)
+        return Regress(Regression(float(self.C), float(self.epsilon)), self.scale_target, self.log_target)
 
 
 @with_parameters()
@@ -112,29 +110,15 @@ class NuSVR(Regressor, KernelMachine):
     nu: float = 0.5
 
     def _goal(self) -> Goal:
-        return Regress(NuRegression(float(self.C), nu=float(self.nu)), self.scale_target)
+        return Regress(NuRegression(float(self.C), nu=float(self.nu)), self.scale_target, self.log_target)
 
 
 @with_parameters(gamma=FIXED_GAMMA)  # learning needs labels
 @dataclass(kw_only=True, eq=False, repr=False)
-class OneClassSVM(OutlierMixin, KernelMachine):
+class OneClassSVM(Detector, KernelMachine):
     """Predicts +1 inside a region that holds all but about a share `nu` of the training rows, and -1 outside."""
 
     nu: float = 0.5
 
     def _goal(self) -> Goal:
         return Describe("novelty", [Novelty(float(self.nu))], seeks_outliers=True)
-
-    @documented()
-    def decision_function(self, X: Any) -> np.ndarray:
-        """A value for each row: positive inside the region, and negative outside."""
-        return (fitted := self.fitted_).gathered(fitted.decisions, X)
-
-    @documented()
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The decision values without the intercept; the lower, the more unusual the row."""
-        return self.decision_function(X) + self.offset_
-
-    @property
-    def offset_(self) -> np.ndarray:
-        return -self.intercept_

@@ -10,8 +10,8 @@ from streamsvm.rows.block import Block, as_block, is_sparse
 
 def column_starts(model: Model) -> np.ndarray:
     """Each column's first feature, and then the number of features. A table's category or date is one column."""
-    if model.expansion.kernel.is_precomputed:
-        raise ValueError("importance needs rows of features, which a precomputed kernel does not have")
+    if not model.expansion.has_features:
+        raise ValueError("reasons and importance need rows of features, not a precomputed kernel or other objects")
     return np.arange(model.n_features + 1) if model.table is None else np.array(model.table.starts)
 
 

@@ -11,6 +11,7 @@ from sklearn.utils import assert_all_finite
 from streamsvm.budget import budget_bytes
 from streamsvm.evaluation.columns import column_at, column_starts, replaced
 from streamsvm.evaluation.curves import Thresholds
+from streamsvm.evaluation.drift import moved_columns
 from streamsvm.evaluation.holdout import Twins, recovered_split, twins_in
 from streamsvm.evaluation.result import Evaluation
 from streamsvm.evaluation.scoring import KnownLabels, comparable, opened_to_score
@@ -30,6 +31,7 @@ from streamsvm.storage.keys import Workspace
 
 _IMPORTANCE_ROWS, _MOST_POINTS = 5000, 1 << 20
 _MOST_COLUMNS, _REPEATS = 1000, 3
+_USUAL_COVERAGE = 0.9
 
 
 def evaluate(
@@ -41,6 +43,7 @@ def evaluate(
     threshold: float | None = None,
     importance: bool = False,
     holdout: float | None = None,
+    coverage: float | None = None,
 ) -> Evaluation:
     """Score a fitted `estimator` on the rows `X`, in one pass within its memory budget. Every row counts alike.
 
@@ -57,6 +60,8 @@ def evaluate(
         Whether to measure each column's permutation importance too, on a sample of 5,000 rows.
     holdout
         Score only those rows of the dataset `X` that were held out, as this share, from the estimator's training.
+    coverage
+        That of the intervals to score. By default it is 0.9 for a model that has them.
     """
     require_predictor(estimator)
     X, y = opened_to_score(fitted := estimator.fitted_, X, y)
@@ -65,11 +70,15 @@ def evaluate(
             raise ValueError("holdout needs a table or a dataset with its own labels")
         X = recovered_split(fitted, X, holdout)[1]
     inputs, verdicts = fitted.aligned(X, y), Verdicts(fitted, positive, threshold)
+    if coverage is not None:
+        fitted.require_intervals(coverage)
     if inputs.labels is None:
         raise ValueError("evaluating needs y, or a dataset with labels")
     if importance and (n_columns := len(column_starts(fitted.model)) - 1) > _MOST_COLUMNS:
         raise ValueError(f"importance needs at most {_MOST_COLUMNS:,} columns; there are {n_columns:,}")
-    found = _evaluated(verdicts, inputs, twins_in(fitted, X, inputs), seeks_threshold=True)
+    coverage = None if fitted.model.errors is None else coverage or _USUAL_COVERAGE
+    found = _evaluated(verdicts, inputs, twins_in(fitted, X, inputs), seeks_threshold=True, coverage=coverage)
+    found = replace(found, drift=moved_columns(fitted, inputs.source))
     if unseen := (found.classes or [])[len(set(verdicts.classes)) :]:
         warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
     used = [one["class"] for one in found.by_class or [] if one["predicted"]]
@@ -85,14 +94,18 @@ def evaluate(
 
 
 def _evaluated(
-    verdicts: Verdicts, inputs: Input, twins: Twins | None = None, seeks_threshold: bool = False
+    verdicts: Verdicts,
+    inputs: Input,
+    twins: Twins | None = None,
+    seeks_threshold: bool = False,
+    coverage: float | None = None,
 ) -> Evaluation:
     fitted, model, n_rows, done = verdicts.fitted, verdicts.model, inputs.source.n_rows, 0
     budget, n_tallies = budget_bytes(fitted.resources.memory), 1 if twins is None else 2
     classes = np.unique(verdicts.classes)  # a model of one class has it twice
     most_points = min(budget // CURVE_POINT_BYTES, _MOST_POINTS)
     tallies: list[Any] = [
-        RegressionTally(n_rows)
+        RegressionTally(n_rows, coverage)
         if model.scheme == "regression"
         else ClassTally(classes, model.scheme == "multilabel", most_points)
         for _ in range(n_tallies)
@@ -100,7 +113,7 @@ def _evaluated(
     thresholds = None
     if seeks_threshold and model.scheme not in ("regression", "multilabel") and len(classes) == 2:
         thresholds = Thresholds(Workspace(budget, fitted.resources.scratch), n_rows, verdicts.has_probabilities)
-    for block in _blocks(verdicts, inputs):
+    for block in _blocks(verdicts, inputs, coverage):
         start, done = done, done + len(truth := block[0])
         tallies[0].add(*block)
         if twins is not None and (is_new := twins.is_new.read(start, done)).any():
@@ -118,13 +131,15 @@ def _evaluated(
     return found
 
 
-def _blocks(verdicts: Verdicts, inputs: Input) -> Iterator[tuple]:
+def _blocks(verdicts: Verdicts, inputs: Input, coverage: float | None) -> Iterator[tuple]:
     """The arguments of a tally's `add`, for each block of rows."""
     fitted, model, done = verdicts.fitted, verdicts.model, 0
     assert inputs.labels is not None
     if model.scheme == "regression":
-        for predicted in fitted.predictions(inputs):
-            yield comparable(fitted, predicted, inputs.labels(done, done := done + len(predicted)), None)[::-1]
+        blocks: Any = zip(fitted.predictions(inputs)) if coverage is None else fitted.intervals(inputs, coverage)
+        for predicted, *intervals in blocks:
+            truth = inputs.labels(done, done := done + len(predicted))
+            yield *comparable(fitted, predicted, truth, None)[::-1], *intervals
         return
     known = KnownLabels(model)
     for predicted, scores, chances in verdicts.aligned_blocks(inputs):

@@ -127,6 +127,9 @@ def recovered_split(fitted: Fitted, data: Dataset, share: float) -> tuple[Datase
         if abs(share / known.share - 1) * len(known.contents) >= 1:
             raise ValueError(f"the model was trained with --holdout {known.share:.10g}, not {share:g}; give that share")
         is_held_out = np.concatenate(list(blocks_of(rows.held_out(data, known))))
+        is_trained, table = ~is_held_out, fitted.model.table
+        if table and table.time and table.group and known.limit == EVERY_KEY:  # some rows were on neither side
+            is_trained &= np.concatenate(list(blocks_of(rows.work.has(rows.contents_in(data), known.trained))))
     if not (n_found := np.count_nonzero(is_held_out)):
         raise ValueError(
             f"the data has none of the {len(known.contents):,} rows that were held out from the model's training; "
@@ -135,7 +138,7 @@ def recovered_split(fitted: Fitted, data: Dataset, share: float) -> tuple[Datase
     if n_found < len(known.contents):
         message = f"only {n_found:,} of the {len(known.contents):,} held-out rows were found, and the rest are left out"
         warnings.warn(message, stacklevel=2)
-    return data[~is_held_out], data[is_held_out]
+    return data[is_trained], data[is_held_out]
 
 
 def require_unseen(fitted: Fitted, X: Any, inputs: Input) -> None:

@@ -25,6 +25,8 @@ class Evaluation:
     importance: list[dict[str, Any]] | None = None
     importance_score: str | None = None  # the name of the score whose loss the importance is
     twins: dict[str, Any] | None = None  # if some rows are copies of training rows: their share, and the others' scores
+    intervals: dict[str, Any] | None = None  # if the model has them: the coverage that is aimed at, and each fifth's
+    drift: list[dict[str, Any]] | None = None  # the columns that have moved since training
     _curves: dict[Any, Curve] = field(default_factory=dict, repr=False)
     _sample: np.ndarray | None = field(default=None, repr=False)  # regression: [(target, prediction), row]
 

@@ -16,17 +16,30 @@ _RARE_SHARE = 1 / 3
 
 
 class RegressionTally:
-    def __init__(self, n_rows: int) -> None:
-        self.errors, self.stride = Errors(), 1 + n_rows // _SAMPLE_ROWS
+    def __init__(self, n_rows: int, coverage: float | None) -> None:
+        self.errors, self.stride, self.coverage = Errors(), 1 + n_rows // _SAMPLE_ROWS, coverage
         self.sample: list[np.ndarray] = []
+        self.sums = np.zeros(2)  # of the rows within their intervals, and of the widths
 
-    def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
-        truth = real_values(truth)
-        self.sample.append(np.array([truth, predicted])[:, -self.errors.rows % self.stride :: self.stride].copy())
+    def add(self, truth: np.ndarray, predicted: np.ndarray, intervals: np.ndarray | None = None) -> None:
+        lines = [truth := real_values(truth), predicted]
+        if intervals is not None:
+            lines += [(intervals[:, 0] <= truth) & (truth <= intervals[:, 1]), intervals[:, 1] - intervals[:, 0]]
+            self.sums += [lines[2].sum(), lines[3].sum()]
+        self.sample.append(np.array(lines)[:, -self.errors.rows % self.stride :: self.stride].copy())
         self.errors.add(predicted, truth)
 
     def result(self, positive: None) -> Evaluation:
-        return Evaluation(self.errors.rows, self.errors.scores(), _sample=np.hstack(self.sample))
+        n_rows, sample = self.errors.rows, np.hstack(self.sample)
+        if self.coverage is None:
+            return Evaluation(n_rows, self.errors.scores(), _sample=sample)
+        fifths = np.array_split(sample[1:, np.argsort(sample[1], kind="stable")], min(5, sample.shape[1]), axis=1)
+        by_fifth = [
+            dict(zip(("prediction", "coverage", "width"), own.mean(axis=1).tolist(), strict=True)) for own in fifths
+        ]
+        scores = dict(zip(("coverage", "width"), (self.sums / n_rows).tolist(), strict=True))
+        intervals = {"aim": self.coverage, "by_fifth": by_fifth}
+        return Evaluation(n_rows, self.errors.scores() | scores, intervals=intervals, _sample=sample[:2])
 
 
 class ClassTally:

@@ -28,6 +28,7 @@ def write_onnx(path: str | os.PathLike, model: Model, break_ties: bool, is_pairw
     else:
         values = outputs(graph, entries_of(graph, model), formula_of(model, "ONNX"))
     if model.scheme == "regression":
+        values = graph("Exp", values) if model.is_logarithmic else values
         graph.output("prediction", graph("Squeeze", values, [1]), DOUBLE, ["rows"])
     elif model.scheme == "components":
         graph.output("components", values, DOUBLE, ["rows", n_outputs])

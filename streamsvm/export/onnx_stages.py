@@ -29,14 +29,13 @@ def stage_outputs(graph: Graph, entries: Entries, expansion: Expansion) -> str:
     n_values = sum(one.n_rows * axes.n_axes for one in sources)
     n_values += sum(term.vectors.n_rows * (1 + expansion.n_outputs) for term in terms)
     require_small(4 * n_values, "`save` keeps a model of any size, and training on fewer rows makes a smaller one")
-    total = graph.for_each_row(expansion.intercepts, entries.values)
+    intercepts = graph.for_each_row(expansion.intercepts, entries.values)
     if not terms:
-        return total
+        return intercepts
     positions = _positions(graph, entries, axes)
     shared = {one: graph.constant(one.read(0, one.n_rows).astype(np.float32, copy=False)) for one in sources}
-    for term in terms:
-        total = graph("Add", total, _term_outputs(graph, axes, term, positions, shared[term.vectors]))
-    return total
+    total = graph("Sum", *(_term_outputs(graph, axes, term, positions, shared[term.vectors]) for term in terms))
+    return graph("Add", intercepts, graph("Log", total) if expansion.stages.is_logarithmic else total)
 
 
 def _positions(graph: Graph, entries: Entries, axes: Axes) -> str:

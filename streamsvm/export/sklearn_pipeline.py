@@ -32,6 +32,8 @@ def pipeline_of(model: Model, break_ties: bool, is_pairwise: bool) -> Pipeline:
         own["feature_names_in_"] = np.asarray(model.feature_names, object)
     if model.scheme == "novelty":
         own["density_marks"] = model.density_marks
+    elif model.scheme == "regression":
+        own["is_logarithmic"] = model.is_logarithmic
     elif model.classes is not None:
         own |= {"scheme": model.scheme, "classes_": model.classes, "order": model.label_order}
         own |= {"sigmoids": model.sigmoids, "link": model.link, "break_ties": break_ties, "is_pairwise": is_pairwise}
@@ -88,8 +90,10 @@ class _Expansion(_Fitted):
 
 
 class Regressor(RegressorMixin, _Expansion):
+    is_logarithmic: bool
+
     def predict(self, X: Any) -> np.ndarray:
-        return self._answers(X)[:, 0]
+        return self._answers(X, np.exp if self.is_logarithmic else np.asarray)[:, 0]
 
 
 class Components(TransformerMixin, _Expansion):

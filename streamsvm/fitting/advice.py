@@ -77,7 +77,7 @@ def _on_vectors(session: Session, model: Model) -> Any:
 
 def _is_flat(session: Session, formulation: Formulation, model: Model) -> bool:
     data = formulation.data
-    deviation = float(data.labels(_spread(data.source.n_rows, _SAMPLE_ROWS)).y.std()) * model.target_deviation
+    deviation = float(model.predictions(data.labels(_spread(data.source.n_rows, _SAMPLE_ROWS)).y[:, None]).std())
     return deviation > 0 and (
         not model.expansion.vectors.n_rows or float(_on_vectors(session, model).std()) < FLAT * deviation
     )

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint
+from streamsvm.fitting.recipe import Recipe
 from streamsvm.fitting.scores import Scores
 from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.threads import Stopped
@@ -21,10 +22,10 @@ from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model
 from streamsvm.passes.fingerprint import run_fingerprint
 from streamsvm.passes.prediction import outputs
-from streamsvm.problems.folds import calibration_folds
+from streamsvm.problems.folds import calibration_folds, timeline_of, workspace
 from streamsvm.problems.formulations import FEW_PROBLEMS, Problem
-from streamsvm.problems.labels import Data, Labels
-from streamsvm.problems.strata import Strata
+from streamsvm.problems.labels import Data, Labels, joined
+from streamsvm.problems.strata import Strata, noise
 from streamsvm.rows.classes import LABEL_STEP
 from streamsvm.rows.source import spans
 from streamsvm.rows.view import View
@@ -32,7 +33,8 @@ from streamsvm.storage.checkpoint_file import FORMAT, read_fingerprint
 from streamsvm.storage.files.column import Column
 from streamsvm.storage.hdf5.file import format_of
 from streamsvm.storage.keys import blocks_of
-from streamsvm.trainers.trainer import N_FOLDS, Formulation, Trained, Trainer
+from streamsvm.trainers.staged.plan import most_held_out
+from streamsvm.trainers.trainer import N_FOLDS, Formulation, Trained, Trainer, Validation
 
 _ROWS_AFTER_TIME_LIMIT = 500
 _MARKS_PER_SIGN = 5
@@ -45,16 +47,22 @@ LabelledValues = Iterator[tuple[Labels, np.ndarray]]  # rows, and their [row, ou
 def calibrated(
     session: Session,
     formulation: Formulation,
-    trainer: Trainer,
+    recipe: Recipe,
     trained: Trained,
     model: Model,
     checkpoint: Checkpoint | None,
-) -> tuple[Model, bool]:
-    """The model with its probabilities, and whether there was time for them. If not, they are from training rows."""
-    calibration, is_complete = _Calibration(session, formulation.data, formulation.problems, trained), True
+) -> tuple[Model, bool, Validation | None]:
+    """The model with its probabilities, and whether there was time for them. If not, they are from training rows.
+
+    If the recipe asks for intervals, a sample of those rows' values comes back too.
+    """
+    trainer, seen = recipe.trainer, list[Validation]() if recipe.has_intervals else None
+    calibration, is_complete = _Calibration(session, formulation.data, formulation.problems, trained, seen), True
     try:
         if model.scheme == "novelty":
             model = calibration.fitted(model, calibration.scores(calibration.in_sample(model.expansion)))
+        elif formulation.data.times is not None:
+            model = calibration.on_later_rows(model, formulation, trainer, checkpoint)
         else:
             data = formulation.data
             if checkpoint is not None:
@@ -64,7 +72,14 @@ def calibrated(
             model = calibration.on_folds(model, folds, fold_models)
     except Stopped:
         model, is_complete = replace(calibration, session=session.unhurried()).after_time_limit(model), False
-    return replace(model, report=model.report.changed(seconds=session.seconds)), is_complete
+    return replace(model, report=model.report.changed(seconds=session.seconds)), is_complete, _in_order(seen)
+
+
+def _in_order(pieces: list[Validation] | None) -> Validation | None:
+    if pieces is None:
+        return None
+    order = np.argsort((labels := joined([one.labels for one in pieces])).rows)
+    return Validation(labels.subset(order), np.concatenate([one.outputs for one in pieces])[order])
 
 
 def _with_its_groups(session: Session, checkpoint: Checkpoint, data: Data, kernel: Kernel) -> tuple[Checkpoint, Data]:
@@ -94,10 +109,30 @@ class _Calibration:
     data: Data
     problems: Sequence[Problem]
     trained: Trained
+    seen: list[Validation] | None = None  # gets a sample of the last values that were scored
 
     def on_folds(self, model: Model, folds: Column, fold_models: Iterator[Expansion]) -> Model:
         """The folds' models are trained only if they are asked for, which they are not if there is a shortcut."""
-        scores = self._by_shortcut(folds) or self.scores(self._held_out(folds, fold_models))
+        scores = self._by_shortcut(folds) if self.seen is None else None
+        return self._on_held_out(model, scores or self.scores(self._held_out(folds, fold_models)))
+
+    def on_later_rows(
+        self, model: Model, formulation: Formulation, trainer: Trainer, checkpoint: Checkpoint | None
+    ) -> Model:
+        """The latest rows calibrate, by a model of the others."""
+        masks = next(timeline_of(self.session, self.data).splits([1 - 1 / N_FOLDS], trainer.method.seed))
+        earlier, later = map(self._only, masks)
+        found = trainer.started_from(self.trained).train(self.session, formulation.on_sample(earlier), checkpoint)
+        self.session.executor.threads.check()
+        places = (start + np.flatnonzero(masks[1][start:stop]) for start, stop in spans(len(masks[1]), 8 * LABEL_STEP))
+        values = (one for rows in places for one in labelled_values(self.session, later, found.expansion, rows))
+        return self._on_held_out(model, replace(self, data=later).scores(values))
+
+    def _only(self, mask: np.ndarray) -> Data:
+        weights = (labels.weight * mask[labels.rows] for labels in self.data.label_blocks())
+        return replace(self.data, weight=workspace(self.session).collected(weights, len(mask), np.float64))
+
+    def _on_held_out(self, model: Model, scores: Scores) -> Model:
         model = self.fitted(model, scores)
         return model if model.sigmoids is None else replace(model, sigmoids=self._corrected(model, scores))
 
@@ -141,7 +176,7 @@ class _Calibration:
         assert model.sigmoids is not None and model.classes is not None
         sigmoids, sizes = model.sigmoids.copy(), scores.class_sizes()
         least, is_reversed = sizes.min(axis=1), (sigmoids[:, 0] >= 0) & (sizes.min(axis=1) > 0)
-        is_tiny = (least == 1) | (is_reversed & (least < N_FOLDS))
+        is_tiny = (least == 1) | (is_reversed & (least < N_FOLDS)) | ((least == 0) & (self.data.times is not None))
         if len(numbers := np.flatnonzero(is_tiny)):
             if everywhere := self._by_shortcut(None):
                 sigmoids[numbers] = everywhere.sigmoids()[numbers]
@@ -174,7 +209,12 @@ class _Calibration:
         for labels in self.data.label_blocks() if rows is None else [self.data.labels(rows)]:
             sizes += [len(problem.members(labels)) for _, problem in self._each_problem()]
         scores = Scores(self.session, sizes)
+        if self.seen is not None:
+            self.seen.clear()
         for labels, block in values:
+            if self.seen is not None:
+                is_kept = (labels.weight > 0) & (noise(labels.rows) * sizes[0] < most_held_out(self.session.budget, 1))
+                self.seen.append(Validation(labels.subset(is_kept), block[is_kept]))
             for number, problem in self._each_problem():
                 if len(members := problem.members(labels)):
                     scores.append(number, problem, labels.subset(members), block[members, number])

@@ -4,22 +4,27 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, read_input, require_names
 from streamsvm.fitting.raw_tables import encoding_of, in_features_of, is_numbered_frame, on_its_rows, opened
+from streamsvm.model.errors import COVERAGES
 from streamsvm.model.model import Model, Scheme, class_scores, most_voted
 from streamsvm.model.probability import probabilities
 from streamsvm.model.recoding import recoded, without_limits
 from streamsvm.model.table import TableEncoding
+from streamsvm.passes.intervals import intervals
 from streamsvm.passes.prediction import Then, outputs
+from streamsvm.rows.block import stack
 from streamsvm.rows.classes import label_step
-from streamsvm.rows.source import spans
+from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.rows.validation import column_names
-from streamsvm.rows.view import aligned
+from streamsvm.rows.view import View, aligned
 from streamsvm.storage.datasets.alignment import warn_if_doubtful
 
 Answer = Callable[[np.ndarray], np.ndarray]  # from a block of [row, output] decision values to a method's result
@@ -37,10 +42,10 @@ class Fitted:
     is_by_pairs: bool = False  # whether a one-vs-one model gives its decision values by pairs of classes
 
     def encoding(self) -> TableEncoding:
-        """How to read a table for this model. One that was fitted to a frame of numbers takes its columns."""
+        """How to read a table to predict. A model that was fitted to a frame of numbers takes its columns."""
         if self.model.feature_names is None:
             raise ValueError("the data is a table, but the model's features have no names to match its columns to")
-        return encoding_of(self.model)
+        return replace(encoding_of(self.model), group=None, time=None)
 
     def opened(self, X: Any, y: Any = None, needs_labels: bool = True) -> tuple[Any, Any]:
         """X and y, with a file, or a frame whose label is named, as a dataset in this model's encoding."""
@@ -83,7 +88,14 @@ class Fitted:
 
     def rows(self, X: Any) -> Input:
         """The same for rows that are only to be predicted, whatever labels they have."""
-        return self.aligned(*self.opened(X, needs_labels=False))
+        records = X if isinstance(X, list) and X else [X]
+        if not isinstance(records[0], dict) or sparse.issparse(records[0]) or not self.model.expansion.has_features:
+            return self.aligned(*self.opened(X, needs_labels=False))
+        if "row encoder" not in (cache := self.model.expansion.cache):
+            from streamsvm.storage.tables.one_row import RowEncoder
+
+            cache["row encoder"] = RowEncoder(self.encoding())
+        return Input(MemoryRows(stack(list(map(cache["row encoder"], records)))))
 
     def outputs(self, inputs: Input, labels_of: Scheme | None = None, then: Then = np.asarray) -> Iterator[np.ndarray]:
         """[row, output] decision values, or what `then` makes of them, in blocks whose labels are small too."""
@@ -104,6 +116,26 @@ class Fitted:
         if self._counts_votes():
             return self.outputs(inputs, then=partial(class_scores, self.model.label_order))
         return map(self._decisions, self.outputs(inputs))
+
+    def require_intervals(self, coverage: Any) -> None:
+        if self.model.errors is None:
+            cause = (
+                "train it with intervals=True (--intervals)"
+                if self.model.scheme == "regression"
+                else "it is no regression"
+            )
+            raise ValueError(f"this model has no intervals; {cause}")
+        if not isinstance(coverage, Real) or not 0 < float(coverage) <= COVERAGES[-1]:
+            raise ValueError(
+                f"an interval's coverage must be a share up to {COVERAGES[-1]}, such as 0.9; got {coverage!r}"
+            )
+
+    def intervals(self, inputs: Input, coverage: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The predictions and their [row, (low, high)] intervals, for blocks of rows."""
+        done, resources = 0, replace(self.resources, client=None)
+        for block in self.outputs(inputs):
+            rows = View(inputs.source, np.arange(done, done := done + len(block)))
+            yield self.model.predictions(block), intervals(resources, self.model, rows, block[:, 0], coverage)
 
     def answers(self) -> dict[str, Answer]:
         """By the name of each method that the model can serve."""

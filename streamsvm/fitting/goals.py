@@ -120,14 +120,17 @@ class _ClassifyChunk(Classify):
 class Regress(Goal):
     problem: Regression
     scale_target: bool | tuple[float, float] | None  # whether to standardise the targets, or their (mean, deviation)
+    log_target: bool = False
 
     def formulate(self, session: Session, inputs: Input, kernel: KernelSpec) -> Formulation:
-        data, scaling = regression_data(session, inputs, self.scale_target)
+        data, scaling = regression_data(session, inputs, self.scale_target, self.log_target)
         problem = replace(self.problem, origin=_origin(data))
-        return Formulation(data, [problem], kernel, "regression", target_scaling=scaling)
+        return Formulation(
+            data, [problem], kernel, "regression", target_scaling=scaling, is_logarithmic=bool(self.log_target)
+        )
 
     def as_in(self, model: Model) -> Goal:
-        return replace(self, scale_target=model.target_scaling)
+        return replace(self, scale_target=model.target_scaling, log_target=model.is_logarithmic)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ class Input:
     table: TableEncoding | None = None
     groups: Reader | None = None  # keys, which rows that must stay on one side of a split share
     are_groups_final: bool = False  # whether those have the copies of a row joined already
+    times: Reader | None = None  # if so, later rows test
 
     @property
     def is_from_text(self) -> bool:
@@ -164,6 +165,7 @@ def _with_own_labels(X: LabelledSource) -> Input:
         label_names=X.label_names,
         table=getattr(X, "table", None),
         groups=X.group_keys if isinstance(X, Dataset) and X.group_keys(0, 0) is not None else None,
+        times=X.times if isinstance(X, Dataset) and X.times(0, 0) is not None else None,
     )
 
 

@@ -9,6 +9,7 @@ from streamsvm.fitting.automatic.choice import chosen
 from streamsvm.fitting.forecast import Allowance, Forecast, forecast, set_pace
 from streamsvm.fitting.inputs import Input, in_encoding
 from streamsvm.fitting.inspection import inspect_sample
+from streamsvm.fitting.intervals import with_target_limits
 from streamsvm.fitting.known_rows import with_known_rows
 from streamsvm.fitting.learning.learn import learn
 from streamsvm.fitting.learning.saved import kernel_entry, saved_kernel
@@ -16,6 +17,7 @@ from streamsvm.fitting.narration import narrated
 from streamsvm.fitting.preparing import checkpoint_entry, in_new_encoding, prepared
 from streamsvm.fitting.raw_tables import with_fills
 from streamsvm.fitting.recipe import Recipe
+from streamsvm.fitting.remembering import require_ids, with_named_rows, with_sample
 from streamsvm.fitting.solving import solved
 from streamsvm.fitting.stream import Stream
 from streamsvm.model.model import Model
@@ -28,12 +30,17 @@ from streamsvm.trainers.trainer import Fit, Formulation
 
 def fit(recipe: Recipe, X: Any, inputs: Input, earlier: Fit | None = None) -> Fit:
     """`inputs` were read from `X`. `earlier` is a fit that this one follows, and with `warm_start` starts from."""
+    if recipe.keeps_ids:
+        require_ids(X)
     with narrated(recipe.verbose), Session(recipe.resources) as session:
         given, inputs = inputs.table, prepared(session, recipe, inputs, earlier and earlier.model)
         formulation = formulated(session, recipe, inputs)
         recipe = _started(session, recipe, formulation, earlier and in_new_encoding(earlier, inputs.table))
         if recipe.is_automatic:
-            model, notes = chosen(session, recipe, inputs, formulation)
+            is_unlabelled = formulation.scheme == "novelty"  # so that nothing can be validated
+            model, notes = (
+                solved(session, recipe, formulation) if is_unlabelled else chosen(session, recipe, inputs, formulation)
+            )
             inputs = inputs if model.table is None else in_encoding(model.table, inputs)
             model = with_fills(session, model, inputs)
         else:
@@ -41,12 +48,16 @@ def fit(recipe: Recipe, X: Any, inputs: Input, earlier: Fit | None = None) -> Fi
             if not recipe.is_trial and recipe.resources.max_time is None and model.support is not None:
                 advise(session, formulation, model)
         model = replace(with_origin(model, inputs), array_table=_if_mistakable(given, inputs.table))
-        return Fit(model if recipe.is_trial else with_known_rows(session, model, X, inputs), notes)
+        if recipe.is_trial:
+            return Fit(model, notes)
+        model = with_sample(session, with_target_limits(model, inputs), inputs, counted := formulation.weighted_rows())
+        model = with_named_rows(session, model, X, inputs, counted) if recipe.keeps_ids else model
+        return Fit(with_known_rows(session, model, X, inputs), notes)
 
 
 def formulated(session: Session, recipe: Recipe, inputs: Input) -> Formulation:
     """The problems, checked, and with their kernel learned if the recipe asks for that."""
-    formulation, spec = recipe.goal.formulate(session, inputs, recipe.kernel), recipe.kernel
+    formulation = replace(recipe.goal.formulate(session, inputs, spec := recipe.kernel), table=inputs.table)
     recipe.trainer.check(session, formulation)
     if formulation.scheme != "components" and not recipe.is_automatic:
         inspect_sample(session, inputs, spec)

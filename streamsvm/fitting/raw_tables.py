@@ -49,21 +49,28 @@ def opened(
     y: Any,
     like: Callable[[], TableEncoding] | None = None,
     is_automatic: bool = False,
+    roles: dict[str, str] | None = None,
 ) -> tuple[Any, Any]:
     """X and y, with files or a raw table as a dataset, whose own labels a column's name stands for.
 
     `like` gives the encoding that a table is to get. Arrays and frames of plain numbers stay as they are.
     For the automatic model, columns that name the rows are left out, and an array with gaps is a table too.
+    `roles` has the columns of the id, the group or the time.
     """
+    roles = {} if roles is None or isinstance(X, Input) else roles  # a fold has them already
+    if roles and column_names(X) is None and not isinstance(X, Dataset) and not _are_files(X, kernel):
+        role, name = next(iter(roles.items()))
+        raise ValueError(f"{role}={name!r} names a column, so X must be a data frame or a table's path")
     if is_automatic and column_names(X) is None and not isinstance(y, str) and (rows := _numbers(X)) is not None:
         has_gaps = np.isnan(rows.min(axis=0)).tolist()
         columns = tuple(TableColumn(f"x{at}", "number", marks_missing=gaps) for at, gaps in enumerate(has_gaps))
         return _as_table(rows, TableEncoding(columns, is_array=True)) if any(has_gaps) else X, y
-    converted = partial(_converted, resources, drop_ids=is_automatic)
+    converted: Callable[..., Dataset] = partial(_converted, resources, drop_ids=is_automatic, **roles)
     label, is_path = y if isinstance(y, str) else None, _are_files(X, kernel)
     frame = X.rename(columns=str) if is_numbered_frame(X) else X
     # A model reads a frame as it is, unless the labels are in it too.
-    if label is None and not is_path and (like is not None or kernel.is_precomputed or not _is_raw_frame(frame)):
+    is_ready = label is None and not is_path and not roles
+    if is_ready and (like is not None or kernel.is_precomputed or not _is_raw_frame(frame)):
         return X, y
     if is_path and any(map(part_class, paths := expand(X))):
         X = open_dataset(paths)
@@ -76,6 +83,9 @@ def opened(
         X = converted(frame, label=label, like=like and Followed(like()), drop=_copies_of(y, frame))
     if label is not None and (X.table is None or (X.table.label or "").casefold() != label.casefold()):
         raise ValueError(f"y={label!r} names a column, but the dataset's labels are not from one of that name")
+    for role, name in roles.items():
+        if (vars(X.table or TableEncoding(()))[role] or "").casefold() != name.casefold():
+            raise ValueError(f"{role}={name!r} names a column, but the dataset was not converted with that {role}")
     return X, None if label is not None else on_its_rows(X, y, "y")
 
 

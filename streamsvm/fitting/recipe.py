@@ -45,6 +45,8 @@ class Recipe:
     verbose: int = 0
     is_automatic: bool = False  # whether the trainer's model has rivals, and validation chooses
     measure: Callable[[Input], Measure] | None = None
+    has_intervals: bool = False
+    keeps_ids: bool = False
 
     @property
     def learns_kernel(self) -> bool:

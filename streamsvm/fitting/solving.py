@@ -5,6 +5,7 @@ from dataclasses import replace
 from streamsvm.execution.session import Session
 from streamsvm.fitting.calibration import calibrated, for_all_rows
 from streamsvm.fitting.guard import guarded
+from streamsvm.fitting.intervals import with_intervals
 from streamsvm.fitting.recipe import Recipe, Subsample
 from streamsvm.fitting.subsample import sample_rows
 from streamsvm.model.model import Model
@@ -33,6 +34,7 @@ def fit_of(formulation: Formulation, trained: Trained, vectors: Labels | None) -
         scales=trained.scales,
         eigenvalues=trained.eigenvalues,
         target_scaling=formulation.target_scaling,
+        is_logarithmic=formulation.is_logarithmic,
     )
     cost = problems[0].cost if problems else 1.0
     return Fit(model, Notes(cost, vectors, formulation.class_weights, trained.fell_short, trained.kept))
@@ -65,8 +67,10 @@ def _completed(session: Session, recipe: Recipe, formulation: Formulation, train
     trained = guarded(session, formulation, trained)
     vectors = None if trained.support is None else formulation.data.labels(trained.support)
     model, notes = fit_of(formulation, trained, vectors)
-    if recipe.has_probabilities:
+    if recipe.has_probabilities or recipe.has_intervals:
         checkpoint = recipe.checkpoint and recipe.checkpoint.beside("folds")
-        model, is_complete = calibrated(session, formulation, recipe.trainer, trained, model, checkpoint)
+        model, is_complete, held = calibrated(session, formulation, recipe, trained, model, checkpoint)
+        model = model if recipe.has_probabilities else replace(model, noise=None)
+        model = model if held is None else with_intervals(session, model, formulation, held, recipe.trainer.method.seed)
         notes = notes if is_complete else replace(notes, fell_short=True)
     return Fit(model, notes if recipe.warm_start else replace(notes, kept=None))

@@ -65,12 +65,14 @@ def strata_of(estimator: Any, inputs: Input) -> Iterator[np.ndarray]:
 
 
 def groups_of(session: Session, inputs: Input) -> Column | None:
-    """The keys of the rows that must share a fold, or None if every row is alone."""
-    return group_keys(session, inputs.source, inputs.groups, None if inputs.are_groups_final else inputs.table)
+    """The keys of the rows that must share a fold, or None if every row is alone. A later copy is a fair test."""
+    joins_copies = not inputs.are_groups_final and inputs.times is None
+    return group_keys(session, inputs.source, inputs.groups, inputs.table if joins_copies else None)
 
 
 def _data(session: Session, inputs: Input, y: Column) -> Data:
-    return Data(inputs.source, y, weight_column(session, inputs), cache(lambda: groups_of(session, inputs)))
+    groups = cache(lambda: groups_of(session, inputs))
+    return Data(inputs.source, y, weight_column(session, inputs), groups, inputs.groups, inputs.times)
 
 
 def with_stream_classes(session: Session, data: Data, found: Classes, names: np.ndarray) -> tuple[Data, Classes]:
@@ -96,12 +98,20 @@ def with_stream_classes(session: Session, data: Data, found: Classes, names: np.
     return replace(data, y=column), Classes(names, np.ones((len(names), *found.counts.shape[1:])))
 
 
-def regression_data(session: Session, inputs: Input, scaling: Any = False) -> tuple[Data, tuple[float, float] | None]:
+def regression_data(
+    session: Session, inputs: Input, scaling: Any = False, takes_logs: bool = False
+) -> tuple[Data, tuple[float, float] | None]:
     """The data and its targets' scaling. `scaling` is that (mean, deviation), or says whether to find one."""
     values = session.column("targets", inputs.source.n_rows, np.float64)
     for start, labels in _blocks(inputs):
         values.write(start, real_values(labels))
     data = _data(session, inputs, values)
+    for rows, y, weight in data.label_blocks() if takes_logs else ():
+        if len(bad := np.flatnonzero((y <= 0) & (weight > 0))):
+            raise ValueError(
+                f"log_target needs targets above 0, but row {rows[bad[0]] + 1:,} (counting from 1) has {y[bad[0]]:g}"
+            )
+        values.write(int(rows[0]), np.log(np.where(y > 0, y, 1)))
     if not scaling:
         return data, None
     mean, deviation = scaling if isinstance(scaling, tuple) else target_scaling(data)

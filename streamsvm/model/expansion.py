@@ -10,7 +10,8 @@ import numpy as np
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.stages import Stages, Term
-from streamsvm.rows.source import RowSource
+from streamsvm.rows.block import dense
+from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import Selection, View
 
 
@@ -57,6 +58,24 @@ class Expansion:
     def is_single(self) -> bool:
         """Whether it is neither a tree nor a sum."""
         return self.routing is None and not self.addends and self.stages is None
+
+    @property
+    def has_features(self) -> bool:
+        """Whether its rows are features, and neither kernel values nor objects such as strings."""
+        return not self.kernel.is_precomputed and not (self.kernel.takes_objects and self.vectors.read(0, 0).ndim == 1)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kernel.is_linear and self.is_single
+
+    def linear_weights(self) -> np.ndarray:
+        """[output, feature] for a linear expansion, on the features as its kernel scales them."""
+        weights = np.zeros((self.n_outputs, self.vectors.n_features))
+        for start, stop in spans(self.vectors.n_rows, 4096):
+            weights += dense(self.coefficients[start:stop].T @ self.vectors.read(start, stop))
+        if (scaling := self.kernel.scaling) is None:
+            return weights
+        return weights * scaling.factor + np.outer(self.coefficients.sum(axis=0), scaling.offset)
 
     def scaled(self, factors: np.ndarray | float, shifts: np.ndarray | float = 0.0) -> "Expansion":
         """Each output times its factor, plus its shift."""

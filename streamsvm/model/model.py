@@ -10,10 +10,12 @@ from scipy import sparse
 
 from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.base import Kernel
+from streamsvm.model.errors import ErrorModel
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.report import Report
 from streamsvm.model.table import TableEncoding
-from streamsvm.rows.source import MemoryRows
+from streamsvm.model.training_rows import NamedRows, Profile
+from streamsvm.rows.source import MemoryRows, RowSource
 
 # What the outputs mean.
 #   binary      one output, at least 0 for classes[1]
@@ -67,6 +69,11 @@ class Model:
     array_table: TableEncoding | None = None  # that of the dataset, if `table` has as many features but other origins
     link: np.ndarray | None = None  # binary and ovr: [knot, (output, log-odds)] of an increasing broken line
     fills: np.ndarray | None = None  # without a table, the number that takes the place of a gap in each feature
+    is_logarithmic: bool = False  # regression: whether the outputs are for the target's logarithm
+    errors: ErrorModel | None = None  # regression: if it has intervals
+    background: RowSource | None = None  # a sample of the training rows, or for a linear model their mean
+    profile: Profile | None = None  # if the columns have names
+    named_rows: NamedRows | None = None  # only if the user asked for them
 
     @property
     def label_order(self) -> np.ndarray:
@@ -95,16 +102,16 @@ class Model:
 
     @property
     def target_deviation(self) -> float:
-        """How many of the target's units one unit of output is."""
+        """How many of the target's units, or of its logarithm's, one unit of output is."""
         return 1 if self.target_scaling is None else self.target_scaling[1]
 
     def in_target_units(self) -> "Model":
-        """The same function, with the target's scaling folded into the coefficients and intercepts."""
+        """The same function, with the target's scaling folded into the coefficients and intercepts. No intervals."""
         if self.target_scaling is None:
             return self
         mean, deviation = self.target_scaling
         expansion = self.expansion.scaled(deviation, mean)
-        return replace(self, expansion=expansion, noise=self.noise and self.noise * deviation, target_scaling=None)
+        return replace(self, expansion=expansion, noise=self.error_scale, target_scaling=None, errors=None)
 
     def pairwise_coefficients(self) -> np.ndarray:
         """One-vs-one coefficients in LIBSVM's layout: [each class but the vector's own, vector]."""
@@ -119,7 +126,8 @@ class Model:
         """Labels or values for [row, output] decision values."""
         if self.scheme == "regression":
             mean, deviation = self.target_scaling or (0, 1)
-            return outputs[:, 0] * deviation + mean
+            values = outputs[:, 0] * deviation + mean
+            return np.exp(values) if self.is_logarithmic else values
         if self.scheme == "novelty":
             return np.where(outputs[:, 0] > 0, 1, -1)
         if self.scheme == "multilabel":

@@ -71,6 +71,28 @@ class ColumnValues:
         return values
 
 
+class NumberFeatures:
+    """Computes the features of all the columns that have neither categories nor lists, at once."""
+
+    def __init__(self, table: TableEncoding) -> None:
+        self.columns = [column for column in table.columns if column.kind not in ("category", "list")]
+        self.placed, self.fills = ColumnValues(table, self.columns), np.array([column.fill for column in self.columns])
+        self.limits = np.array(list(map(_limits, self.columns))).reshape(-1, len(_NO_LIMITS)).T
+        self.cyclic = np.flatnonzero([bool(column.cycles) for column in self.columns])
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the features, and their [row, feature] values. The gaps in `values` are filled in place."""
+        is_missing, placed = np.isnan(values), self.placed
+        np.copyto(values, self.fills, where=is_missing)
+        places = [placed.firsts, placed.marks]
+        features = [_held(values, *self.limits) - placed.origins, is_missing[:, placed.marked]]
+        for number in self.cyclic:
+            n_waves = 2 * len(self.columns[number].cycles)
+            places.append(placed.firsts[number] + 1 + np.arange(n_waves))
+            features += list(self.columns[number].features(values[:, number]))[1 : 1 + n_waves]
+        return np.concatenate(places), np.column_stack(features)
+
+
 class _Recoding:
     """Categories are copied to their new places. The other features are computed again, for all columns at once."""
 
@@ -83,18 +105,15 @@ class _Recoding:
             codes = np.fromiter(map(wanted.code_of, column.categories), np.int32)
             self.places[start : start + len(codes)] = np.where(codes == UNKNOWN, UNKNOWN, place + codes)
         self.copies = _moved(sparse.eye_array(table.starts[-1], dtype=np.float32), self.places, self.width)
-        self.numbers = [column for column in target.columns if column.kind != "category"]
-        self.old, self.new = ColumnValues(table, self.numbers), ColumnValues(target, self.numbers)
-        self.fills = np.array([column.fill for column in self.numbers])
-        self.limits = np.array(list(map(_limits, self.numbers))).reshape(-1, len(_NO_LIMITS)).T
-        self.cyclic = np.flatnonzero([bool(column.cycles) for column in self.numbers])
-        constants = np.r_[self.fills[self.old.marked], self.limits.ravel()]
-        is_computed = len(self.cyclic) or self.old.origins.any() or self.new.origins.any()
+        self.numbers = numbers = NumberFeatures(target)
+        self.old, new = ColumnValues(table, numbers.columns), numbers.placed
+        constants = np.r_[numbers.fills[self.old.marked], numbers.limits.ravel()]
+        is_computed = len(numbers.cyclic) or self.old.origins.any() or new.origins.any()
         self.fits_float32 = not is_computed and bool(fits_float32(constants).all())
         self.bounds = None  # of each feature, if only the limits differ
         if not self.is_sparse and _are_alike(without_limits(table), without_limits(target)):
             self.bounds = np.repeat(np.c_[list(_NO_LIMITS)], self.width, axis=1)
-            self.bounds[:, self.new.firsts] = self.limits - self.new.origins
+            self.bounds[:, new.firsts] = numbers.limits - new.origins
 
     def __call__(self, block: Block, _: object = None) -> Block:
         dtype = block.dtype if self.fits_float32 else np.dtype(np.float64)
@@ -106,28 +125,16 @@ class _Recoding:
             return stack([self._sparse(block[start:stop]).astype(dtype, copy=False) for start, stop in pieces])
         rows = np.empty((block.shape[0], self.width), dtype)
         for start, stop in pieces:
-            places, computed = self._computed(piece := block[start:stop])
+            places, computed = self.numbers(self.old(piece := block[start:stop]))
             rows[start:stop] = dense(piece @ self.copies)
             rows[start:stop, places] = computed
         return rows
 
     def _sparse(self, block: Block) -> Block:
-        places, computed = self._computed(block)
+        places, computed = self.numbers(self.old(block))
         entries = sparse.csr_array(computed)
         placed = csr(entries.data, places[entries.indices], entries.indptr, self.width)
         return as_block(_moved(block, self.places, self.width) + placed.sorted_indices())
-
-    def _computed(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """The places of the features that are no categories, and their [row, feature] values."""
-        is_missing = np.isnan(values := self.old(block))
-        np.copyto(values, self.fills, where=is_missing)
-        places = [self.new.firsts, self.new.marks]
-        features = [_held(values, *self.limits) - self.new.origins, is_missing[:, self.new.marked]]
-        for number in self.cyclic:
-            n_waves = 2 * len(self.numbers[number].cycles)
-            places.append(self.new.firsts[number] + 1 + np.arange(n_waves))
-            features += list(self.numbers[number].features(values[:, number]))[1 : 1 + n_waves]
-        return np.concatenate(places), np.column_stack(features)
 
 
 class _ListRecoding:

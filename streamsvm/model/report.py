@@ -17,6 +17,7 @@ _MESSAGES = {
     "precision": "stopped at the limit of float64 precision; {gap}; consider " + _REMEDY,
 }
 _TITLES = {"f1": "F1", "f1_macro": "mean F1", "roc_auc": "ROC area", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+_TITLES |= {"log_rmse": "RMSE of the logarithm", "coverage": "interval coverage"}
 
 
 @dataclass(frozen=True)

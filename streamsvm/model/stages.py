@@ -63,6 +63,10 @@ class Stages:
 
     axes: Axes
     terms: tuple[Term, ...]
+    is_logarithmic: bool = False  # whether the output is the logarithm of the sum, as for a density
+
+    def outputs(self, sums: np.ndarray) -> np.ndarray:
+        return np.log(sums) if self.is_logarithmic else sums
 
     def scaled(self, factors: np.ndarray) -> "Stages":
         return replace(self, terms=tuple(replace(term, weights=term.weights * factors) for term in self.terms))

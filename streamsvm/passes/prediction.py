@@ -158,7 +158,7 @@ def outputs(
         yield _evaluate(ThreadGroup(), batch, expansion.intercepts, in_float64, source.read(0, source.n_rows))
     else:
         positions = expansion.stages.axes.positions(source.read(0, source.n_rows))
-        yield then(expansion.cache["stages"].sums(positions) + expansion.intercepts)
+        yield then(expansion.stages.outputs(expansion.cache["stages"].few_sums(positions)) + expansion.intercepts)
 
 
 def _is_small(expansion: Expansion, source: RowSource) -> bool:

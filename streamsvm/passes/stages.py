@@ -1,7 +1,8 @@
 """The outputs of an automatic model's terms, for any numbers of rows and vectors, within the budget."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from streamsvm.execution.session import Session
 from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Metric, Points
-from streamsvm.kernels.learned.tiles import cell_sums
+from streamsvm.kernels.learned.tiles import cell_sums, packed, row_sums
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.stages import CellTree, Stages, Term
@@ -29,7 +30,7 @@ _COPIES = 4  # of a point, while it is made, sorted and packed
 _BATCH_COPIES = 4  # as pieces, joined and sorted, and in the heaps of the threads that made them
 _LEAST_BYTES = 8e6
 _TASK_WORK = 1 << 29  # kernel values, after which a task should report progress and see the stop signal
-_LEAST_TASK_ROWS = 64
+_LEAST_TASK_ROWS, _FEW_ROWS = 64, 4
 _ROWS_A_CELL = 4  # with more rows than this for each cell, too few cells are empty to be worth finding
 
 
@@ -62,7 +63,8 @@ class _Piece(NamedTuple):
     cells: np.ndarray
 
 
-class _Cells(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Cells:
     """Some or all of a term's vectors, in the order of their cells."""
 
     space: _Space
@@ -78,6 +80,15 @@ class _Cells(NamedTuple):
         sums = cell_sums(rows, starts, vectors, self.starts, self.coefficients, self.space.constant)
         return order, sums * self.space.weights
 
+    def row_sums(self, position: np.ndarray) -> np.ndarray:
+        point, (cell,) = self.space.located(position)
+        start, stop = self.starts[cell : cell + 2].tolist()
+        return row_sums(point, self._packs, start, stop, self.coefficients, self.space.constant) * self.space.weights
+
+    @cached_property
+    def _packs(self) -> np.ndarray:
+        return packed(Points(self.values, 0, 0.0))
+
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
@@ -85,6 +96,7 @@ class Prepared:
 
     terms: list[_Cells]
     n_outputs: int
+    may_copy: bool = False
 
     @classmethod
     def of(cls, spaces: list[_Space], pieces: Iterable[_Piece], n_outputs: int) -> Self:
@@ -101,6 +113,13 @@ class Prepared:
         for order, sums in (term.sums(positions) for term in self.terms):
             total[order] += sums
         return total
+
+    def few_sums(self, positions: np.ndarray) -> np.ndarray:
+        """The same for a few rows, as in serving. If it may, it keeps a second copy of the vectors for that."""
+        if not self.may_copy or len(positions) > _FEW_ROWS:
+            return self.sums(positions)
+        zero = np.zeros((1, self.n_outputs))
+        return np.vstack([sum((term.row_sums(row) for term in self.terms), zero) for row in positions[:, None]])
 
 
 def _by_cell(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
@@ -142,15 +161,16 @@ def stage_blocks(
 
     whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
     if "stages" not in expansion.cache and whole_bytes <= _PREPARED_SHARE * budget:
-        expansion.cache["stages"] = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs)
+        prepared = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs)
+        expansion.cache["stages"] = replace(prepared, may_copy=2 * whole_bytes <= _PREPARED_SHARE * budget)
     if "stages" in expansion.cache:
         shared = executor.share("model", unchanged, expansion.cache["stages"])
         for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
-            yield then(sums + expansion.intercepts)
+            yield then(stages.outputs(sums) + expansion.intercepts)
         return
     blocks, batch_bytes = executor.map("positions", _positions, reads, tasks), _PREPARED_SHARE * budget / _BATCH_COPIES
     for chunk in in_groups(blocks, lambda one: one.nbytes + 8 * n_outputs * len(one), _WAITING_SHARE * budget):
-        totals = [np.tile(expansion.intercepts, (len(positions), 1)) for positions in chunk]
+        totals = [np.zeros((len(positions), n_outputs)) for positions in chunk]
         wanted = [_wanted_cells(space, chunk) for space in spaces]
         for batch in in_groups(pieces(wanted), lambda one: sum(part.nbytes for part in one[1:]), batch_bytes):
             shared = executor.share("model", Prepared.of, spaces, batch, n_outputs)
@@ -158,7 +178,7 @@ def stage_blocks(
             for total, sums in zip(totals, results, strict=True):
                 total += sums
             del batch, shared  # before the next is made
-        yield from map(then, totals)
+        yield from (then(stages.outputs(total) + expansion.intercepts) for total in totals)
 
 
 def row_work(stages: Stages) -> int:

@@ -16,6 +16,7 @@ from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.classes import class_counts
 from streamsvm.storage.datasets.groups import Groups, rarity_ranks
+from streamsvm.storage.datasets.timeline import Timeline
 from streamsvm.storage.files.column import Column
 from streamsvm.storage.keys import Workspace
 
@@ -72,6 +73,11 @@ def calibration_folds(session: Session, data: Data, n_folds: int, seed: int) -> 
     assigned = assign_folds((own for _, own in strata.blocks()), n_folds, counts, sorted_by_random_keys, seed)
     _write(folds, (rows for rows, _ in strata.blocks()), assigned)
     return folds
+
+
+def timeline_of(session: Session, data: Data) -> Timeline:
+    assert data.times is not None
+    return Timeline(workspace(session), data.times, data.source.n_rows, data.groups(), data.weight)
 
 
 def workspace(session: Session) -> Workspace:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamsvm.rows.classes import LABEL_STEP, label_step
+from streamsvm.rows.mask import read_at
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.rows.view import Selection, View, positions
 from streamsvm.storage.files.column import Column, MemoryColumn
@@ -27,6 +29,10 @@ def joined(pieces: list[Labels]) -> Labels:
     return Labels(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
+def _read_some(read: Callable[[int, int], np.ndarray], rows: np.ndarray, start: int, stop: int) -> np.ndarray:
+    return read_at(read, rows[start:stop])
+
+
 def _no_groups() -> None:
     return None
 
@@ -40,6 +46,8 @@ class Data:
     weight: Column | None = None
     # Gives keys, if some rows belong together and must share a fold. It may take a pass, which few fits need.
     groups: Callable[[], Column | None] = field(default_factory=lambda: _no_groups)
+    stated_groups: Callable[[int, int], np.ndarray] | None = None  # reads the keys of the data's own groups or ids
+    times: Callable[[int, int], np.ndarray] | None = None  # if so, later rows test
 
     def labels(self, selection: Selection) -> Labels:
         rows = positions(selection)
@@ -57,7 +65,8 @@ class Data:
         def groups() -> Column | None:
             return None if (keys := self.groups()) is None else MemoryColumn(keys.take(rows))
 
-        return Data(View(self.source, rows), y, weight, groups)
+        stated, times = (read and partial(_read_some, read, rows) for read in (self.stated_groups, self.times))
+        return Data(View(self.source, rows), y, weight, groups, stated, times)
 
     @property
     def label_bytes(self) -> int:

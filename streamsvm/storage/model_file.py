@@ -195,13 +195,23 @@ def _is_consistent(model: Model) -> bool:
     n_outputs = {"ovo": math.comb(n_classes, 2), "ovr": n_classes, "multilabel": n_classes}.get(model.scheme, 1)
     n_outputs = n_outputs if model.eigenvalues is None else len(model.eigenvalues)
     per_vector = (model.support, model.vector_classes)
+    scale = None if model.errors is None else model.errors.scale
+    kept = model.background, None if model.named_rows is None else model.named_rows.rows
     return (
-        all(_has_outputs(term, n_outputs) for term in expansion.terms)
-        and all(term.stages is None or is_sound(term.stages, model.n_features, n_outputs) for term in expansion.terms)
+        _is_expansion(expansion, model.n_features, n_outputs)
+        and (scale is None or _is_expansion(scale, model.n_features + 1, 1))
+        and all(rows is None or rows.n_features == model.n_features for rows in kept)
         and (model.link is None or (model.link.shape[1:] == (2,) and len(model.link) > 1))
         and (model.fills is None or model.fills.shape == (model.n_features,))
         and (model.table is None or model.table.starts[-1] == model.n_features)
         and all(values is None or len(values) == expansion.vectors.n_rows for values in per_vector)
+    )
+
+
+def _is_expansion(expansion: Expansion, n_features: int, n_outputs: int) -> bool:
+    return all(
+        _has_outputs(term, n_outputs) and (term.stages is None or is_sound(term.stages, n_features, n_outputs))
+        for term in expansion.terms
     )
 
 

@@ -40,6 +40,7 @@ _STARTS = {
     rb"(\xef\xbb\xbf)?(\s|#.*\n)*svm_type\s": Kind.MODEL,
     rb"(y\s+(\S+\s+){4})?x\r?\n\S+ \S+\r?\n": Kind.RANGES,
 }
+_RESULT = re.compile(r"(?s)(probability|score)_.*|low|high|score|is_anomaly|(reason|value|effect|similar)_\d+")
 _ROW = re.compile(rb"^(\xef\xbb\xbf)?([-+.,\deE]*[ \t]+)?(qid:\d+[ \t]+)?\d+: *[-+.\deE]+\s", re.MULTILINE)
 
 
@@ -115,8 +116,8 @@ def _text_kind(text: str) -> Kind | None:
 
 
 def _table_kind(columns: list[str]) -> Kind:
-    if columns[1:2] == ["prediction"] and all(name.startswith(("probability_", "score_")) for name in columns[2:]):
-        return Kind.TEXT
+    if columns[1:2] in (["prediction"], ["rank"]) and all(map(_RESULT.fullmatch, columns[2:])):
+        return Kind.TEXT if columns[1] == "prediction" or "is_anomaly" in columns else Kind.TABLE
     return Kind.SCORES if re.search(r",rows(,fold_\d+)+$", ",".join(columns)) else Kind.TABLE
 
 

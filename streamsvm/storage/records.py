@@ -6,12 +6,14 @@ from typing import Any
 from streamsvm.kernels import Kernel
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Euclidean, Manhattan
+from streamsvm.model.errors import ErrorModel
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import KnownRows, Model
 from streamsvm.model.partition import PartitionTree
 from streamsvm.model.report import Candidate, Choice, Compression, Level, Report, Stage, Step
 from streamsvm.model.stages import CellTree, Stages, Term
 from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.model.training_rows import NamedRows, Profile
 from streamsvm.rows.scaling import Scaling
 
 
@@ -38,15 +40,19 @@ RECORDS = {
     "Model": Record(
         Model,
         "scheme expansion report n_features first_index feature_names support classes vector_classes class_order "
-        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table link fills",
+        "scales sigmoids noise density_marks eigenvalues table target_scaling known_rows array_table link fills "
+        "is_logarithmic errors background profile named_rows",
     ),
+    "ErrorModel": Record(ErrorModel, "scale cuts quantiles low high is_whole"),
+    "Profile": Record(Profile, "n_rows starts marks shares centres"),
+    "NamedRows": Record(NamedRows, "rows offsets characters"),
     "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),
     "TableColumn": Record(TableColumn),  # a dataset stores these two under their own names as well
     "Expansion": Record(Expansion, "kernel vectors coefficients intercepts routing addends stages"),
     "Routing": Record(Routing, "tree vector_leaves intercepts"),
     "PartitionTree": Record(PartitionTree, "columns normals cuts children"),
-    "Stages": Record(Stages, "axes terms"),
+    "Stages": Record(Stages, "axes terms is_logarithmic"),
     "StageAxes": Record(Axes, "features starts knots"),
     "StageTerm": Record(Term, "metric vectors coefficients weights constant tree"),
     "ManhattanMetric": Record(Manhattan, "warp radii"),

@@ -20,6 +20,7 @@ from streamsvm.kernels.threads import Stopped
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model, Scheme
 from streamsvm.model.report import Report
+from streamsvm.model.table import TableEncoding
 from streamsvm.passes.fingerprint import require_same, run_fingerprint
 from streamsvm.passes.statistics import KernelSpec
 from streamsvm.problems.formulations import Problem
@@ -44,6 +45,8 @@ class Formulation:
     classes: Classes | None = None
     class_weights: np.ndarray | None = None
     target_scaling: tuple[float, float] | None = None
+    is_logarithmic: bool = False  # whether the targets are the logarithms of the user's
+    table: TableEncoding | None = None  # of the rows, so that a category's features can become one axis
 
     @property
     def unfitted_kernel(self) -> Kernel:

@@ -23,6 +23,7 @@ from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import MemoryRows, spans
 from streamsvm.rows.view import View
 from streamsvm.storage.datasets.groups import ONE_GROUP, Groups, rarity_ranks
+from streamsvm.storage.datasets.timeline import Timeline
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.storage.keys import Workspace
 
@@ -38,7 +39,7 @@ def make_folds(estimator: Predictor, inputs: Input, folds: Any) -> list[Fold]:
     """The folds for `folds`, which is a number, a scikit-learn splitter, or pairs of training and test positions."""
     n_rows = inputs.source.n_rows
     if isinstance(folds, Integral) and 2 <= int(folds) <= n_rows:
-        return _stratified_folds(estimator, inputs, int(folds))
+        return (_stratified_folds if inputs.times is None else _forward_folds)(estimator, inputs, int(folds))
     if hasattr(folds, "get_n_splits"):
         folds = folds.split(np.empty((n_rows, 0)), inputs.labels and inputs.labels(0, n_rows))
     iterable = hasattr(folds, "__iter__") and not isinstance(folds, str)
@@ -106,6 +107,18 @@ def _stratified_folds(estimator: Predictor, inputs: Input, n_folds: int) -> list
     return [fold for fold in folds if len(fold.test)]  # there may be fewer groups than folds
 
 
+def _forward_folds(estimator: Predictor, inputs: Input, n_folds: int) -> list[Fold]:
+    """Each period but the first tests a model of all before it, if those rows have more than one class."""
+    assert inputs.times is not None
+    work, n_rows = Workspace(budget_bytes(estimator.memory), estimator.scratch), inputs.source.n_rows
+    timeline = Timeline(work, inputs.times, n_rows, inputs.groups and work.read(inputs.groups, n_rows))
+    splits = timeline.splits(np.arange(1, n_folds + 1) / (n_folds + 1), seed_of(estimator.random_state))
+    least, folds = min(len(stratum_sizes(estimator, inputs)), 2), (Fold(*map(RowMask, masks)) for masks in splits)
+    if not (kept := [fold for fold in folds if len(stratum_sizes(estimator, subset(inputs, fold.train))) >= least]):
+        raise ValueError("all but the latest rows have one class, so no model of them can be tested on later ones")
+    return kept
+
+
 def _group_folds(estimator: Predictor, inputs: Input, n_folds: int, counts: Counter) -> np.ndarray | None:
     """Each row's fold, or None if no two rows belong together."""
     if inputs.groups is None:
@@ -142,21 +155,19 @@ def _mask_of(index: Any, n_rows: int) -> RowMask:
 
 def subset(inputs: Input, mask: RowMask) -> Input:
     """A view of the masked rows. Nothing is read until it is needed."""
-    return replace(
-        inputs,
-        source=View(inputs.source, cast(np.ndarray, mask)),
-        labels=inputs.labels and partial(_read_masked, inputs.labels, mask),
-        weights=inputs.weights and partial(_read_masked, inputs.weights, mask),
-        groups=inputs.groups and partial(_read_masked, inputs.groups, mask),
-    )
+    readers: Any = {name: partial(_read_masked, read, mask) for name, read in readers_of(inputs).items()}
+    return replace(inputs, source=View(inputs.source, cast(np.ndarray, mask)), **readers)
+
+
+def readers_of(inputs: Input) -> dict[str, Reader]:
+    """Those that it has, by the names of their fields."""
+    return {name: read for name in ("labels", "weights", "groups", "times") if (read := vars(inputs)[name])}
 
 
 def loaded(session: Session, inputs: Input, rows: np.ndarray) -> Input:
     """These rows, read into memory."""
-    readers = inputs.labels, inputs.weights, inputs.groups
-    labels, weights, groups = (read and MemoryColumn(read_at(read, rows)).read for read in readers)
-    source = MemoryRows(read_rows(session, inputs.source, rows))
-    return replace(inputs, source=source, labels=labels, weights=weights, groups=groups)
+    readers: Any = {name: MemoryColumn(read_at(read, rows)).read for name, read in readers_of(inputs).items()}
+    return replace(inputs, source=MemoryRows(read_rows(session, inputs.source, rows)), **readers)
 
 
 def _read_masked(read: Reader, mask: RowMask, start: int, stop: int) -> np.ndarray:

@@ -29,9 +29,9 @@ from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.exact.path import solve_path
 from streamsvm.trainers.exact.train import ExactTrainer, open_run
-from streamsvm.tuning.folds import Enrichment, Fold, stratified_sample, subset
+from streamsvm.tuning.folds import Enrichment, Fold, readers_of, stratified_sample, subset
 
-_LABEL_BYTES = 32  # for a row's label, weight and group, and the predictions that the label is compared with
+_LABEL_BYTES = 32  # for a row's label, weight, group and time, and the predictions that the label is compared with
 _SHARED = "first_index", "feature_names", "label_names", "table", "are_groups_final"
 _BATCH_ROWS, _BATCHES_A_SLOT = 4000, 4
 
@@ -58,10 +58,10 @@ class JobRunner:
         self.budget = (session.budget - source.n_rows * (source.row_bytes + _LABEL_BYTES)) // executor.n_threads
         self.shared = None
         if self.budget >= plan.budget_for(2 * source.n_rows):
-            columns = [read and read(0, source.n_rows) for read in (inputs.labels, inputs.weights, inputs.groups)]
+            columns = {name: read(0, source.n_rows) for name, read in readers_of(inputs).items()}
             rows = executor.rows(source, slice(0, source.n_rows))
             rest = {name: getattr(inputs, name) for name in _SHARED}
-            self.shared = executor.share("search-rows", _in_memory, rows, *columns, rest)
+            self.shared = executor.share("search-rows", _in_memory, rows, columns, rest)
 
     def scores(self, jobs: Iterable[SearchJob], n_jobs: int, stride: int) -> Iterator[list[float]]:
         """For each job in order, a score for each C. On a cluster, jobs on few rows go in batches."""
@@ -76,9 +76,9 @@ class JobRunner:
         return chain.from_iterable(executor.map("search", _batch_scores, calls, executor.n_threads))
 
 
-def _in_memory(block: Block, labels: Any, weights: Any, groups: Any, rest: dict[str, Any]) -> Input:
-    labels, weights, groups = (None if one is None else MemoryColumn(one).read for one in (labels, weights, groups))
-    return Input(MemoryRows(block), labels, weights, groups=groups, **rest)
+def _in_memory(block: Block, columns: dict[str, np.ndarray], rest: dict[str, Any]) -> Input:
+    readers: dict[str, Any] = {name: MemoryColumn(values).read for name, values in columns.items()}
+    return Input(MemoryRows(block), **readers, **rest)
 
 
 def _batch_scores(threads: ThreadGroup, inputs: Input, jobs: list[SearchJob]) -> list[list[float]]:
@@ -156,7 +156,7 @@ def path_outputs(
         context, state = open_run(Run(session), formulation, replace(recipe.trainer.method, strategy="batch"))
         expansion = solve_path(threads, replace(context, plan=plan), state, costs)
         model = Model(formulation.scheme, expansion, Report(True, None, None, None), 0, classes=classes)
-        model = replace(model, target_scaling=formulation.target_scaling)
+        model = replace(model, target_scaling=formulation.target_scaling, is_logarithmic=formulation.is_logarithmic)
         blocks = [
             [values if decisions else model.predictions(values) for values in np.hsplit(block, len(costs))]
             for block in outputs(session, expansion, test.source)

@@ -62,7 +62,7 @@ def with_learned_kernel(session: Session, space: SearchSpace, checkpoint: str | 
     space = space._replace(axes=axes, fingerprint=kernel_entry(kernel) | entry)
     if whole.table is not None:  # the folds need the features that the gammas are for, and set their own limits
         space = space._replace(inputs=in_encoding(without_limits(whole.table), space.inputs))
-    if not isinstance(space.folds, Integral):
+    if not isinstance(space.folds, Integral) or whole.times is not None:
         return space
     if whole.source.n_rows <= WHOLE_ROWS:
         return _with_copies_together(session, space, formulation) if entry and whole.table is None else space

@@ -18,8 +18,9 @@ def held_out_predictions(estimator: Predictor, X: Any, y: Any = None, *, folds: 
     """For each row, in order, the prediction of a copy of `estimator` that was trained without that row's fold.
 
     `X` and `y` are as for its `fit`. `folds` is a number of folds (shuffled by the estimator's `random_state`, and
-    stratified for a classifier, with the rows of one id in one fold), a scikit-learn splitter, or (train, test)
-    pairs of row positions.
+    stratified for a classifier, with the rows of one group or id in one fold), a scikit-learn splitter, or
+    (train, test) pairs of row positions. If the rows have times, each fold tests a model of earlier rows, and the
+    result is a masked array, in which the rows that no fold tests are masked.
     """
     return predict_held_out(estimator, checked_input(estimator, X, y), folds, lambda model, rows: model.predict(rows))
 
@@ -32,10 +33,12 @@ def predict_held_out(
         inputs = with_groups(session, inputs)
     splits, n_rows = make_folds(estimator, inputs, folds), inputs.source.n_rows
     held_out = np.bitwise_or.reduce([fold.test.bits for fold in splits])
-    if not sum(len(fold.test) for fold in splits) == np.bitwise_count(held_out).sum() == n_rows:
+    n_tested, is_forward = np.bitwise_count(held_out).sum(), inputs.times is not None
+    if sum(len(fold.test) for fold in splits) != n_tested or (n_tested < n_rows and not is_forward):
         raise ValueError("folds must hold out every row exactly once, to give one prediction for each")
     parts = [predict(trial_copy(estimator).fit(subset(inputs, train)), subset(inputs, test)) for train, test in splits]
-    predictions = np.empty((n_rows, *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
+    empty: Any = np.ma.masked_all if is_forward else np.empty
+    predictions = empty((n_rows, *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
     for fold, predicted in zip(splits, parts, strict=True):
         predictions[fold.test.all()] = predicted
     return predictions

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from streamsvm import LinearSVC, LinearSVR, evaluate
-from streamsvm.evaluation.contributions import contributions, plot_contributions
+from streamsvm.explanation.contributions import contributions, plot_contributions
 from streamsvm.model.model import single_class_model
 from tests.staged_models import estimator_of, frame_of, rows, staged_model
 

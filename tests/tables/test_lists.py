@@ -16,7 +16,7 @@ from sklearn.base import clone
 import streamsvm
 from streamsvm import SVC, SVR, AutoSVC, AutoSVR, KernelPCA, LinearSVC, OneClassSVM, ReducedSVC
 from streamsvm.cli.main import main
-from streamsvm.evaluation.contributions import contributions, plot_contributions
+from streamsvm.explanation.contributions import contributions, plot_contributions
 from streamsvm.kernels import RBF, Tanimoto
 from tests.export.exported import assert_exported, assert_same, onnx_results
 

@@ -8,18 +8,20 @@ import numpy as np
 from streamsvm.execution.memory_plan import SAMPLE_SHARE
 from streamsvm.execution.session import Session
 from streamsvm.fitting.automatic.judge import Judge, Verdict
-from streamsvm.fitting.automatic.link import Calibration
 from streamsvm.fitting.automatic.rivals import Entry, Trials
-from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.inputs import Input, in_encoding
+from streamsvm.fitting.intervals import with_intervals
 from streamsvm.fitting.recipe import Recipe
 from streamsvm.fitting.solving import fit_of
+from streamsvm.model.model import Model
 from streamsvm.model.report import Candidate, Choice
 from streamsvm.problems.labels import Labels, joined
+from streamsvm.problems.strata import Strata
 from streamsvm.storage.files.column import Column
 from streamsvm.trainers.staged.folds import validation_folds
 from streamsvm.trainers.staged.layout import fits_stages
 from streamsvm.trainers.staged.train import StagedTrainer
-from streamsvm.trainers.trainer import N_FOLDS, Fit, Formulation
+from streamsvm.trainers.trainer import N_FOLDS, Fit, Formulation, Validation
 
 _WIDE_AXES = 100
 _STAGED_TIME = 0.7  # the share of max_time that the stages may take if the rows are wide
@@ -43,8 +45,8 @@ class _Contest:
     def __init__(self, session: Session, recipe: Recipe, inputs: Input, formulation: Formulation) -> None:
         self.session, self.recipe, self.inputs, source = session, recipe, inputs, inputs.source
         self.judge = Judge(formulation, recipe.measure and recipe.measure(inputs))
-        self.folds = validation_folds(session, formulation, inputs.table, recipe.trainer.method.seed)
-        self.has_stages = fits_stages(formulation, inputs.table)
+        self.folds = validation_folds(session, formulation, recipe.trainer.method.seed)
+        self.has_stages = fits_stages(formulation)
         n_axes = inputs.table.entries if inputs.table else math.inf if source.is_sparse else source.n_features
         self.is_wide, self.n_outputs = n_axes > _WIDE_AXES or not self.has_stages, len(formulation.problems)
 
@@ -57,11 +59,11 @@ class _Contest:
                 labels = trained.validation.labels
                 entries["staged"] = Entry("staged", judge.verdict(trained.validation), fit, {})
             elif not was_stopped:
-                return self._finished(fit, judge.assumed, None)
+                return self._finished(fit, None, None)
         if not entries and not len((labels := self._held_out()).rows):
             whole = self._trials(labels, self.inputs.source.n_rows)
-            return self._finished(whole.final(whole.usual("linear"), None)[0], judge.assumed, None)
-        n_folds = len(np.unique(self.folds.take(labels.rows)))
+            return self._finished(whole.final(whole.usual("linear"), None)[0], None, None)
+        n_folds = len(np.unique(self.folds.numbers.take(labels.rows)))
         sample = self._trials(labels, int(np.clip(_LINEAR_WORK / (n_folds * self.n_outputs), *_LINEAR_ROWS)))
         entries["linear"] = sample.entry(sample.usual("linear"))
         del sample
@@ -76,7 +78,7 @@ class _Contest:
         session, verdicts = self.session, list[Verdict]()
         if session.is_late:
             return
-        search = self._trials(_fewer(labels, self.folds, *_SEARCH_VALIDATED), _SEARCH_ROWS)
+        search = self._trials(_fewer(labels, self.folds.numbers, *_SEARCH_VALIDATED), _SEARCH_ROWS)
         whole = self._trials(labels, self.inputs.source.n_rows)
         for name in names:
             found = search.searched(name)
@@ -105,32 +107,48 @@ class _Contest:
         if is_late:
             report = fit.model.report.changed(message=_LATE.format(self.session.resources.max_time))
             fit = Fit(replace(fit.model, report=report), replace(fit.notes, fell_short=True))
-        return self._finished(fit, best.verdict.calibration, choice)
+        return self._finished(fit, best.verdict, choice)
 
-    def _finished(self, fit: Fit, calibration: Calibration | None, choice: Choice | None) -> Fit:
-        model = replace(fit.model, report=fit.model.report.changed(choice=choice, seconds=self.session.seconds))
+    def _finished(self, fit: Fit, verdict: Verdict | None, choice: Choice | None) -> Fit:
+        model, calibration = fit.model, self.judge.assumed if verdict is None else verdict.calibration
         if calibration is not None:
             model = replace(model, expansion=model.expansion.scaled(1.0, calibration.shifts), link=calibration.link)
-        return Fit(model, fit.notes)
+        elif self.recipe.has_intervals:
+            model = self._with_intervals(model, self._about_the_mean() if verdict is None else verdict.validation)
+        return Fit(replace(model, report=model.report.changed(choice=choice, seconds=self.session.seconds)), fit.notes)
+
+    def _with_intervals(self, model: Model, held: Validation) -> Model:
+        formulation, inputs = (
+            self.judge.formulation,
+            in_encoding(model.table, self.inputs) if model.table else self.inputs,
+        )
+        formulation = replace(formulation, data=replace(formulation.data, source=inputs.source), table=inputs.table)
+        return with_intervals(self.session, model, formulation, held, self.recipe.trainer.method.seed)
+
+    def _about_the_mean(self) -> Validation:
+        """If nothing was validated, the errors are taken to be as large as a constant's."""
+        strata = Strata(data := self.judge.formulation.data)
+        labels = data.labels(strata.draw(_VALIDATED_ROWS, 0 * strata.counts, 0))
+        return Validation(labels, np.zeros((len(labels.y), 1)))
 
     def _staged_trainer(self) -> StagedTrainer:
-        return StagedTrainer(self.recipe.trainer.method, self.inputs.table, self.folds, self.judge.steering)
+        return StagedTrainer(self.recipe.trainer.method, self.folds, self.judge.steering)
 
     def _staged_session(self) -> Session:
         session, max_time = self.session, self.session.resources.max_time
         return session.until(session.started + _STAGED_TIME * max_time) if max_time and self.is_wide else session
 
     def _trials(self, labels: Labels, size: int) -> Trials:
-        return Trials(self.session, self.recipe, self.inputs, self.judge, self.folds, labels, size)
+        return Trials(self.session, self.recipe, self.inputs, self.judge, self.folds.numbers, labels, size)
 
     def _held_out(self) -> Labels:
         """The rows to validate on, where there are no stages to choose them."""
         data, pieces = self.judge.formulation.data, []
         n_folds = 1 if data.source.n_rows > N_FOLDS * _VALIDATED_ROWS else N_FOLDS
         for labels in map(self.judge.weighted, data.label_blocks()):
-            pieces.append(labels.subset((self.folds.take(labels.rows) < n_folds) & (labels.weight > 0)))
+            pieces.append(labels.subset(self.folds.among_first(n_folds, labels.rows) & (labels.weight > 0)))
         most = max(int(SAMPLE_SHARE * self.session.budget / (8 * self.n_outputs)), 100)
-        return _fewer(joined(pieces), self.folds, _VALIDATED_ROWS, most)
+        return _fewer(joined(pieces), self.folds.numbers, _VALIDATED_ROWS, most)
 
     def _affords_exact(self, n_folds: int) -> bool:
         """By sizes and not by the clock, so that a seed gives one model."""

@@ -32,6 +32,7 @@ class Verdict(NamedTuple):
     merit: tuple[float, float]  # the metric's score, and for a tie the negated mean loss; higher is better
     losses: np.ndarray  # each row's log loss or squared error, times its share of the weight
     calibration: Calibration | None
+    validation: Validation
 
     def is_clearly_above(self, other: "Verdict") -> bool:
         """By the metric, and in the loss by two standard errors, or by half: a few rows may make up most of it."""
@@ -45,7 +46,8 @@ class Judge:
 
     def __init__(self, formulation: Formulation, measure: Measure | None) -> None:
         self.formulation, self.measure, data, classes = formulation, measure, formulation.data, formulation.classes
-        self.metric = measure.name if measure else "rmse" if classes is None else "log_loss"
+        loss = "log_loss" if classes is not None else "log_rmse" if formulation.is_logarithmic else "rmse"
+        self.metric = measure.name if measure else loss
         self.assumed, self._shares, means = None, np.ones(1), np.zeros(1)  # the targets are standardised
         if classes is not None:
             blocks = map(self.weighted, data.label_blocks())
@@ -79,7 +81,7 @@ class Judge:
             if far > total / 2:
                 message = (
                     f"the model is a constant, perhaps because {count:,} extreme target(s) hold {far / total:.0%} of "
-                    "the variance; correct or cap them, or fit the target's logarithm"
+                    "the variance; correct or cap them, or give log_target=True (--log-target)"
                 )
                 warnings.warn(message, AdviceWarning, stacklevel=2)
 
@@ -112,9 +114,11 @@ class Judge:
         """A classifier's outputs are calibrated first, unless their `calibration` is given."""
         (labels, outputs), own = validation, self._own_weights(validation.labels)
         if self.assumed is None:
-            losses, spread = (outputs[:, 0] - labels.y) ** 2, own @ (labels.y - own @ labels.y) ** 2
-            scores = {"rmse": math.sqrt(own @ losses) * self.constant.model.target_deviation}
-            scores["r2"] = 1 - own @ losses / spread if spread else math.nan
+            model, losses = self.constant.model, (outputs[:, 0] - labels.y) ** 2
+            predicted, truth = model.predictions(outputs.astype(np.float64)), model.predictions(labels.y[:, None])
+            error, spread = own @ (predicted - truth) ** 2, own @ (truth - own @ truth) ** 2
+            scores = {"rmse": math.sqrt(error), "r2": 1 - error / spread if np.ptp(truth) else math.nan}
+            scores |= {"log_rmse": math.sqrt(own @ losses) * model.target_deviation} if model.is_logarithmic else {}
         else:
             calibration = calibration or fitted_calibration(validation)
             model, (losses, hits) = replace(self.constant.model, link=calibration.link), np.empty((2, len(own)))
@@ -132,7 +136,9 @@ class Judge:
             except ValueError:  # such as a logarithm of a prediction below 0, which must not end the other candidates
                 merit = scores[self.metric] = math.nan
         scores = {name: float(value) for name, value in scores.items()}
-        return Verdict(scores, (-math.inf if math.isnan(merit) else merit, -losses.sum()), losses, calibration)
+        return Verdict(
+            scores, (-math.inf if math.isnan(merit) else merit, -losses.sum()), losses, calibration, validation
+        )
 
     def _measured(
         self, measure: Measure, labels: Labels, outputs: np.ndarray, calibration: Calibration | None

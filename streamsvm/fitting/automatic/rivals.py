@@ -156,7 +156,9 @@ class Trials:
         formulation = replace(formulation, data=replace(data, source=inputs.source), problems=problems, kernel=kernel)
         if checkpoint is not None:
             checkpoint = replace(checkpoint, parameters=checkpoint.parameters | {"the rival": repr(tuple(rival))})
-        recipe = replace(self.recipe, trainer=trainer, checkpoint=checkpoint, has_probabilities=False)
+        recipe = replace(
+            self.recipe, trainer=trainer, checkpoint=checkpoint, has_probabilities=False, has_intervals=False
+        )
         return inputs, formulation, recipe
 
 

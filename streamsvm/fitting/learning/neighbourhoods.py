@@ -16,7 +16,7 @@ from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.passes.statistics import each_row_key, read_rows
 from streamsvm.problems.coefficients import union
-from streamsvm.problems.folds import workspace
+from streamsvm.problems.folds import timeline_of, workspace
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import Strata, noise
 from streamsvm.rows.block import Block
@@ -47,7 +47,9 @@ class Neighbourhoods:
         self._folds = session.column("folds", source.n_rows, np.int8)
         for start, keys in each_row_key(session, source):
             self._folds.write(start, (N_FOLDS * noise(keys + np.uint64(seed))).astype(np.int8))
-        if (ids := data.groups()) is not None and (groups := Groups.of(workspace(session), [ids])):
+        if (ids := data.groups()) is None and data.times is not None:
+            self._folds = timeline_of(session, data).periods(N_FOLDS)
+        elif ids is not None and (groups := Groups.of(workspace(session), [ids])):
             groups.follow(self._folds)
 
     def folds(self, rows: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
+from streamsvm.compiling.jit import compiled
 from streamsvm.rows.block import Block, dense
 
 
@@ -37,15 +37,27 @@ class Axes:
     def positions(self, block: Block) -> np.ndarray:
         """[row, axis]"""
         found = np.empty((block.shape[0], self.n_axes), np.float32)
-        for axis, values in enumerate(dense(block[:, self.features[: self.n_numeric]]).T):
-            knots = self.knots[self.starts[axis] : self.starts[axis + 1]]
-            found[:, axis] = np.interp(values, knots, np.arange(len(knots)))
+        numbers = np.ascontiguousarray(dense(block[:, self.features[: self.n_numeric]]), np.float64)
+        _locate(numbers, self.starts, self.knots, found)
         if self.n_axes > self.n_numeric:
             firsts, n_levels = self.features[self.n_numeric :], np.diff(self.starts[self.n_numeric :]) - 1
-            entries = sparse.coo_array(block)
-            category = np.searchsorted(firsts, entries.col, side="right") - 1
-            level = entries.col - firsts[category]
-            is_set = (category >= 0) & (level < n_levels[category]) & (entries.data != 0)
+            rows, features = block.nonzero()
+            category = np.searchsorted(firsts, features, side="right") - 1
+            level = features - firsts[category]
+            is_set = (category >= 0) & (level < n_levels[category])
             found[:, self.n_numeric :] = n_levels
-            found[entries.row[is_set], self.n_numeric + category[is_set]] = level[is_set]
+            found[rows[is_set], self.n_numeric + category[is_set]] = level[is_set]
         return found
+
+
+@compiled
+def _locate(numbers: np.ndarray, starts: np.ndarray, knots: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(numbers)):
+        for axis in range(numbers.shape[1]):
+            low, high = starts[axis], starts[axis + 1] - 1
+            value, count = min(max(numbers[row, axis], knots[low]), knots[high]), high - low
+            while count > 1:
+                half = count // 2
+                low, count = low + half * (knots[low + half] <= value), count - half
+            share = (value - knots[low]) / (knots[low + 1] - knots[low]) if count else 0.0
+            out[row, axis] = low - starts[axis] + share

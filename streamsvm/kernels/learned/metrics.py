@@ -51,10 +51,9 @@ class Euclidean:
     softness: float  # 0 gives the Laplace kernel, and much more a Gaussian one
 
     def points(self, axes: Axes, positions: np.ndarray, dtype: type = np.float32) -> Points:
-        projection: np.ndarray = self.projection.astype(dtype)
+        projection: np.ndarray = np.ascontiguousarray(self.projection, dtype)
         values = warped(axes, self.warp, positions, dtype) @ projection[: axes.n_numeric]
-        for lines in self.lines[level_slots(axes, positions)].T:
-            values += projection[lines]
+        _add_lines(np.ascontiguousarray(self.lines[level_slots(axes, positions)]), projection, values)
         return Points(values, values.shape[1], self.softness)
 
 
@@ -71,6 +70,14 @@ def warped(axes: Axes, warp: np.ndarray, positions: np.ndarray, dtype: type) -> 
 def level_slots(axes: Axes, positions: np.ndarray) -> np.ndarray:
     """[row, category]: the slots of the rows' levels, counted from the first category's."""
     return positions[:, axes.n_numeric :].astype(np.int64) + (axes.starts[axes.n_numeric : -1] - len(axes.knots))
+
+
+@compiled
+def _add_lines(lines: np.ndarray, projection: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        for line in lines[row]:
+            for at in range(out.shape[1]):
+                out[row, at] += projection[line, at]
 
 
 @compiled

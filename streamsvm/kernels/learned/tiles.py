@@ -252,6 +252,52 @@ def _add_sums(
                         out[top + lane, output] += products[output, lane]
 
 
+def row_sums(
+    row: Points, packs: np.ndarray, start: int, stop: int, coefficients: np.ndarray, constant: float
+) -> np.ndarray:
+    """`sums` of one row in float64, over the packed vectors from `start` to `stop`. A tile would repeat the row."""
+    values, totals = np.empty(stop - start + 2 * packs.shape[2]), np.zeros((1, coefficients.shape[1]))
+    _add_row_sums(row.values, packs, start, stop, coefficients, kernel_of(row, constant), values, totals)
+    return totals
+
+
+@compiled(fastmath={"contract"})
+def _add_row_sums(
+    row: np.ndarray,
+    packs: np.ndarray,
+    start: int,
+    stop: int,
+    coefficients: np.ndarray,
+    kernel: tuple[int, float, float],
+    values: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """By the same steps as `_add_sums`, so that the last bit agrees too."""
+    (n_own, softness, constant), width, lanes = kernel, packs.shape[1], pack_lanes(packs)
+    n_levels, first = (width - n_own) // 2, start // lanes
+    for pack in range(first, (stop + lanes - 1) // lanes):
+        total, place = filled(load(values, 0), max(softness, 0.0) ** 2), pack * width * lanes
+        if softness < 0:
+            for at in range(n_own):
+                total = fma(absolute(sub(load(packs, place + at * lanes), item(row, at))), _DECAY, total)
+            for at in range(n_own, n_own + n_levels):
+                levels, radii = load(packs, place + at * lanes), load(packs, place + (at + n_levels) * lanes)
+                total = fma(_apart(levels, radii, row, at, n_levels), _DECAY, total)
+        else:
+            for at in range(n_own):
+                difference = sub(load(packs, place + at * lanes), item(row, at))
+                total = fma(difference, difference, total)
+            total = _rooted(total, softness)
+        store(values, (pack - first) * lanes, _decayed(total, constant))
+    n_outputs = coefficients.shape[1]
+    for top in range(start, stop, _CHUNK):
+        for output in range(n_outputs):
+            part = 0.0
+            for vector in range(top, min(top + _CHUNK, stop)):
+                part += item(values, vector - first * lanes) * item(coefficients, vector * n_outputs + output)
+            totals[0, output] += part
+
+
 def manhattan_gradient(points: Points, slopes: np.ndarray) -> np.ndarray:
     """Of Σ slopes × distances, for symmetric slopes: [row, coordinate and then radius]."""
     n_rows, n_own = len(points.values), points.n_coordinates

@@ -1,6 +1,6 @@
 """Splits in which later rows test a model of earlier ones. Rows of one moment stay together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,7 +22,7 @@ class Timeline:
     groups: Column | None = None  # keys
     weights: Column | None = None  # rows of weight 0 are on no side
 
-    def cuts(self, shares: Sequence[float]) -> np.ndarray:
+    def cuts(self, shares: Iterable[float]) -> np.ndarray:
         """The different moments that have about these shares of the rows before them. Some row is before each."""
         moments, counts = self._sample
         if len(moments) < 2:
@@ -30,7 +30,13 @@ class Timeline:
         before = np.cumsum(counts)[:-1] / counts.sum()
         return np.unique([moments[1 + np.abs(before - share).argmin()] for share in shares])
 
-    def splits(self, shares: Sequence[float], seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def periods(self, count: int) -> Column:
+        """For each row, which of up to so many periods it is in. They have about equal shares, and 0 is the latest."""
+        cuts = self.cuts(np.arange(1, count) / count)
+        blocks = (len(cuts) - np.searchsorted(cuts, self.times(*span), "right") for span in spans(self.n_rows, STEP))
+        return self.work.collected(blocks, self.n_rows, np.int8)
+
+    def splits(self, shares: Iterable[float], seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each cut, masks of the rows that train, before it, and of those that test, up to the next."""
         cuts, n_found = self.cuts(shares), 0
         for cut, end in zip(cuts, [*cuts[1:], np.inf], strict=True):

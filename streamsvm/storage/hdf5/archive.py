@@ -10,11 +10,14 @@ import h5py
 import numpy as np
 
 from streamsvm.rows.block import is_sparse, value_type
-from streamsvm.rows.source import RowSource, rows_within, spans
+from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
 from streamsvm.storage.files.column import PIECE_BYTES, Column
+from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.hdf5.arrays import ArrayWriter, StoredArray, decoded, is_contiguous, write_array
 from streamsvm.storage.hdf5.file import NewFile, create_file, open_file, reading, require_format
 from streamsvm.storage.hdf5.matrix import MatrixForm, MatrixWriter, StoredMatrix
+
+SCRATCH_FORMAT = "streamsvm-scratch"
 
 
 class ArchiveWriter:
@@ -112,6 +115,17 @@ class Archive:
         """Read and verified on demand, even after the archive is closed or its path is replaced."""
         with reading(self.path):
             return StoredMatrix(self._node(name), checked=True)
+
+
+def copied_rows(rows: RowSource, held_bytes: float, folder: str | os.PathLike | None = None) -> RowSource:
+    """A copy that outlasts the rows' own file. One of more than `held_bytes` is in a nameless temporary file."""
+    if rows.n_rows * rows.row_bytes <= held_bytes:
+        return MemoryRows(rows.read(0, rows.n_rows).copy())
+    with Scratch(folder) as scratch:
+        with write_archive(path := scratch.path("rows.h5"), SCRATCH_FORMAT, 1) as writer:
+            writer.put_rows("rows", rows)
+        with read_archive(path, SCRATCH_FORMAT, 1) as archive:
+            return archive.rows("rows")
 
 
 @contextmanager

@@ -19,14 +19,13 @@ from streamsvm.storage.datasets.batch_queue import BatchQueue, RowBatch
 from streamsvm.storage.files.column import PIECE_BYTES
 from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.files.text import create_text, open_text
-from streamsvm.storage.hdf5.archive import read_archive
+from streamsvm.storage.hdf5.archive import SCRATCH_FORMAT, read_archive
 from streamsvm.storage.hdf5.file import create_file
 from streamsvm.storage.hdf5.matrix import MatrixForm, MatrixWriter
 from streamsvm.storage.libsvm.header import KERNEL_TYPES, SVM_TYPES, Header, read_header
 from streamsvm.storage.libsvm.text import TextBlock, read_text, write_text
 from streamsvm.storage.model_file import StoredModel
 
-_SCRATCH_FORMAT = "streamsvm-scratch"
 _READING_BYTES = 24  # for each vector and class, at the least: the table of coefficients and its copies
 
 
@@ -67,6 +66,8 @@ def require_libsvm_can_hold(
         "an automatic model": is_automatic,
         "the encoding of a table": is_from_table,
         "scaling": is_scaled,
+        "log_target": parameters.get("log_target"),
+        "intervals": parameters.get("intervals"),
         "a sub-model for each cluster, or a sum of models": is_routed and not is_automatic,
         "break_ties": scheme == "ovo" and parameters.get("break_ties"),
         "labels other than whole numbers of 32 bits": not whole,
@@ -197,11 +198,11 @@ class _Body:
         if form.n_rows * form.row_bytes <= held_bytes / 2:  # stacking holds them twice
             return MemoryRows(stack(list(blocks) or [np.zeros((0, form.n_features))]))
         path = scratch.path("vectors.h5")
-        with create_file(path, _SCRATCH_FORMAT, 1) as output:
+        with create_file(path, SCRATCH_FORMAT, 1) as output:
             writer = MatrixWriter(output, "vectors", form)
             for block in blocks:
                 writer.append(block)
-        with read_archive(path, _SCRATCH_FORMAT, 1) as archive:
+        with read_archive(path, SCRATCH_FORMAT, 1) as archive:
             return archive.rows("vectors")
 
 

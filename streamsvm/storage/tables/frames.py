@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from streamsvm.model.table import TableEncoding
+from streamsvm.model.table import TableColumn, TableEncoding
 from streamsvm.rows.block import Block
 from streamsvm.storage.tables.amounts import end_file
 from streamsvm.storage.tables.features import FeatureColumn, warn_of_fills
@@ -25,12 +25,7 @@ def encoded_frame(frame: Any, table: TableEncoding) -> tuple[Block, Callable[[in
         if (rows := np.asarray(frame, np.float64)).shape[1:] != (len(table.columns),):
             raise ValueError(f"X has the shape {rows.shape}, but the model needs {len(table.columns)} columns")
         return table.encoded_array(rows), None
-    columns = [FeatureColumn(column, TextForm()) for column in table.columns]
-    values = _values(batch := _batch(frame, [column.name for column in columns], table), columns)
-    for column, own in zip(columns, values, strict=True):
-        if column.amounts is not None:
-            column.count(own)
-    warn_of_fills(columns, True)
+    values = frame_values(batch := _batch(frame, [column.name for column in table.columns], table), table.columns)
     if table.label is None or table.label not in batch.columns:
         return table.encoded(values), None
     reader = LabelColumn(table.column_of_role(table.label), TextForm(), table.label_kind, {})
@@ -41,6 +36,17 @@ def encoded_frame(frame: Any, table: TableEncoding) -> tuple[Block, Callable[[in
         return np.array(list(reader.classes))[found] if reader.kind == "text" else found
 
     return table.encoded(values), lambda start, stop: labels()[start:stop]
+
+
+def frame_values(batch: TableBatch, known: Sequence[TableColumn]) -> list[Any]:
+    """Those of each of the columns."""
+    columns = [FeatureColumn(column, TextForm()) for column in known]
+    values = _values(batch, columns)
+    for column, own in zip(columns, values, strict=True):
+        if column.amounts is not None:
+            column.count(own)
+    warn_of_fills(columns, True)
+    return values
 
 
 def has_only_numbers(frame: Any) -> bool:

@@ -70,7 +70,7 @@ class _Basis:
 
         def products(threads: ThreadGroup, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             threads.check()
-            positions, targets, weights, _ = bench.examples.take(rows)
+            positions, targets, weights, *_ = bench.examples.take(rows)
             values = np.ones((len(rows), n_centres + 1), np.float32)
             np.subtract(gram(self.metric.points(bench.axes, positions), self.points), self.middle, out=values[:, :-1])
             targets, factors = (targets, 1.0) if working is None else working(values, targets)

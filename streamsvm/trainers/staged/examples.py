@@ -9,13 +9,13 @@ import numpy as np
 from streamsvm.execution.session import Session
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.model.table import TableEncoding
 from streamsvm.passes.statistics import each_block, row_keys
 from streamsvm.problems.folds import workspace
 from streamsvm.problems.labels import Labels, joined
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 from streamsvm.storage.files.column import Column
+from streamsvm.trainers.staged.folds import Folds
 from streamsvm.trainers.staged.layout import as_positions
 from streamsvm.trainers.staged.plan import Plan
 from streamsvm.trainers.trainer import Formulation
@@ -28,9 +28,10 @@ class Examples(NamedTuple):
     targets: np.ndarray  # [row, output], or with a track between those
     weights: np.ndarray
     folds: np.ndarray
+    units: np.ndarray | None = None  # as in `Folds`
 
     def subset(self, index: np.ndarray | slice) -> "Examples":
-        return Examples(*(part[index] for part in self))
+        return Examples(*(None if part is None else part[index] for part in self))  # type: ignore[arg-type]
 
     def keys(self) -> np.ndarray:
         """Equal for the copies of a row, which are left out together."""
@@ -43,7 +44,7 @@ class Examples(NamedTuple):
             return self.subset(firsts), places
         totals = np.bincount(places, self.weights)
         sums = weighted_sums(places, self.targets, self.weights / totals[places], len(firsts))
-        return Examples(self.positions[firsts], sums, weight_of_copies(totals, counts), self.folds[firsts]), places
+        return self.subset(firsts)._replace(targets=sums, weights=weight_of_copies(totals, counts)), places
 
 
 def weight_of_copies(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -65,15 +66,20 @@ class StoredExamples:
     targets: Column
     weights: Column
     folds: Column
+    units: Column | None = None
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column for column in vars(self).values() if column is not None]
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def read(self, start: int, stop: int) -> Examples:
-        return Examples(*(column.read(start, stop) for column in vars(self).values()))
+        return Examples(*(column.read(start, stop) for column in self.columns))
 
     def take(self, index: np.ndarray) -> Examples:
-        return Examples(*(column.take(index) for column in vars(self).values()))
+        return Examples(*(column.take(index) for column in self.columns))
 
 
 class Gathered(NamedTuple):
@@ -84,28 +90,28 @@ class Gathered(NamedTuple):
     has_two_classes: bool
 
 
-def gathered(
-    session: Session, formulation: Formulation, table: TableEncoding | None, folds: Column, axes: Axes, plan: Plan
-) -> Gathered:
+def gathered(session: Session, formulation: Formulation, folds: Folds, plan: Plan) -> Gathered:
     """One pass over the labels, and one over the rows."""
-    data, work, n_rows = formulation.data, workspace(session), plan.n_rows
+    data, table, work = formulation.data, formulation.table, workspace(session)
+    n_rows, axes = plan.n_rows, plan.axes
     total, sums = 0.0, np.zeros(plan.n_outputs)
     for span in spans(data.source.n_rows, plan.block_rows):
         labels = _weighted(formulation, slice(*span))
         total, sums = total + labels.weight.sum(), sums + labels.weight @ _targets(formulation, labels, plan.n_outputs)
     mean, done, held_out, held_labels = sums / total, 0, [], []
-    dtypes = ("f4", (axes.n_axes,)), ("f4", (2, plan.n_outputs)), "f4", "i1"
+    dtypes = ("f4", (axes.n_axes,)), ("f4", (2, plan.n_outputs)), "f4", "i1", *["u8"] * plan.has_units
     stored = StoredExamples(*(work.column(n_rows, dtype) for dtype in dtypes))
     for first_row, positions in each_block(session, as_positions(data.source, table), partial(_positions, axes)):
         for start, stop in spans(len(positions), plan.block_rows):
             labels = _weighted(formulation, slice(first_row + start, first_row + stop))
-            own_folds = folds.read(first_row + start, first_row + stop)[used := np.flatnonzero(labels.weight > 0)]
-            labels = labels.subset(used)
+            labels = labels.subset(used := np.flatnonzero(labels.weight > 0))
             stored.positions.write(done, positions[start:stop][used])
             stored.targets.write(done, (_targets(formulation, labels, plan.n_outputs) - mean)[:, None].repeat(2, 1))
             stored.weights.write(done, np.maximum(labels.weight / total * n_rows, _LEAST_WEIGHT))
-            stored.folds.write(done, own_folds)
-            held = np.flatnonzero(own_folds < (plan.n_folds if plan.is_whole else 1))
+            stored.folds.write(done, folds.numbers.take(labels.rows))
+            if stored.units is not None and folds.units is not None:
+                stored.units.write(done, folds.units.take(labels.rows))
+            held = np.flatnonzero(folds.among_first(plan.n_folds if plan.is_whole else 1, labels.rows))
             held_out.append(done + held)
             held_labels.append(labels.subset(held))
             done += len(used)

@@ -2,8 +2,11 @@
 
 Copies of a row share a fold, or validation would reward learning them by heart. But where each copy is an observation
 of its own, new rows will repeat it too, and learning it by heart is right. Its copies are then spread over the folds.
+
+The rows of a group share a fold too. If the rows have times, fold 0 has the latest, and is the only one that tests.
 """
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,22 +15,36 @@ import numpy as np
 from streamsvm.execution.session import Session
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.model.table import TableEncoding
 from streamsvm.passes.statistics import each_block, row_keys
-from streamsvm.problems.folds import workspace
+from streamsvm.problems.folds import calibration_folds, timeline_of, workspace
 from streamsvm.problems.labels import Labels
+from streamsvm.problems.strata import noise
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
+from streamsvm.storage.datasets.groups import ONE_GROUP, Groups
 from streamsvm.storage.files.column import Column
-from streamsvm.storage.keys import joined
+from streamsvm.storage.keys import STEP, blocks_of, joined
 from streamsvm.trainers.staged.layout import as_positions, axes_of, fits_stages
-from streamsvm.trainers.staged.plan import held_out_share, n_outputs_of
+from streamsvm.trainers.staged.plan import held_out_share, most_held_out, n_outputs_of
 from streamsvm.trainers.trainer import N_FOLDS, Formulation
 
 _LEAST_EXPECTED = 0.1  # copies of a row by chance, from which it is bound to recur
 _COUNTED_ROWS = 10_000  # different ones
 _DISAGREEING_SHARE = 0.15  # of the repeats
 _MANY_COPIES = 10
+_PERIODS = 10
+
+
+class Folds(NamedTuple):
+    """The last two are for rows with groups or times."""
+
+    numbers: Column
+    is_scored: Column | None = None  # marks the rows that may test a model without their fold
+    units: Column | None = None  # keys of the groups or else the periods, which a metric's learning leaves out whole
+
+    def among_first(self, n_folds: int, rows: np.ndarray) -> np.ndarray:
+        """Marks those of the rows that test, if so many folds are held out in turn."""
+        return (self.numbers.take(rows) < n_folds) & (self.is_scored is None or self.is_scored.take(rows))
 
 
 class _Likely(NamedTuple):
@@ -66,14 +83,39 @@ class _Census:
         return bool(disagree or (np.median(self.counts) >= _MANY_COPIES and self.counts.var() >= mean / 2))
 
 
-def validation_folds(session: Session, formulation: Formulation, table: TableEncoding | None, seed: int) -> Column:
-    """Each row's fold. Of many rows, fold 0 has fewer than the others, and is the only one to be held out."""
-    source, counted, census = formulation.data.source, formulation.weighted_rows(), _Census()
-    n_rows = source.n_rows if counted is None else len(counted)
-    likely = _likely(session, formulation, table, n_rows) if fits_stages(formulation, table) else None
-    folds_of = partial(_folds, held_out_share(session.budget, n_rows, n_outputs_of(formulation)), seed)
+def validation_folds(session: Session, formulation: Formulation, seed: int) -> Folds:
+    """Of many rows, only some of fold 0 are held out."""
+    data, work, counted = formulation.data, workspace(session), formulation.weighted_rows()
+    n_rows, n_outputs = data.source.n_rows if counted is None else len(counted), n_outputs_of(formulation)
+    places = [slice(*span) for span in spans(data.source.n_rows, STEP)]
+    units: Column | None
+    blocks: Iterable[Any]
+    if data.times is not None:
+        timeline, numbers = timeline_of(session, data), _by_content(session, formulation, n_rows, 0.0, seed)
+        is_trained, is_scored = next(timeline.splits([1 - 1 / N_FOLDS], seed))
+        for at in places:
+            numbers.write(at.start, numbers.read(at.start, at.stop) * is_trained[at])
+        units = data.groups() or work.mapped(lambda period: period.astype(np.uint64) + 1, timeline.periods(_PERIODS))
+        n_first, blocks = int(is_scored.sum()), (is_scored[at] for at in places)
+    elif data.stated_groups is not None and Groups.of(work, [work.read(data.stated_groups, data.source.n_rows)]):
+        numbers, units = calibration_folds(session, data, N_FOLDS, seed), data.groups()
+        if not any(block.any() for block in blocks_of(numbers)):
+            raise ValueError(ONE_GROUP)
+        n_first, blocks = sum(int((block == 0).sum()) for block in blocks_of(numbers)), (True for _ in places)
+    else:
+        share = held_out_share(session.budget, n_rows, n_outputs)
+        return Folds(_by_content(session, formulation, n_rows, share, seed))
+    share = most_held_out(session.budget, n_outputs) / max(n_first, 1)
+    marks = (own & (noise(np.arange(at.start, at.stop)) < share) for own, at in zip(blocks, places, strict=True))
+    return Folds(numbers, work.collected(marks, data.source.n_rows, bool), units)
+
+
+def _by_content(session: Session, formulation: Formulation, n_rows: int, share: float, seed: int) -> Column:
+    """Fold 0 gets this share of the rows, of which `n_rows` have weight."""
+    source, census, folds_of = formulation.data.source, _Census(), partial(_folds, share, seed)
+    likely = _likely(session, formulation, n_rows) if fits_stages(formulation) else None
     folds = workspace(session).column(source.n_rows, np.int8)
-    for start, keys, is_likely in each_block(session, as_positions(source, table), partial(_keys, likely)):
+    for start, keys, is_likely in each_block(session, as_positions(source, formulation.table), partial(_keys, likely)):
         stop = start + len(keys)
         folds.write(start, folds_of(np.where(is_likely, np.arange(start, stop, dtype=np.uint64), keys)))
         census.add(keys, formulation.data.labels(slice(start, stop)))
@@ -82,8 +124,8 @@ def validation_folds(session: Session, formulation: Formulation, table: TableEnc
     return folds
 
 
-def _likely(session: Session, formulation: Formulation, table: TableEncoding | None, n_rows: int) -> _Likely | None:
-    axes, sample = axes_of(session, formulation, table)
+def _likely(session: Session, formulation: Formulation, n_rows: int) -> _Likely | None:
+    axes, sample = axes_of(session, formulation)
     slots = (sample.astype(np.int64) + axes.starts[:-1])[sample % 1 == 0]
     logs = np.log(np.bincount(slots, minlength=axes.starts[-1]) / len(sample) + 1e-300)
     least = np.log(_LEAST_EXPECTED / n_rows)

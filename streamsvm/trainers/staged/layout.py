@@ -19,35 +19,51 @@ _PIECES = 64
 _SAMPLE_ROWS = 50_000
 
 
-def fits_stages(formulation: Formulation, table: TableEncoding | None) -> bool:
+def fits_stages(formulation: Formulation) -> bool:
     """Whether the rows are narrow enough to be held as dense positions."""
-    source = formulation.data.source
+    source, table = formulation.data.source, formulation.table
     if table is not None:
         return table.entries <= MOST_AXES
     return source.n_features <= (MOST_SPARSE_AXES if source.is_sparse else MOST_AXES)
 
 
-def axes_of(session: Session, formulation: Formulation, table: TableEncoding | None) -> tuple[Axes, np.ndarray]:
+def axes_of(session: Session, formulation: Formulation) -> tuple[Axes, np.ndarray]:
     """The axes, and the positions of the sample of rows that set their knots."""
-    source, counted = formulation.data.source, cast(Any, formulation.weighted_rows())
+    source, table, counted = formulation.data.source, formulation.table, cast(Any, formulation.weighted_rows())
     rows = source if counted is None else View(source, counted)
     width = source.n_features if table is None else table.entries
     n_bytes = SAMPLE_SHARE * session.budget
     size = min(rows.n_rows, _SAMPLE_ROWS, rows_within(rows, n_bytes), max(int(n_bytes / (8 * width)), 2))
     sample = read_rows(session, rows, np.sort(np.random.default_rng(0).choice(rows.n_rows, size, replace=False)))
-    is_numeric, categories = np.ones(source.n_features, bool), dict[int, int]()
+    features, categories = numbers_and_categories(formulation)
+    columns = sparse.csc_array(sample) if is_sparse(sample) else sample
+    knots = {one: _knots(dense(columns[:, one : one + 1])[:, 0]) for one in features}
+    knots = {feature: own for feature, own in knots.items() if len(own) > 1}
+    axes = axes_with(knots if knots or categories else {0: np.array([0.0, 1.0])}, categories)  # a metric needs an axis
+    return axes, axes.positions(sample)
+
+
+def numbers_and_categories(formulation: Formulation, few_levels: int = 2) -> tuple[list[int], dict[int, int]]:
+    """The features that are axes of their own, and the first feature and the number of levels of each category.
+
+    A category with up to `few_levels` is no axis. Of two levels, one feature says it all, unless a third turns up.
+    """
+    table, is_numeric, categories = (
+        formulation.table,
+        np.ones(formulation.data.source.n_features, bool),
+        dict[int, int](),
+    )
     for column, start in zip(table.columns, table.starts, strict=False) if table else ():
         if column.kind == "category":
             n_levels = len(column.categories)
-            is_numeric[start + (n_levels == 2) : start + n_levels] = False  # of two levels, one feature says it all
-            categories |= {start: n_levels} if n_levels > 2 else {}
-    columns = sparse.csc_array(sample) if is_sparse(sample) else sample
-    knots = {int(one): _knots(dense(columns[:, one : one + 1])[:, 0]) for one in np.flatnonzero(is_numeric)}
-    knots = {feature: own for feature, own in knots.items() if len(own) > 1}
-    knots = knots if knots or categories else {0: np.array([0.0, 1.0])}  # a metric needs an axis
+            is_numeric[start + (n_levels == 2 == few_levels) : start + n_levels] = False
+            categories |= {start: n_levels} if n_levels > few_levels else {}
+    return np.flatnonzero(is_numeric).tolist(), categories
+
+
+def axes_with(knots: dict[int, np.ndarray], categories: dict[int, int]) -> Axes:
     sizes = [*map(len, knots.values()), *(n_levels + 1 for n_levels in categories.values())]
-    axes = Axes(np.array([*knots, *categories]), np.cumsum([0, *sizes]), np.concatenate([*knots.values(), []]))
-    return axes, axes.positions(sample)
+    return Axes(np.array([*knots, *categories]), np.cumsum([0, *sizes]), np.concatenate([*knots.values(), []]))
 
 
 def _knots(values: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ branch and solves its cells. The same shuffle, run backwards, puts the results b
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def local_member(bench: Bench, learned: Learned, seed: list[int]) -> Iterator[fl
     shuffle, block_bytes = _Shuffle(bench, top.n_cells), plan.block_rows * plan.row_bytes
     for (start, _), buckets in zip(bench.blocks(), bench.each(buckets_of, bench.blocks(), block_bytes), strict=True):
         shuffle.count(start, buckets)
-    shuffled = StoredExamples(*map(shuffle.forward, vars(examples).values()))
+    shuffled = StoredExamples(*map(shuffle.forward, replace(examples, units=None).columns))
     solver = _Solver(bench, learned, shuffled, *bench.result_columns())
     calls = [(*shuffle.bounds[bucket : bucket + 2], [*seed, bucket]) for bucket in range(top.n_cells)]
     branches = []
@@ -139,7 +140,7 @@ class _Solver(NamedTuple):
         return tree
 
     def _read(self, start: int, stop: int) -> tuple[Points, _Distinct]:
-        positions, targets, weights, folds = self.examples.read(start, stop)
+        positions, targets, weights, folds, _ = self.examples.read(start, stop)
         points = self.learned.metric.points(self.bench.axes, positions, np.float64)
         keys, rows = row_keys(ticks_of(points)) + folds.astype(np.uint64), np.arange(start, stop)
         return points, _Distinct(keys, rows, points.values, folds == 0, targets, weights, np.ones(len(rows)))

@@ -30,9 +30,12 @@ def n_outputs_of(formulation: Formulation) -> int:
     return len(formulation.classes.names) if formulation.classes and formulation.scheme == "ovr" else 1
 
 
+def most_held_out(budget: int, n_outputs: int) -> float:
+    return min(_MOST_HELD_OUT, _HELD_OUT_SHARE * budget / (4 * _HELD_OUT_COPIES * (n_outputs + 1)))
+
+
 def held_out_share(budget: int, n_rows: int, n_outputs: int) -> float:
-    most = min(_MOST_HELD_OUT, _HELD_OUT_SHARE * budget / (4 * _HELD_OUT_COPIES * (n_outputs + 1)))
-    return min(1 / N_FOLDS, most / n_rows)
+    return min(1 / N_FOLDS, most_held_out(budget, n_outputs) / n_rows)
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,16 @@ class Plan:
     n_rows: int
     axes: Axes
     n_outputs: int
+    has_units: bool = False  # whether rows are left out by groups or periods
+    most_folds: int = N_FOLDS
 
-    def __post_init__(self) -> None:
-        least = max(self._learner_bytes(_FEW_ROWS), 8 * _FEW_ROWS * self.row_bytes) / _WORK_SHARE
-        require(self.budget, least, f"the automatic model of {self.n_axes:,} columns and {self.n_outputs:,} output(s)")
+    @property
+    def least_budget(self) -> float:
+        return max(self._learner_bytes(_FEW_ROWS), 8 * _FEW_ROWS * self.row_bytes) / _WORK_SHARE
+
+    def require_room(self) -> None:
+        purpose = f"the automatic model of {self.n_axes:,} columns and {self.n_outputs:,} output(s)"
+        require(self.budget, self.least_budget, purpose)
 
     @property
     def n_axes(self) -> int:
@@ -100,7 +109,12 @@ class Plan:
     def _learner_bytes(self, batch_rows: int) -> float:
         n_slots = len(self.axes.slot_axes)
         projection = 120 * self.n_projected * min(self.n_projected, MOST_COORDINATES)
-        return 3e6 + batch_rows * (32 * batch_rows + 4 * self.row_bytes) + 600 * n_slots + projection
+        return (
+            3e6
+            + batch_rows * ((32 + 20 * self.has_units) * batch_rows + 4 * self.row_bytes)
+            + 600 * n_slots
+            + projection
+        )
 
     @property
     def whole_bytes(self) -> float:
@@ -115,7 +129,7 @@ class Plan:
     @property
     def n_folds(self) -> int:
         """How many are held out in turn, if the solves are whole."""
-        return N_FOLDS if self.n_rows <= 500 else 3 if self.n_rows <= 3500 else 2
+        return min(N_FOLDS if self.n_rows <= 500 else 3 if self.n_rows <= 3500 else 2, self.most_folds)
 
     @property
     def effort(self) -> float:

@@ -93,7 +93,7 @@ class StagedTraining(SumTraining):
             shares *= step_length(np.tensordot(shares, outputs, 1), left, weights) if len(left) else 1
             added = np.tensordot(shares, outputs, 1).astype(np.float32)
         before, score = squared_errors(left, weights), self.score_of(self._outputs + added)
-        gains = np.bincount(self.held_copies, before - squared_errors(left - added, weights))
+        gains = np.bincount(self.held_sets, before - squared_errors(left - added, weights))
         is_kept = bool(gains.sum() > np.sqrt(gains @ gains) and (self.score is None or score >= self._score()))
         is_kept = is_kept or bool(members and not len(left))
         self._stages.append(self._record(shares, score, is_kept))

@@ -28,6 +28,7 @@ from streamsvm.trainers.staged.plan import Plan
 from streamsvm.trainers.trainer import Trained, Training, Validation
 
 Score = Callable[[Labels, np.ndarray], float]  # of [row, output] values; higher is better
+_ENOUGH_UNITS = 10  # to estimate a standard error from
 
 
 @dataclass(eq=False)
@@ -45,9 +46,12 @@ class SumTraining(Training):
     def __post_init__(self) -> None:
         held = self.rows.examples.targets.take(self.rows.held_out)
         self.held_targets = held[:, 1].copy()  # less the mean, as are all outputs until `trained`
-        keys = self.rows.examples.take(self.rows.held_out).keys()
-        _, self.held_copies, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        self.held_weights = self.rows.labels.weight / np.sqrt(counts[self.held_copies])  # as copies count in a fit
+        examples = self.rows.examples.take(self.rows.held_out)
+        _, copies, counts = np.unique(keys := examples.keys(), return_inverse=True, return_counts=True)
+        self.held_weights = self.rows.labels.weight / np.sqrt(counts[copies])  # as copies count in a fit
+        self.held_sets = copies  # numbers of the rows whose errors go together
+        if examples.units is not None and len(np.unique(examples.units)) >= _ENOUGH_UNITS:
+            self.held_sets = np.unique(np.where(examples.units, examples.units, keys), return_inverse=True)[1]
 
     def each(self, task: Callable[..., Any], calls: Any, task_bytes: float) -> Iterator[Any]:
         """Results in order, from this machine's threads."""

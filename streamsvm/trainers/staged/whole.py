@@ -1,15 +1,18 @@
 """Few rows: each term is one exact solve on all of them.
 
 Each family's metric is learned several times, each time without one fold. The solve takes all the rows, and its
-leave-one-out outputs on that fold owe nothing to their own labels. They set the families' weights.
+leave-one-out outputs on that fold owe nothing to their own labels. They set the families' weights. With groups or
+times, a row's fellows would give its label away, so those outputs come from a second solve, without the whole fold.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.kernels.learned.metrics import Metric
+from streamsvm.kernels.learned.metrics import Metric, Points
+from streamsvm.kernels.learned.tiles import sums
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.report import Stage
 from streamsvm.model.stages import Term
@@ -18,8 +21,8 @@ from streamsvm.solver.ridge.whole import solve_whole
 from streamsvm.storage.checkpoint_file import Snapshot
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.staged.blend import average_weights
-from streamsvm.trainers.staged.examples import StoredExamples
-from streamsvm.trainers.staged.learning.descent import CONSTANT
+from streamsvm.trainers.staged.examples import Examples, StoredExamples
+from streamsvm.trainers.staged.learning.descent import CONSTANT, Family
 from streamsvm.trainers.staged.learning.learn import FAMILIES, learn
 from streamsvm.trainers.staged.logistic import Newton
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
@@ -42,16 +45,20 @@ class _Blend(NamedTuple):
     score: float
 
 
+@dataclass(eq=False)
 class WholeTraining(SumTraining):
+    families: tuple[Family, ...] = ()  # by default all
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.families = self.families or FAMILIES
         distinct, places = self.rows.examples.read(0, self.plan.n_rows).merged()
         self._distinct = distinct._replace(weights=distinct.weights / distinct.weights.mean())
         self._places = places[self.rows.held_out]
         self._solved: list[_Solved] = []  # fold by fold, each with every family
 
     def train(self) -> Iterator[None]:
-        n_terms = self.plan.n_folds * len(FAMILIES)
+        n_terms = self.plan.n_folds * len(self.families)
         self.tell("learning metrics", len(self._solved), n_terms, None)
         calls = [(number,) for number in range(len(self._solved), n_terms)]
         for solved in self.each(self._solve, calls, max(self.plan.whole_bytes, self.plan.learner_bytes)):
@@ -61,24 +68,40 @@ class WholeTraining(SumTraining):
             yield
 
     def _solve(self, threads: ThreadGroup, number: int) -> _Solved:
-        (fold, family), distinct = divmod(number, len(FAMILIES)), self._distinct
-        stored = StoredExamples(*map(MemoryColumn, distinct))
-        metric, ridge, _ = learn(threads, self.axes, self.plan, stored, fold, FAMILIES[family], [self.seed, number])
+        (fold, family), distinct = divmod(number, len(self.families)), self._distinct
+        stored = StoredExamples(*(MemoryColumn(part) for part in distinct if part is not None))
+        metric, ridge, _ = learn(
+            threads, self.axes, self.plan, stored, fold, self.families[family], [self.seed, number]
+        )
         order, n_train = np.argsort(distinct.folds == fold, kind="stable"), int(np.sum(distinct.folds != fold))
         own = distinct.subset(order)
-        points, targets, ridges = metric.points(self.axes, own.positions), own.targets[:, 0], ridge / own.weights
+        points, train = metric.points(self.axes, own.positions), slice(n_train)
+        found, left_out = self._fit(threads, points, own, ridge, len(order) if self.plan.has_units else n_train)
+        coefficients, outputs = np.zeros((2, *found.shape), np.float32)
+        coefficients[order] = found
+        if not self.plan.has_units:
+            outputs[order[n_train:]] = left_out
+        elif n_train and (distinct.folds[self._places] == fold).any():
+            unseen = self._fit(threads, points.subset(train), own.subset(train), ridge, n_train)[0]
+            values = sums(
+                points.subset(slice(n_train, None)), points.subset(train), unseen.reshape(n_train, -1), CONSTANT
+            )
+            outputs[order[n_train:]] = values.reshape(-1, *found.shape[1:])
+        return _Solved(metric, coefficients, outputs)
+
+    def _fit(self, threads: ThreadGroup, points: Points, own: Examples, ridge: float, n_train: int) -> list[np.ndarray]:
+        """The coefficients, and the leave-one-out outputs of the rows from `n_train` on."""
+        targets, ridges = own.targets[:, 0], ridge / own.weights
         coefficients, residuals = solve_whole(threads, points, targets, ridges, n_train, CONSTANT)
         fits = [(coefficients, targets[n_train:] - residuals)]
         if self.rows.has_two_classes:
             newton, fitted = Newton(self.rows.mean[0], ridge), targets - ridges[:, None] * coefficients
             fits.append(newton.solve_whole(threads, points, own, fitted, n_train))
-        coefficients, outputs = np.zeros((2, *targets.shape, len(fits)), np.float32)
-        coefficients[order], outputs[order[n_train:]] = (np.stack(parts, axis=2) for parts in zip(*fits, strict=True))
-        return _Solved(metric, coefficients, outputs)
+        return [np.stack(parts, axis=2) for parts in zip(*fits, strict=True)]
 
     def _blend(self) -> _Blend:
         """Of the terms so far."""
-        n_families = min(len(self._solved), len(FAMILIES))
+        n_families = min(len(self._solved), len(self.families))
         n_folds = len(self._solved) // n_families
         among = np.flatnonzero(self._distinct.folds[self._places] < n_folds)
         by_family = [self._solved[family : n_folds * n_families : n_families] for family in range(n_families)]
@@ -99,12 +122,14 @@ class WholeTraining(SumTraining):
         (weights, losses, among, outputs, score), terms = self._blend(), []
         vectors = MemoryRows(self._distinct.positions)
         for family in np.flatnonzero(weights):
-            own = self._solved[family :: len(FAMILIES)]
+            own = self._solved[family :: len(self.families)]
             share = np.full(self.plan.n_outputs, weights[family] / len(own))
             for one in own:
                 coefficients = MemoryRows(one.coefficients @ losses.astype(np.float32))
                 terms.append(Term(one.metric, vectors, coefficients, share, CONSTANT))
-        blend = ", ".join(f"{weight:.0%} {one.name}" for weight, one in zip(weights, FAMILIES, strict=False) if weight)
+        blend = ", ".join(
+            f"{weight:.0%} {one.name}" for weight, one in zip(weights, self.families, strict=False) if weight
+        )
         blend += f"; {1 - losses[0]:.0%} of each is logistic" if losses[0] < 1 else ""
         stage = Stage(
             f"all rows at once ({blend})", len(terms), len(self._solved), score, True, self.run.session.seconds

@@ -59,6 +59,8 @@ class LeaveOneOut:
     """With A = K + ridges and α = A⁻¹y, the residual of row i when it is left out is r = α / (A⁻¹)_ii.
 
     For the error Σ w r², with a = 2 w r / diag(A⁻¹) and b = a r, the gradient by A is A⁻¹ diag(b) A⁻¹ - sym(A⁻¹ a αᵀ).
+    If rows are left out by units, A⁻¹'s blocks within the units take the place of its diagonal, and those of a rᵀ that
+    of diag(b).
     """
 
     def __init__(self) -> None:
@@ -75,16 +77,48 @@ class LeaveOneOut:
         ridges, shifted = ridge / batch.weights, gram + np.float32(CONSTANT)
         while (inverted := inverse(shifted, ridges)) is None:
             ridges = 4 * ridges + _LEAST_RIDGE
-        coefficients, diagonal = inverted @ batch.targets, inverted.diagonal()
-        residuals, shares = coefficients / diagonal[:, None], batch.weights / batch.weights.sum()
+        coefficients, blocks = (
+            inverted @ batch.targets,
+            (_Diagonal if batch.units is None else _Blocks)(inverted, batch),
+        )
+        residuals, shares = blocks.divided(coefficients), batch.weights / batch.weights.sum()
         error = float(shares @ (residuals**2).sum(axis=1)) + 1e-12
         self._history.append((error, float(shares @ (batch.targets**2).sum(axis=1))))
         self._error = 0.8 * self._error + 0.2 * error if self._error else error
-        a = residuals * (shares / diagonal / self._error)[:, None]
-        by_gram, pulled = sandwich(inverted, (a * residuals).sum(axis=1)), inverted @ a
+        a = blocks.divided(residuals * (shares / self._error)[:, None])
+        by_gram, pulled = blocks.sandwich(a, residuals), inverted @ a
         by_gram -= np.hstack([pulled, coefficients]) @ (np.hstack([coefficients, pulled]).T / 2)
         by_log_ridge = float(by_gram.diagonal() @ ridges)
         return Slope(np.negative(np.multiply(by_gram, gram, out=by_gram), out=by_gram), by_log_ridge)
+
+
+class _Diagonal:
+    def __init__(self, inverted: np.ndarray, batch: Examples) -> None:
+        self._inverted = inverted
+
+    def divided(self, values: np.ndarray) -> np.ndarray:
+        return values / self._inverted.diagonal()[:, None]
+
+    def sandwich(self, a: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return sandwich(self._inverted, (a * residuals).sum(axis=1))
+
+
+class _Blocks(_Diagonal):
+    def __init__(self, inverted: np.ndarray, batch: Examples) -> None:
+        assert batch.units is not None
+        self._inverted, self._is_within = inverted, (batch.units[:, None] == batch.units) & (batch.units != 0)
+        np.fill_diagonal(self._is_within, True)
+        blocks, ridges = inverted * self._is_within, np.zeros(len(inverted))
+        while (solver := inverse(blocks, ridges)) is None:
+            ridges = 4 * ridges + _LEAST_RIDGE * inverted.diagonal()
+        self._solver = solver
+
+    def divided(self, values: np.ndarray) -> np.ndarray:
+        return self._solver @ values
+
+    def sandwich(self, a: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        middle = np.hstack([a, residuals]) @ (np.hstack([residuals, a]).T / 2) * self._is_within
+        return self._inverted @ middle.astype(np.float32) @ self._inverted
 
 
 def descend(
