@@ -76,7 +76,8 @@ def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
 
     if part_class(arguments.data) or not is_table(arguments.data):
         return extra
-    while words and os.path.exists(words[0]) and is_table(words[0]):
+    n_kept = names[0] == "output"  # which is a table too
+    while words[n_kept:] and os.path.exists(words[0]) and is_table(words[0]):
         arguments.more_data = [*arguments.more_data, words.pop(0)]
     if not words and not arguments.may_lack_model:
         raise ValueError("name the model's file after the tables")

@@ -82,7 +82,8 @@ class Reasons:
     def _shaped(self, rows: Block) -> Block:
         """In the layout of the rows that are explained, and without any features that the model never saw."""
         width = self.fitted.model.n_features
-        return placed(rows[:, :width] if rows.shape[1] > width else rows, 0, width, self.rows.is_sparse)
+        rows = placed(rows[:, :width] if rows.shape[1] > width else rows, 0, width, self.rows.is_sparse)
+        return rows if self.rows.is_sparse else dense(rows)
 
     def _usual_background(self) -> Block:
         """A model from a file that has no sample falls back on its vectors."""

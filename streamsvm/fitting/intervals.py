@@ -44,6 +44,7 @@ def with_intervals(session: Session, model: Model, formulation: Formulation, hel
     data, values = formulation.data, held.outputs[:, 0].astype(np.float64)
     rows = View(data.source, held.labels.rows)
     sizes, scale, session = np.abs(held.labels.y - values), None, session.until(session.executor.threads.deadline)
+    session.on_progress = None  # this is brief, and would look like the fit starting again
     if len(sizes) >= _LEAST_ROWS and sizes.any() and not session.is_late and model.expansion.has_features:
         keys = np.concatenate([own for _, own in each_row_key(session, rows)])
         keys = keys if (groups := data.groups()) is None else np.where(own := groups.take(held.labels.rows), own, keys)

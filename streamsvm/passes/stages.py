@@ -28,6 +28,7 @@ _WAITING_SHARE = 0.15  # the rows that wait, with their sums, for the next batch
 
 _COPIES = 4  # of a point, while it is made, sorted and packed
 _BATCH_COPIES = 4  # as pieces, joined and sorted, and in the heaps of the threads that made them
+_OVERLAP = 4  # if vectors are prepared while rows are predicted, each kind of task has its threads and their heaps
 _LEAST_BYTES = 8e6
 _TASK_WORK = 1 << 29  # kernel values, after which a task should report progress and see the stop signal
 _LEAST_TASK_ROWS, _FEW_ROWS = 64, 4
@@ -144,7 +145,9 @@ def stage_blocks(
     task_bytes = _COPIES * (max(point_bytes, default=8 * n_outputs) + 4 * axes.n_axes + 8)
     tasks = executor.n_threads
     require(budget, _LEAST_BYTES + 3 * (task_bytes + source.row_bytes) / _TASKS_SHARE, "predicting with this model")
-    share = _TASKS_SHARE * budget / (tasks + 1)
+    whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
+    is_whole = "stages" in expansion.cache or whole_bytes <= _PREPARED_SHARE * budget
+    share = _TASKS_SHARE * budget / (tasks + 1) / (1 if is_whole else _OVERLAP)
     step = min(
         int(share / (task_bytes + _COPIES * source.row_bytes)) + 1,
         max(min(-(-source.n_rows // executor.slots), _TASK_WORK // (row_work(stages) + 1)), _LEAST_TASK_ROWS),
@@ -155,15 +158,14 @@ def stage_blocks(
         calls = (
             (number, space, cells, term.vectors.read(*span), term.coefficients.read(*span))
             for number, (term, space, cells) in enumerate(zip(stages.terms, spaces, wanted, strict=True))
-            for span in spans(term.vectors.n_rows, int(share / 2 / task_bytes) + 1)  # they overlap with predicting
+            for span in spans(term.vectors.n_rows, int(share / task_bytes) + 1)
         )
         return executor.map("prepare", _piece, calls, tasks)
 
-    whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
-    if "stages" not in expansion.cache and whole_bytes <= _PREPARED_SHARE * budget:
+    if is_whole and "stages" not in expansion.cache:
         prepared = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs)
         expansion.cache["stages"] = replace(prepared, may_copy=2 * whole_bytes <= _PREPARED_SHARE * budget)
-    if "stages" in expansion.cache:
+    if is_whole:
         shared = executor.share("model", unchanged, expansion.cache["stages"])
         for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
             yield then(stages.outputs(sums) + expansion.intercepts)

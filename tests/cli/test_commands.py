@@ -44,6 +44,7 @@ def test_demo_learns_its_spirals_and_replaces_only_its_own_files(cli):
     out = cli("demo --folder shown").out
     assert float(out.split("Accuracy = ")[1].partition("%")[0]) > 95
     tables = ["customers.csv", "customers.model.h5", "customers.model.features.png", "new_customers.csv"]
+    tables += ["value.model.h5", "value.model.features.png", "values.csv", "unusual.csv"]
     assert sorted(os.listdir("shown")) == sorted([*tables, "model.h5", "test.txt", "train.h5", "train.txt"])
     cli("demo --folder shown")
     Path("shown/train.txt").write_text("1 1:1\n")

@@ -29,7 +29,7 @@ def examples(n_rows, n_outputs=2):
 
 def setting(own):
     plan = Plan(1 << 28, len(own.weights), AXES, own.targets.shape[2])
-    return ThreadGroup(), AXES, plan, StoredExamples(*map(MemoryColumn, own))
+    return ThreadGroup(), AXES, plan, StoredExamples(*map(MemoryColumn, own[:4]))
 
 
 def plain_loss(metric, ridge, batch):
