@@ -91,14 +91,18 @@ def _metric_of(formulation: Formulation, sample: Block) -> tuple[Axes, Manhattan
     features, categories = numbers_and_categories(formulation, few_levels=0)
     shares, columns = np.ones(sample.shape[1]), sparse.csc_array(sample) if is_sparse(sample) else sample
     if table := formulation.table:
-        shares = np.repeat([max(one.entries - one.marks_missing, 1) ** -0.5 for one in table.columns], np.diff(table.starts))
+        shares = np.repeat(
+            [max(one.entries - one.marks_missing, 1) ** -0.5 for one in table.columns], np.diff(table.starts)
+        )
     stretches = {one: _stretch(dense(columns[:, one : one + 1])[:, 0].astype(np.float64)) for one in features}
     axes = axes_with({one: own.knots for one, own in stretches.items()}, categories)
     levels = np.zeros(axes.starts[-1] - len(axes.knots))
     warp = np.concatenate([*(shares[one] * own.heights for one, own in stretches.items()), levels])
     small = 1e-3 / axes.n_axes  # so that no kernel value is cut off
     some = axes.positions(sample[:: 1 + sample.shape[0] // _SCALE_ROWS])
-    distances = -np.log(gram(_points(axes, _scaled(metric := Manhattan(warp, levels + _LEVEL_RADIUS), small), some))) / small
+    distances = (
+        -np.log(gram(_points(axes, _scaled(metric := Manhattan(warp, levels + _LEVEL_RADIUS), small), some))) / small
+    )
     metric = _scaled(metric, 1 / np.median(apart) if len(apart := distances[distances > 1e-6]) else 1.0)
     return axes, replace(metric, warp=metric.warp + np.concatenate([*(own.far for own in stretches.values()), levels]))
 
