@@ -88,7 +88,7 @@ def plain_outputs(model, X):
     total = np.tile(model.expansion.intercepts, (len(X), 1))
     for term in model.expansion.stages.terms:
         x, z = _points(term.metric, _positions(X)), _points(term.metric, term.vectors.read(0, term.vectors.n_rows))
-        distances = plain_distances(term.metric, x, z, AXES.n_axes)
+        distances = plain_distances(term.metric, x, z.astype(np.float32), AXES.n_axes)
         values = (np.exp(-distances) + term.constant) * (_cells(term.tree, x)[:, None] == _cells(term.tree, z))
         total += values @ term.coefficients.read(0, len(z)) * term.weights
     return total

@@ -31,8 +31,8 @@ def run(arguments: Namespace) -> None:
         require_outputs(arguments, picture=arguments.picture)
         if facts["kind"] != "model":
             raise ValueError(f"--picture is for models, and {arguments.data} is a {facts['kind']}")
-        if "choice" in facts:
-            raise ValueError("the picture of an automatic model needs rows; `evaluate --importance --plot` draws one")
+        if "choice" in facts or "kinds_of_term" in facts:
+            raise ValueError("the picture of an automatic model needs rows; `explain --plot` draws one")
         model = streamsvm.load(arguments.data, memory=arguments.memory, first_index=arguments.first_index)
         save_picture(plot_features(model), arguments.picture)
     in_words = facts.pop("in_words", [])
@@ -81,7 +81,8 @@ def column_facts(table: Any) -> dict[str, Any]:
     """How a table's columns are encoded. Empty if there was no table."""
     if table is None:
         return {}
-    return {"label": table.label, "id": table.id, "columns": table.described()}
+    roles = {role: name for role in ("group", "time") if (name := getattr(table, role))}
+    return {"label": table.label, "id": table.id} | roles | {"columns": table.described()}
 
 
 def _label_facts(data: "streamsvm.Dataset") -> dict[str, Any]:
@@ -122,7 +123,9 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
             "strategy",
             "approximation",
         )
-        fields = ("rows", "strategy", "approximation") if report.strategy in ("staged", "constant") else fields
+        fields = (
+            ("rows", "strategy", "approximation") if report.strategy in ("staged", "constant", "density") else fields
+        )
         facts |= {name: getattr(report, name) for name in fields}
     if gammas := model.expansion.kernel.feature_gammas:
         names = (
@@ -132,6 +135,10 @@ def _model_facts(stored: "StoredModel") -> dict[str, Any]:
     if report.choice is not None:
         facts |= {"choice": asdict(report.choice), "stages": list(map(asdict, report.stages))}
         facts["in_words"] = report.choice_lines()
+    if model.errors is not None:
+        facts["intervals"] = True
+    if model.named_rows is not None:
+        facts["rows_with_ids"] = model.named_rows.rows.n_rows
     if report.compression is not None:
         facts["compression"] = asdict(report.compression)
     return facts | column_facts(model.table) | {"parameters": stored.parameters}
@@ -156,7 +163,7 @@ def _stage_facts(stages: "Stages") -> dict[str, Any]:
 def _lines(name: str, value: Any) -> list[str]:
     name = name.replace("_", " ")
     if not isinstance(value, dict):
-        return [] if value is None else [f"{name:<17}{_text(value)}"]
+        return [] if value is None else [f"{name:<16} {_text(value)}"]
     entries = [f"  {key}: {_text(item)}" for key, item in value.items() if item is not None]
     if len(entries) > _MOST_LINES:
         entries[_MOST_LINES:] = [f"  and {len(entries) - _MOST_LINES:,} more"]

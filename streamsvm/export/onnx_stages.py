@@ -67,6 +67,7 @@ def _term_outputs(graph: Graph, axes: Axes, term: Term, positions: str, vectors:
         cell = body("Gather", used, body("Unsqueeze", turn, [0]))
         span = body("Gather", starts, cell), body("Gather", starts, body("Add", cell, 1))
         own = body("Transpose", points_of(body, body("Gather", vectors, body("Slice", members, *span))))
+        own = body.as_double(body("Cast", own, to=TensorProto.FLOAT))
         weights = body.as_double(body("Slice", coefficients, *span))
         rows = body("Transpose", body("NonZero", body("Equal", cells, cell)))
         step = Graph(body)

@@ -14,7 +14,7 @@ from streamsvm.execution.session import Session
 from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Metric, Points
-from streamsvm.kernels.learned.tiles import cell_sums, packed, row_sums
+from streamsvm.kernels.learned.tiles import Served, cell_sums
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.stages import CellTree, Stages, Term
@@ -59,7 +59,7 @@ class _Piece(NamedTuple):
     """Some of a term's vectors."""
 
     number: int  # of the term
-    values: np.ndarray  # of the points
+    values: np.ndarray  # of the points, rounded to float32 as they were in training
     coefficients: np.ndarray
     cells: np.ndarray
 
@@ -84,11 +84,11 @@ class _Cells:
     def row_sums(self, position: np.ndarray) -> np.ndarray:
         point, (cell,) = self.space.located(position)
         start, stop = self.starts[cell : cell + 2].tolist()
-        return row_sums(point, self._packs, start, stop, self.coefficients, self.space.constant) * self.space.weights
+        return self._served.sums(point, start, stop, self.space.constant) * self.space.weights
 
     @cached_property
-    def _packs(self) -> np.ndarray:
-        return packed(Points(self.values, 0, 0.0))
+    def _served(self) -> Served:
+        return Served.of(self.values, self.coefficients)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,8 @@ class Prepared:
         for number, group in groupby(pieces, lambda piece: piece.number):
             values, coefficients, cells = map(np.concatenate, zip(*(piece[1:] for piece in group), strict=True))
             order, starts = _by_cell(cells, spaces[number].n_cells)
-            terms.append(_Cells(spaces[number], values.take(order, axis=0), coefficients.take(order, axis=0), starts))
+            values = values.take(order, axis=0).astype(np.float64)
+            terms.append(_Cells(spaces[number], values, coefficients.take(order, axis=0), starts))
         return cls(terms, n_outputs)
 
     def sums(self, positions: np.ndarray) -> np.ndarray:
@@ -174,7 +175,7 @@ def stage_blocks(
     for chunk in in_groups(blocks, lambda one: one.nbytes + 8 * n_outputs * len(one), _WAITING_SHARE * budget):
         totals = [np.zeros((len(positions), n_outputs)) for positions in chunk]
         wanted = [_wanted_cells(space, chunk) for space in spaces]
-        for batch in in_groups(pieces(wanted), lambda one: sum(part.nbytes for part in one[1:]), batch_bytes):
+        for batch in in_groups(pieces(wanted), _prepared_bytes, batch_bytes):
             shared = executor.share("model", Prepared.of, spaces, batch, n_outputs)
             results = executor.map("predict", _sums, ((shared, positions) for positions in chunk), tasks)
             for total, sums in zip(totals, results, strict=True):
@@ -206,7 +207,12 @@ def _piece(
     with serial_blas():
         points, cells = space.located(positions)
     kept = np.flatnonzero(coefficients.any(axis=1) & (True if wanted is None else wanted[cells]))
-    return _Piece(number, *(one.take(kept, axis=0) for one in (points.values, coefficients, cells)))
+    values = points.values.take(kept, axis=0).astype(np.float32)
+    return _Piece(number, values, coefficients.take(kept, axis=0), cells.take(kept))
+
+
+def _prepared_bytes(piece: _Piece) -> int:
+    return 8 * piece.values.size + piece.coefficients.nbytes + piece.cells.nbytes
 
 
 def _positions(threads: ThreadGroup, axes: Axes, block: Block) -> np.ndarray:

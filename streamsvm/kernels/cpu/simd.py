@@ -94,6 +94,18 @@ load_wide = _loader(WIDE_BYTES)
 
 
 @intrinsic
+def load_as_double(_: Any, array: Any, offset: Any) -> Any:
+    """A pack of float64, from float32 memory."""
+    result = Vector(types.float64, PACK_BYTES // 8)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        pointer = element_pointer(context, builder, signature, arguments, ir.VectorType(ir.FloatType(), result.count))
+        return builder.fpext(builder.load(pointer, align=1), context.get_value_type(result))
+
+    return (result(array, offset), emit) if array.dtype == types.float32 else None
+
+
+@intrinsic
 def item(_: Any, array: Any, offset: Any) -> Any:
     """array[offset], without the test for a negative offset."""
 

@@ -1,6 +1,7 @@
 """Gram matrices of points, and the gradient of a function of one with respect to the points."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from streamsvm.kernels.cpu.simd import (
     fma,
     item,
     load,
+    load_as_double,
     mul,
     pack_lanes,
     reflect,
@@ -40,12 +42,14 @@ def whole_packs(n_rows: int, dtype: np.dtype) -> int:
     return -(-n_rows // lanes) * lanes
 
 
-def packed(points: Points) -> np.ndarray:
-    """[pack, entry, lane], filled up with zeros."""
-    values, lanes = points.values, PACK_BYTES // points.values.itemsize
-    whole = np.zeros((whole_packs(len(values), values.dtype), values.shape[1]), values.dtype)
+def packed(values: np.ndarray, stored: type | None = None) -> np.ndarray:
+    """Points' values as [pack, entry, lane], filled up with zeros. They may be `stored` in a lower precision."""
+    lanes, width, dtype = PACK_BYTES // values.itemsize, values.shape[1], stored or values.dtype
+    whole = np.zeros((whole_packs(len(values), values.dtype), width), dtype)
     whole[: len(values)] = values
-    return np.ascontiguousarray(whole.reshape(-1, lanes, values.shape[1]).transpose(0, 2, 1))
+    packs = aligned(whole.size, dtype).reshape(-1, width, lanes)
+    packs[:] = whole.reshape(-1, lanes, width).transpose(0, 2, 1)
+    return packs
 
 
 def kernel_of(points: Points, constant: float) -> tuple[int, float, float]:
@@ -55,7 +59,7 @@ def kernel_of(points: Points, constant: float) -> tuple[int, float, float]:
 
 def gram(rows: Points, vectors: Points | None = None, constant: float = 0.0) -> np.ndarray:
     """[row, vector]: exp(-distance) + constant. Its lines are padded to whole packs, so it is not contiguous."""
-    packs = packed(vectors or rows)
+    packs = packed((vectors or rows).values)
     out = np.empty((len(rows.values), packs.shape[0] * packs.shape[2]), packs.dtype)
     fill_gram(np.ascontiguousarray(rows.values), packs, *kernel_of(rows, constant), vectors is None, out)
     if vectors is None:
@@ -252,16 +256,26 @@ def _add_sums(
                         out[top + lane, output] += products[output, lane]
 
 
-def row_sums(
-    row: Points, packs: np.ndarray, start: int, stop: int, coefficients: np.ndarray, constant: float
-) -> np.ndarray:
-    """`sums` of one row in float64, over the packed vectors from `start` to `stop`. A tile would repeat the row."""
-    values, totals = np.empty(stop - start + 2 * packs.shape[2]), np.zeros((1, coefficients.shape[1]))
-    _add_row_sums(row.values, packs, start, stop, coefficients, kernel_of(row, constant), values, totals)
-    return totals
+class Served(NamedTuple):
+    """Vectors that are laid out for one row at a time. Reading them is what takes the time, so they are in float32."""
+
+    packs: np.ndarray
+    coefficients: np.ndarray  # followed by a pack of zeros, since they are read a pack at a time
+
+    @classmethod
+    def of(cls, values: np.ndarray, coefficients: np.ndarray) -> Self:
+        spare = whole_packs(1, values.dtype)
+        return cls(packed(values, np.float32), np.pad(coefficients.astype(np.float32), ((0, spare), (0, 0))))
+
+    def sums(self, row: Points, start: int, stop: int, constant: float) -> np.ndarray:
+        """`sums` of one row in float64, over the vectors from `start` to `stop`. A tile would repeat the row."""
+        lanes, n_outputs = self.packs.shape[2], self.coefficients.shape[1]
+        values, totals = np.empty(stop - start + 2 * lanes), np.zeros((1, n_outputs + lanes))
+        _add_row_sums(row.values, self.packs, start, stop, self.coefficients, kernel_of(row, constant), values, totals)
+        return totals[:, :n_outputs]
 
 
-@compiled(fastmath={"contract"})
+@compiled
 def _add_row_sums(
     row: np.ndarray,
     packs: np.ndarray,
@@ -273,29 +287,47 @@ def _add_row_sums(
     totals: np.ndarray,
 ) -> None:
     """By the same steps as `_add_sums`, so that the last bit agrees too."""
-    (n_own, softness, constant), width, lanes = kernel, packs.shape[1], pack_lanes(packs)
+    (n_own, softness, constant), width, lanes = kernel, packs.shape[1], pack_lanes(values)
     n_levels, first = (width - n_own) // 2, start // lanes
     for pack in range(first, (stop + lanes - 1) // lanes):
         total, place = filled(load(values, 0), max(softness, 0.0) ** 2), pack * width * lanes
         if softness < 0:
             for at in range(n_own):
-                total = fma(absolute(sub(load(packs, place + at * lanes), item(row, at))), _DECAY, total)
+                total = fma(absolute(sub(load_as_double(packs, place + at * lanes), item(row, at))), _DECAY, total)
             for at in range(n_own, n_own + n_levels):
-                levels, radii = load(packs, place + at * lanes), load(packs, place + (at + n_levels) * lanes)
+                levels = load_as_double(packs, place + at * lanes)
+                radii = load_as_double(packs, place + (at + n_levels) * lanes)
                 total = fma(_apart(levels, radii, row, at, n_levels), _DECAY, total)
         else:
             for at in range(n_own):
-                difference = sub(load(packs, place + at * lanes), item(row, at))
+                difference = sub(load_as_double(packs, place + at * lanes), item(row, at))
                 total = fma(difference, difference, total)
             total = _rooted(total, softness)
         store(values, (pack - first) * lanes, _decayed(total, constant))
-    n_outputs = coefficients.shape[1]
-    for top in range(start, stop, _CHUNK):
-        for output in range(n_outputs):
-            part = 0.0
-            for vector in range(top, min(top + _CHUNK, stop)):
-                part += item(values, vector - first * lanes) * item(coefficients, vector * n_outputs + output)
-            totals[0, output] += part
+    for left in range(0, coefficients.shape[1], lanes):
+        store(totals, left, _weighted(values[start - first * lanes :], coefficients[start:stop], left))
+
+
+@subroutine
+def _weighted(values: np.ndarray, coefficients: np.ndarray, left: int) -> Vector:
+    """values @ a pack of the coefficients' columns. A chunk is summed in order, so four go side by side."""
+    (count, line), zeros = coefficients.shape, filled(load(values, 0), 0.0)
+    total, whole, apart = zeros, count - count % (4 * _CHUNK), _CHUNK * coefficients.shape[1]
+    for top in range(0, whole, 4 * _CHUNK):
+        a = b = c = d = zeros
+        for vector in range(top, top + _CHUNK):
+            at = vector * line + left
+            a = fma(load_as_double(coefficients, at), item(values, vector), a)
+            b = fma(load_as_double(coefficients, at + apart), item(values, vector + _CHUNK), b)
+            c = fma(load_as_double(coefficients, at + 2 * apart), item(values, vector + 2 * _CHUNK), c)
+            d = fma(load_as_double(coefficients, at + 3 * apart), item(values, vector + 3 * _CHUNK), d)
+        total = add(add(add(add(total, a), b), c), d)
+    for top in range(whole, count, _CHUNK):
+        a = zeros
+        for vector in range(top, min(top + _CHUNK, count)):
+            a = fma(load_as_double(coefficients, vector * line + left), item(values, vector), a)
+        total = add(total, a)
+    return total
 
 
 def manhattan_gradient(points: Points, slopes: np.ndarray) -> np.ndarray:

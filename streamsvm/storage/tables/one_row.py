@@ -74,12 +74,14 @@ def _as_in_a_frame(column: TableColumn, cell: Any) -> Any:
 
 def _code(column: TableColumn, known: dict[Any, int], cell: Any) -> int:
     """`known` has the cells that were read before, with no cause for a warning."""
-    key = None if _is_gap(cell) else (type(cell), cell) if isinstance(cell, str | Real) else ...
+    key: Any = cell
+    if type(cell) is not str:
+        key = None if _is_gap(cell) else (type(cell), cell) if isinstance(cell, str | Real) else ...
     if key in known:
         return known[key]
-    if type(cell) is str and (code := column.code_of(cell)) != UNKNOWN and column.categories[code] == cell:
-        return code
-    if (code := int(_as_in_a_frame(column, cell)[0])) != UNKNOWN and key is not ... and len(known) < _MOST_WORDS:
+    if type(cell) is not str or (code := column.code_of(cell)) == UNKNOWN or column.categories[code] != cell:
+        code = int(_as_in_a_frame(column, cell)[0])
+    if code != UNKNOWN and key is not ... and len(known) < _MOST_WORDS:
         known[key] = code
     return code
 
