@@ -73,7 +73,9 @@ def _ranking(estimator: Any, data: "streamsvm.Dataset", n_reasons: int, report: 
         columns = {"rank": ranks, "score": -block["score"], "is_anomaly": is_flagged}
         if reasons is not None:  # a block without anomalies explains one row, only for the columns' types
             rows, places = np.unique(block["row"][: max(is_flagged.sum(), 1)], return_inverse=True)
-            found = leading_reasons(reasons, View(inputs.source, rows), np.full(len(rows), -1), n_reasons)
+            found = leading_reasons(
+                reasons, View(inputs.source, rows), np.full(len(rows), -1), n_reasons, are_known=True
+            )
             for name, own in found.items():
                 own = np.resize(own[places], len(block))
                 columns[name] = (

@@ -60,8 +60,8 @@ def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, p
 
 def shortcuts(estimator: Any) -> str:
     """A sentence with the options that would shorten this estimator's fit, and are not in use."""
-    if "metric" in (used := estimator.get_params(deep=False)):
-        return "To shorten it, consider --max-time"
+    if "scale" not in (used := estimator.get_params(deep=False)):
+        return f"To shorten it, consider {'--max-time' if 'max_time' in used else 'a sample of the rows'}"
     is_exact, kernel, kind = used.get("finish") == "exact", used.get("kernel"), type(estimator).__name__
     is_whole = is_exact and used["subsample"] is None
     can_learn = kernel == "rbf" and "finish" in used and kind != "OneClassSVM"

@@ -149,8 +149,11 @@ def estimator_of(arguments: Namespace, data: Any = None, estimator: Any = None, 
         other = f"-s {classifier} would take them for classes"
         note(arguments, f"{data.table.label!r} holds amounts, so this is a regression; {other}")
         estimator = getattr(streamsvm, regressor)()
-    usual = regressor if arguments.log_target or arguments.intervals else classifier
-    estimator = estimator or getattr(streamsvm, arguments.estimator or usual)()
+    if estimator is None and arguments.estimator is None and (arguments.log_target or arguments.intervals):
+        if data is not None:
+            note(arguments, f"{'--intervals' if arguments.intervals else '--log-target'} makes this a regression")
+        estimator = getattr(streamsvm, regressor)()
+    estimator = estimator or getattr(streamsvm, arguments.estimator or classifier)()
     if foreign := foreign_options(arguments, estimator):
         raise ValueError(f"{foreign[0]} does not apply to {type(estimator).__name__}")
     known, options = estimator.get_params(deep=False), options_set(arguments)

@@ -1,5 +1,6 @@
 """What the five exact kernel estimators share: the exact trainer's options, its tools, and the fitted attributes."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -93,7 +94,11 @@ class KernelMachine(WithKernel, Predictor):
         fitted, seed = self.fitted_, recipe_of(self).trainer.method.seed
         with narrated(self.verbose):
             model = compressed(fitted, fitted.aligned(X, y), int(n_vectors), seed)
-        return with_model(clone(self).set_params(warm_start=False), model)
+        small = clone(self).set_params(warm_start=False)
+        if fitted.model.errors is not None and model.errors is None:
+            warnings.warn("the smaller model has no intervals, which were for the larger one's errors", stacklevel=2)
+            small.set_params(intervals=False)
+        return with_model(small, model)
 
     @property
     def support_(self) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Which columns have moved since training, by the population stability index of their histograms."""
 
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,37 +11,50 @@ from scipy.special import chdtrc
 from streamsvm.budget import budget_bytes
 from streamsvm.evaluation.cells import value_text
 from streamsvm.fitting.fitted import Fitted
+from streamsvm.fitting.inputs import Input, in_encoding
 from streamsvm.fitting.remembering import sample_from
-from streamsvm.model.table import TableColumn
-from streamsvm.passes.profile import MOST_ROWS, bin_counts, column_values
+from streamsvm.model.recoding import without_limits
+from streamsvm.model.table import TableColumn, TableEncoding
+from streamsvm.passes.profile import MOST_ROWS, bins_of, column_values
 from streamsvm.rows.source import RowSource
 
 _LEAST_INDEX = 0.1
 _FALSE_ALARMS = 0.001  # the chance that any column is listed though none has moved
 
 
-def moved_columns(fitted: Fitted, source: RowSource) -> list[dict[str, Any]] | None:
-    """The furthest first. None if the model has no profile of its columns."""
+def moved_columns(fitted: Fitted, X: Any, source: RowSource) -> list[dict[str, Any]] | None:
+    """The furthest first, or None if the model has no profile. `source` has the rows of X with the model's features."""
     if fitted.model.profile is None:
         return None
-    return sorted(_moved(fitted, source), key=lambda one: -one["shift"])
+    return sorted(_moved(fitted, *_as_given(fitted.encoding(), X, source)), key=lambda one: -one["shift"])
 
 
-def _moved(fitted: Fitted, source: RowSource) -> Iterator[dict[str, Any]]:
-    profile, table = fitted.model.profile, fitted.encoding()
+def _as_given(table: TableEncoding, X: Any, source: RowSource) -> tuple[TableEncoding, RowSource]:
+    """The rows with the gaps that the model fills, and the values beyond its limits, if X still has them."""
+    columns = (replace(one, marks_missing=one.kind != "category") for one in without_limits(table).columns)
+    with warnings.catch_warnings(action="ignore"):  # they were given when the rows were read for the model
+        found = in_encoding(plain := replace(table, columns=tuple(columns)), X)
+    return (plain, found.source) if isinstance(found, Input) and found.table == plain else (table, source)
+
+
+def _moved(fitted: Fitted, table: TableEncoding, source: RowSource) -> Iterator[dict[str, Any]]:
+    profile = fitted.model.profile
     assert profile is not None
     sample = sample_from(source, MOST_ROWS, budget_bytes(fitted.resources.memory))
-    each = zip(
-        table.columns, column_values(table, profile.centres, sample), profile.starts, profile.starts[1:], strict=False
-    )
-    for column, values, start, stop in each:
-        marks = profile.marks[start:stop]
-        counts = np.array([profile.shares[start:stop] * profile.n_rows, bin_counts(column, marks, values)])
+    n_new, effects = sample.shape[0], profile.design_effects
+    # New rows are taken to come in groups like the old, of which a thinner sample has fewer rows each.
+    new_effects = np.minimum(1 + (effects - 1) * n_new / source.n_rows / profile.sampled_share, n_new)
+    effects = (n_new * effects + profile.n_rows * new_effects) / (n_new + profile.n_rows)
+    each = zip(table.columns, column_values(table, profile.centres, sample), effects, strict=True)
+    for (column, values, effect), places in zip(each, map(slice, profile.starts, profile.starts[1:]), strict=True):
+        marks = profile.marks[places]
+        new_counts = np.bincount(bins_of(column, marks, values), minlength=len(marks))
+        counts = np.array([profile.shares[places] * profile.n_rows, new_counts])
         used, sizes = counts[:, counts.any(axis=0)], counts.sum(axis=1, keepdims=True)
         before, now = (used + 0.5) / (sizes + used.shape[1] / 2)
         index, expected = float((now - before) @ np.log(now / before)), used.sum(axis=0) * sizes / sizes.sum()
         surprise = 2 * (used * np.log(np.where(used > 0, used / expected, 1))).sum()  # the G-test's statistic
-        if index >= _LEAST_INDEX and chdtrc(used.shape[1] - 1, surprise) < _FALSE_ALARMS / len(table.columns):
+        if index >= _LEAST_INDEX and chdtrc(used.shape[1] - 1, surprise / effect) < _FALSE_ALARMS / len(table.columns):
             yield {"column": column.name, "shift": index} | _largest_change(column, marks, counts / sizes)
 
 

@@ -78,19 +78,23 @@ def evaluate(
         raise ValueError(f"importance needs at most {_MOST_COLUMNS:,} columns; there are {n_columns:,}")
     coverage = None if fitted.model.errors is None else coverage or _USUAL_COVERAGE
     found = _evaluated(verdicts, inputs, twins_in(fitted, X, inputs), seeks_threshold=True, coverage=coverage)
-    found = replace(found, drift=moved_columns(fitted, inputs.source))
+    found = replace(found, drift=moved_columns(fitted, X, inputs.source))
     if unseen := (found.classes or [])[len(set(verdicts.classes)) :]:
         warnings.warn(f"the model has no class {unseen[0]!r}, so it gets all such rows wrong", stacklevel=2)
+    _advise_if_constant(found, is_automatic=fitted.name.startswith("Auto"))
+    return _with_importance(found, verdicts, inputs, seed_of(estimator.random_state)) if importance else found
+
+
+def _advise_if_constant(found: Evaluation, is_automatic: bool) -> None:
     used = [one["class"] for one in found.by_class or [] if one["predicted"]]
     if len(used) == 1 and found.confusion is not None and found.scores["accuracy"] < 1:
-        advice = 'a larger C, class_weight="balanced" (--class-weight balanced), another threshold, or `streamsvm tune`'
-        warnings.warn(f"the model predicts {used[0]!r} for every row; try {advice}", AdviceWarning, stacklevel=2)
-    if found._sample is not None and found._sample[1].std() < FLAT * found._sample[0].std():
-        advice = "scale_target=True (--scale-target), a larger C, or `streamsvm tune`"
-        warnings.warn(
-            f"the model predicts nearly the same value for every row; try {advice}", AdviceWarning, stacklevel=2
-        )
-    return _with_importance(found, verdicts, inputs, seed_of(estimator.random_state)) if importance else found
+        what, steps = repr(used[0]), ['class_weight="balanced" (--class-weight balanced)', "another threshold"]
+    elif found._sample is not None and found._sample[1].std() < FLAT * found._sample[0].std():
+        what, steps = "nearly the same value", [] if is_automatic else ["scale_target=True (--scale-target)"]
+    else:
+        return
+    steps += ["columns that say more about the label"] if is_automatic else ["a larger C", "`streamsvm tune`"]
+    warnings.warn(f"the model predicts {what} for every row; try {', or '.join(steps)}", AdviceWarning, stacklevel=3)
 
 
 def _evaluated(

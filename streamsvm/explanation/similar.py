@@ -11,7 +11,7 @@ from streamsvm.kernels.laplacian import Laplacian
 from streamsvm.kernels.learned.tiles import gram
 from streamsvm.model.model import Model
 from streamsvm.model.stages import Stages
-from streamsvm.rows.block import Block
+from streamsvm.rows.block import Block, dense
 from streamsvm.rows.source import rows_within, spans
 
 _MOST_TERMS = 4  # of an automatic model, the heaviest
@@ -22,8 +22,8 @@ def most_similar(model: Model, rows: Block, count: int, budget: int) -> tuple[np
     """[row, place] ids and similarities, which are at most 1, from the most similar down."""
     named, room = model.named_rows, PILOT_SHARE * budget
     assert named is not None
-    similarities, count = _similarity(model), min(count, named.rows.n_rows)
-    step = min(rows_within(named.rows, room / 8), int((room / 64) ** 0.5), _MOST_ROWS)
+    step = min(rows_within(named.rows, room / 8), int((room / 64) ** 0.5), _MOST_ROWS, named.rows.n_rows)
+    similarities, count = _similarity(model, named.rows.read(0, step)), min(count, named.rows.n_rows)
     best, places = np.full((rows.shape[0], count), -np.inf), np.zeros((rows.shape[0], count), np.int64)
     for first, last in spans(named.rows.n_rows, step):
         block = named.rows.read(first, last)
@@ -40,15 +40,21 @@ def most_similar(model: Model, rows: Block, count: int, budget: int) -> tuple[np
     return np.array(ids, object), np.take_along_axis(best, order, axis=1)
 
 
-def _similarity(model: Model) -> Callable[[Block, Block], np.ndarray]:
-    """A linear kernel says nothing of nearness, so its model counts each difference by the weight of its feature."""
+def _similarity(model: Model, some_rows: Block) -> Callable[[Block, Block], np.ndarray]:
+    """A linear kernel says nothing of nearness, so its model counts each difference by the weight of its feature.
+
+    A constant has no weights, and counts all features alike.
+    """
     expansion = model.expansion
-    if expansion.stages is not None:
+    if expansion.stages is not None and expansion.stages.terms:
         return partial(_by_terms, expansion.stages)
     if not expansion.is_linear:
         return partial(_normalised, expansion.kernel)
     factor = 1.0 if expansion.kernel.scaling is None else expansion.kernel.scaling.factor
-    return Laplacian(tuple(np.abs(expansion.linear_weights() * factor).mean(axis=0)))
+    if not (weights := np.abs(expansion.linear_weights() * factor).mean(axis=0)).any():
+        deviations = dense(some_rows).std(axis=0)
+        weights = 1 / np.where(deviations > 0, deviations, np.inf) / len(deviations)
+    return Laplacian(tuple(weights))
 
 
 def _by_terms(stages: Stages, rows: Block, others: Block) -> np.ndarray:

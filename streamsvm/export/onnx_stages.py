@@ -14,6 +14,7 @@ from streamsvm.export.onnx_features import Entries
 from streamsvm.export.onnx_graph import DOUBLE, INT64, Graph
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Manhattan, Metric
+from streamsvm.kernels.learned.tiles import FURTHEST
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.stages import CellTree, Term
 from streamsvm.rows.source import RowSource, spans
@@ -72,7 +73,7 @@ def _term_outputs(graph: Graph, axes: Axes, term: Term, positions: str, vectors:
         rows = body("Transpose", body("NonZero", body("Equal", cells, cell)))
         step = Graph(body)
         distances = _distances(body, step, axes, term.metric, own, step.input(step.new_name(), DOUBLE, [None]))
-        values = step("Add", step("Exp", step("Neg", distances)), float(term.constant))
+        values = step("Add", step("Exp", step("Neg", step("Min", distances, FURTHEST))), float(term.constant))
         step.output(step.new_name(), step("MatMul", values, weights), DOUBLE, [n_outputs])
         sums = body("Scan", body("GatherND", points, rows), body=step.finished(step.new_name()), num_scan_inputs=1)
         return body("ScatterND", total, rows, sums)

@@ -141,9 +141,8 @@ class _Calibration:
         strata, max_time, report = Strata(self.data), self.session.resources.max_time, model.report
         rows = strata.draw(_ROWS_AFTER_TIME_LIMIT, strata.proportional_quotas(_ROWS_AFTER_TIME_LIMIT), 0)
         reason = f"stopped at max_time={max_time:g} s after training" if report.converged else report.message
-        message = (
-            f"{reason}; for lack of time, probabilities come from {len(rows)} training rows, not from held-out ones"
-        )
+        fitted = "probabilities" if self.seen is None else "intervals"
+        message = f"{reason}; for lack of time, {fitted} come from {len(rows)} training rows, not from held-out ones"
         report = replace(report, converged=False, global_optimum=False, message=message)
         return replace(for_all_rows(self._fitted_on_rows(model, rows), self.data, rows), report=report)
 
@@ -184,7 +183,8 @@ class _Calibration:
                 values = self.in_sample(model.expansion.selected(numbers))
                 sigmoids[numbers] = self._for_problems(numbers).scores(values).sigmoids()
             tiny = _classes(model, is_tiny[:, None] & (sizes < N_FOLDS))
-            _warn(tiny, "to hold any out, so their probabilities are fitted to training rows")
+            among = "to hold any out" if self.data.times is None else "among the latest"
+            _warn(tiny, f"{among}, so their probabilities are fitted to training rows")
         if (is_small := (is_reversed & ~is_tiny)[:, None] & (sizes < _SMALL_CLASS)).any():
             _warn(_classes(model, is_small), "to predict held-out ones, so their probabilities run against predict")
         return sigmoids

@@ -42,7 +42,12 @@ def with_sample(session: Session, model: Model, inputs: Input, counted: RowMask 
         background = as_block(np.asarray(sample.mean(axis=0, dtype=np.float64)).reshape(1, -1))
     else:
         background = sample[_drawn(sample.shape[0], n_kept)]
-    return replace(model, background=MemoryRows(background), profile=profile_of(table, sample) if has_profile else None)
+    if not has_profile:
+        return replace(model, background=MemoryRows(background))
+    rows: Any = _drawn(source.n_rows, sample.shape[0])
+    groups = inputs.groups and read_at(inputs.groups, rows if counted is None else counted[rows])
+    profile = profile_of(table, sample, groups, len(rows) / source.n_rows)
+    return replace(model, background=MemoryRows(background), profile=profile)
 
 
 def sample_from(source: RowSource, most: int, budget: int) -> Block:

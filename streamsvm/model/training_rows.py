@@ -21,6 +21,9 @@ class Profile:
     marks: np.ndarray
     shares: np.ndarray
     centres: np.ndarray  # the means of all the lists' features. A list is measured by its distance from them
+    # For each column, the variance of its shares over that for independent rows, since rows of a group are alike.
+    design_effects: np.ndarray
+    sampled_share: float  # of the training rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,32 +13,44 @@ MOST_ROWS, MOST_COLUMNS = 5000, 1000
 _MOST_LEVELS, _DECILES = 20, np.arange(1, 10) / 10
 
 
-def profile_of(table: TableEncoding, sample: Block) -> Profile:
+def profile_of(table: TableEncoding, sample: Block, groups: np.ndarray | None, sampled_share: float) -> Profile:
     lists = (
         sample[:, start : start + one.length]
         for one, start in zip(table.columns, table.starts, strict=False)
         if one.length
     )
     centres = np.concatenate([np.zeros(0), *(np.ravel(own.mean(axis=0)) for own in lists)])
-    marks, counts = [], []
+    marks, counts, effects = [], [], []
     for column, values in zip(table.columns, column_values(table, centres, sample), strict=True):
         if column.kind == "category":
             levels, sizes = np.unique(values[values != UNKNOWN], return_counts=True)
             own = np.sort(levels[np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]])
         else:
-            own = np.append(_upper_ends(np.sort(values[~np.isnan(values)])), np.inf)
+            own = np.append(_upper_ends(np.sort(values[~np.isnan(values)]), column.origin), np.inf)
         marks.append(np.append(own, np.nan))
-        counts.append(bin_counts(column, marks[-1], values))
+        counts.append(np.bincount(bins := bins_of(column, marks[-1], values), minlength=len(marks[-1])))
+        effects.append(1.0 if groups is None else _design_effect(bins, groups))
     starts, n_rows = np.cumsum([0, *map(len, marks)]), sample.shape[0]
-    return Profile(n_rows, starts, np.concatenate(marks), np.concatenate(counts) / n_rows, centres)
+    shares = np.concatenate(counts) / n_rows
+    return Profile(n_rows, starts, np.concatenate(marks), shares, centres, np.array(effects), sampled_share)
 
 
-def _upper_ends(ranked: np.ndarray) -> np.ndarray:
+def _design_effect(bins: np.ndarray, groups: np.ndarray) -> float:
+    """Rao and Scott's first-order one (1981). A row whose group has the key 0 is in none."""
+    keys = np.where(groups, np.unique(groups, return_inverse=True)[1], len(groups) + np.arange(len(groups)))
+    bins, keys = (np.unique(one, return_inverse=True)[1] for one in (bins, keys))
+    np.add.at(counts := np.zeros((keys.max() + 1, bins.max() + 1)), (keys, bins), 1)
+    shares = counts.sum(axis=0) / len(bins)
+    spread = ((counts - counts.sum(axis=1, keepdims=True) * shares) ** 2 / shares).sum()
+    return max(spread / (len(bins) * max(len(shares) - 1, 1)), 1.0)
+
+
+def _upper_ends(ranked: np.ndarray, origin: float) -> np.ndarray:
     """The deciles. One that many rows have gets a bin of its own, so that values below it are told from it."""
     if not len(ranked):
         return ranked
     ends, counts = np.unique(ranked[(_DECILES * len(ranked)).astype(int)], return_counts=True)
-    margins = 1e-6 * np.abs(ends) + 1e-9  # for rounding
+    margins = 2e-7 * np.abs(ends - origin) + 1e-9  # for rounding to float32
     return np.unique(np.r_[ends + margins, (ends - margins)[counts > 1]])
 
 
@@ -57,8 +69,6 @@ def column_values(table: TableEncoding, centres: np.ndarray, sample: Block) -> I
         yield np.where(dense(own[:, -1:])[:, 0] > 0, np.nan, values) if column.marks_missing else values
 
 
-def bin_counts(column: TableColumn, marks: np.ndarray, values: np.ndarray) -> np.ndarray:
+def bins_of(column: TableColumn, marks: np.ndarray, values: np.ndarray) -> np.ndarray:
     bins = np.searchsorted(marks[:-1], values)
-    if column.kind == "category":
-        bins = np.where(marks[bins] == values, bins, len(marks) - 1)
-    return np.bincount(bins, minlength=len(marks))
+    return np.where(marks[bins] == values, bins, len(marks) - 1) if column.kind == "category" else bins

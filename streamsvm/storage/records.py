@@ -44,7 +44,7 @@ RECORDS = {
         "is_logarithmic errors background profile named_rows",
     ),
     "ErrorModel": Record(ErrorModel, "scale cuts quantiles low high is_whole"),
-    "Profile": Record(Profile, "n_rows starts marks shares centres"),
+    "Profile": Record(Profile, "n_rows starts marks shares centres design_effects sampled_share"),
     "NamedRows": Record(NamedRows, "rows offsets characters"),
     "KnownRows": Record(KnownRows, "trained limit digest share contents ids identities pairs_digest"),
     "TableEncoding": Record(TableEncoding),

@@ -122,3 +122,21 @@ def test_an_update_learns_from_new_categories(cli, brief_learning, options, data
     for _ in range(2):
         cli(f"train {data} m.h5 --update m.h5")
         assert cli("evaluate test.csv m.h5 --json").json["accuracy"] > 0.97
+
+
+def test_an_anomaly_is_not_its_own_most_similar_row_and_its_model_is_updated(cli, table):
+    cli("anomalies people.csv odd.csv --id customer --keep-ids --save odd.h5")
+    flagged = written("odd.csv").query("is_anomaly")
+    assert flagged["similar_1"].isin(table["customer"]).all() and (flagged["similar_1"] != flagged["customer"]).all()
+    cli("train people.csv again.h5 --update odd.h5")
+    np.testing.assert_array_equal(*(streamsvm.load(path).predict(table) for path in ("odd.h5", "again.h5")))
+
+
+def test_a_constant_model_lists_near_rows_and_values_keep_their_digits(cli, brief_learning):
+    north = 52.5 + np.arange(200) / 10_000
+    pd.DataFrame({"customer": range(200), "north": north, "y": 3.0}).to_csv("flat.csv", index=False)
+    cli("tune flat.csv m.h5 --label y --id customer --keep-ids -s AutoSVR")
+    cli("predict flat.csv m.h5 out.csv --reasons 1")
+    found = written("out.csv")
+    assert list(found["similar_1"]) == list(found["customer"])
+    np.testing.assert_allclose(found["value_1"], north)

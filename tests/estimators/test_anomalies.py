@@ -53,6 +53,7 @@ def test_it_is_saved_and_exported(tmp_path):
     model = AutoOneClass().fit(table := customers(300)[["age", "spend", "plan"]])
     model.save(tmp_path / "model.h5")
     model.export(tmp_path / "model.onnx")
+    table = table.assign(spend=table["spend"] * 10.0 ** (table.index % 12))  # some are out of the kernels' reach
     inputs = {
         "age": table["age"].to_numpy(float),
         "spend": table["spend"].to_numpy(),

@@ -172,3 +172,17 @@ def test_the_slope_of_the_error_with_whole_groups_left_out_is_that_of_refitting_
     slope = LeaveOneOut().slope(np.exp(-distances).astype("f4"), batch, 0.3)
     expected = (half_log_error(1.001) - half_log_error(0.999)) / 0.002
     assert np.sum(slope.by_distance * distances) == pytest.approx(expected, rel=1e-2)
+
+
+@pytest.mark.parametrize("role", ["group", "time"])
+def test_a_table_that_lacks_the_role_of_its_model_is_not_validated_without_a_word(role, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    coin_flips().to_csv("rows.csv", index=False)
+    coin_flips().drop(columns="shop").to_csv("less.csv", index=False)
+    assert main(f"train rows.csv m.h5 --label y --{role} shop".split()) == main(["info", "m.h5"]) == 0
+    assert f"{role:<17}shop" in capsys.readouterr().out
+    assert main(["train", "less.csv", "n.h5", "--update", "m.h5"]) == 1
+    assert f"no column 'shop', the {role}" in capsys.readouterr().err
+    assert main(["train", "less.csv", "n.h5", "--update", "m.h5", "--drop", "shop"]) == 0
+    with pytest.warns(UserWarning, match="cannot honour"):
+        streamsvm.convert("less.csv", "less.h5", like="m.h5")

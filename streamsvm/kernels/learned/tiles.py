@@ -32,6 +32,7 @@ from streamsvm.kernels.learned.metrics import Points
 
 _DECAY = -math.log2(math.e)  # a distance times this is the exponent of 2
 _FLOOR = -40.0  # of the exponent of 2, which keeps the products of a factorisation away from subnormal numbers
+FURTHEST = _FLOOR / _DECAY  # a greater distance counts as this
 _FAR = 2.0**20  # levels are so many times as far apart, which is more than any two radii
 _STEEP = 2.0**40  # a difference times this, kept within ±1, is its sign
 _CHUNK = 256  # so many vectors' kernel values for a pack of rows stay in the first-level cache

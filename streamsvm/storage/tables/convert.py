@@ -109,7 +109,7 @@ class _Conversion:
             self.columns = [*self.new]
             self.table = replace(self.table, width=None if form.header else _width(first))
         else:
-            self.table = _with_roles(known.table, first, roles, is_appended)
+            self.table = _with_roles(known, first, roles, is_appended)
             self.columns = [
                 (GrowingColumn if known.grows and one.categories else FeatureColumn)(described(one, form), form)
                 for one in known.table.columns
@@ -313,7 +313,8 @@ def _as_in_header(roles: Roles, first: TableBatch) -> Roles:
     return replace(roles, **named, drop=drop, categorical=categorical)
 
 
-def _with_roles(known: TableEncoding, first: TableBatch, roles: Roles, is_appended: bool) -> TableEncoding:
+def _with_roles(followed: Followed, first: TableBatch, roles: Roles, is_appended: bool) -> TableEncoding:
+    known = followed.table
     if changed := [one.name for one in known.columns if one.name in roles.drop] + [
         one.name for one in known.columns if one.name in roles.categorical and one.kind != "category"
     ]:
@@ -335,6 +336,14 @@ def _with_roles(known: TableEncoding, first: TableBatch, roles: Roles, is_append
                 f"{first.place} has no column {stored!r}, which has the {role}s of the rows already there; "
                 f"add it, or name another in {role}= (--{role})"
             )
+        if role in ("group", "time") and stored is not None and names[role] is None and is_free:
+            lack = f"{first.place} has no column {stored!r}, the {role} of the encoding that is followed"
+            if followed.grows:
+                raise ValueError(
+                    f"{lack}; add it, name another in {role}= (--{role}), or do without by --drop {stored}"
+                )
+            if known.label in first.columns:
+                warnings.warn(f"{lack}, so a validation on these rows cannot honour it", stacklevel=2)
         if is_appended and role in ("group", "time") and stored is None and stated is not None:
             raise ValueError(f"the rows already there have no {role}; convert all the tables again with --{role}")
     return replace(known, **names)
