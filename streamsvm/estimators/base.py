@@ -36,7 +36,7 @@ from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.goals import Goal
 from streamsvm.fitting.inputs import Input, read_input
 from streamsvm.fitting.narration import say
-from streamsvm.fitting.raw_tables import on_its_rows, opened
+from streamsvm.fitting.raw_tables import opened
 from streamsvm.fitting.recipe import Recipe, Subsample, automatic_values
 from streamsvm.model.model import Model
 from streamsvm.model.report import Report
@@ -312,8 +312,8 @@ def opened_for(estimator: Estimator, X: Any, y: Any, sample_weight: Any) -> tupl
     estimator._check_parameters()
     roles = {role: name for role, name in estimator._parameters().items() if role in ROLES and name is not None}
     roles = roles if estimator._is_automatic else {}  # another's subclass may have such a parameter of its own
-    X, y = opened(estimator._resources(), estimator._kernel().kernel, X, y, None, estimator._is_automatic, roles)
-    return X, y, on_its_rows(X, sample_weight, "sample_weight")
+    resources, kernel = estimator._resources(), estimator._kernel().kernel
+    return opened(resources, kernel, X, y, sample_weight, None, estimator._is_automatic, roles)
 
 
 def read_for(estimator: Estimator, X: Any, y: Any = None, sample_weight: Any = None) -> tuple[Recipe, Any, Input]:

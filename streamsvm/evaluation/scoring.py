@@ -90,7 +90,7 @@ def empty_score(fitted: Fitted) -> Accuracy | Errors:
 def opened_to_score(fitted: Fitted, X: Any, y: Any) -> tuple[Any, Any]:
     """A table's model reads a raw frame as it does a file, so a line of totals is not scored."""
     table, names = fitted.model.table, column_names(X)
-    if table and names and names != table.feature_names.tolist() and not isinstance(y, str) and not is_dask(X):
+    if table and names and names != table.feature_names.tolist() and not isinstance(y, str) and not is_dask(y):
         like = Followed(replace(fitted.encoding(), weight=None, label=table.label if y is None else None))
         with suppress(CellError):  # it is raised again later, with the advice that suits a frame
             X = temporary_dataset(X, fitted.resources.scratch, like=like, memory=fitted.resources.memory)

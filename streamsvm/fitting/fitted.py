@@ -12,7 +12,7 @@ from scipy import sparse
 
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, read_input, require_names
-from streamsvm.fitting.raw_tables import encoding_of, in_features_of, is_numbered_frame, on_its_rows, opened
+from streamsvm.fitting.raw_tables import encoding_of, in_features_of, is_numbered_frame, opened
 from streamsvm.model.errors import COVERAGES
 from streamsvm.model.model import Model, Scheme, class_scores, most_voted
 from streamsvm.model.probability import probabilities
@@ -49,6 +49,9 @@ class Fitted:
 
     def opened(self, X: Any, y: Any = None, needs_labels: bool = True) -> tuple[Any, Any]:
         """X and y, with a file, or a frame whose label is named, as a dataset in this model's encoding."""
+        return self._opened(X, y, None, needs_labels)[:2]
+
+    def _opened(self, X: Any, y: Any, sample_weight: Any, needs_labels: bool) -> tuple[Any, Any, Any]:
         model, table = self.model, self.model.table
 
         def like() -> TableEncoding:
@@ -61,13 +64,12 @@ class Fitted:
         # A file without a header has its columns numbered from 1, where pandas starts at 0.
         if table and table.width is None and is_numbered_frame(X):
             X = X.rename(columns=str) if {one.name for one in table.columns} <= set(map(str, X.columns)) else X
-        return opened(self.resources, model.expansion.kernel, X, y, like)
+        return opened(self.resources, model.expansion.kernel, X, y, sample_weight, like)
 
     def aligned(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         """The input, with its columns checked and lined up with the model's."""
-        model, (X, y) = self.model, self.opened(X, y)
-        sample_weight = on_its_rows(X, sample_weight, "sample_weight")
-        X = in_features_of(model, X)
+        model, (X, y, sample_weight) = self.model, self._opened(X, y, sample_weight, True)
+        X = in_features_of(self.resources, model, X)
         require_names(model, column_names(X))  # first, since a frame with a wrong column may be all NaN
         inputs = read_input(self.name, self.resources, model.expansion.kernel, X, y, sample_weight)
         require_names(model, inputs.feature_names)

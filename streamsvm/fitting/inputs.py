@@ -1,7 +1,7 @@
 """Turn whatever users pass as X, y and sample_weight into an input that can be read a block at a time."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
 from streamsvm.rows.validation import as_array, column_names, require_valid
 from streamsvm.rows.view import numbered
 from streamsvm.storage.datasets.columns import column_of
+from streamsvm.storage.datasets.convert import temporary_rows
 from streamsvm.storage.datasets.dataset import Dataset, is_h5py, rows_of
 from streamsvm.storage.datasets.lazy import LazyRows, is_lazy, lazy_slice
 
@@ -50,6 +51,14 @@ class Input:
         return self.first_index is not None
 
 
+@dataclass(frozen=True)
+class _RawDaskFrame:
+    """It is encoded only when its labels and weights are known too, since they must be computed with it."""
+
+    frame: Any
+    table: TableEncoding
+
+
 class _ArrayRows:
     """An array that is not laid out as a block, and is converted piece by piece rather than copied whole."""
 
@@ -71,13 +80,20 @@ def read_input(
     name: str, resources: Resources, kernel: Kernel, X: Any, y: Any = None, sample_weight: Any = None
 ) -> Input:
     """Check X, y and sample_weight. A dataset's own labels and weights are used unless others are passed."""
+    if isinstance(X, _RawDaskFrame):
+        with on_its_cluster(resources):
+            X, (y, sample_weight) = _encoded_in_turn(resources, X, [y, sample_weight])
     if not (is_dask(X) or is_dask(y) or is_dask(sample_weight)):
         return _checked(name, resources, kernel, X, None, y, sample_weight)
-    client: Any = resources.client
-    is_running = getattr(client, "status", None) == "running"
-    with client.as_current() if is_running else nullcontext():  # it need not be Dask's default client
+    with on_its_cluster(resources):
         source, columns = _from_dask(resources, X, [y, sample_weight])
         return _checked(name, resources, kernel, X, source, *columns)
+
+
+def on_its_cluster(resources: Resources) -> AbstractContextManager:
+    """Inside the block, Dask's collections are computed by the job's client, which need not be Dask's default."""
+    client: Any = resources.client
+    return client.as_current() if getattr(client, "status", None) == "running" else nullcontext()
 
 
 def in_encoding(table: TableEncoding, X: Any) -> Any:
@@ -93,9 +109,7 @@ def in_encoding(table: TableEncoding, X: Any) -> Any:
     if names is None or (is_encoded and names == table.feature_names.tolist()):
         return X
     if is_dask(X):
-        raise ValueError(
-            "a table's model takes no Dask frame; use its map_partitions(model.predict), or `convert` its files"
-        )
+        return _RawDaskFrame(X, table)
     from streamsvm.storage.tables.frames import encoded_frame
 
     block, labels = encoded_frame(X, table)
@@ -134,14 +148,38 @@ def _checked(
 def _from_dask(resources: Resources, X: Any, columns: list[Any]) -> tuple[RowSource | None, list[Any]]:
     """X's rows if they are Dask's, and the labels and weights that go with them."""
     from streamsvm.execution.dask.arrays import DaskRows
-    from streamsvm.execution.dask.frames import computed_together, is_frame, warn_if_unordered
+    from streamsvm.execution.dask.frames import computed_together, default_client, is_frame, warn_if_unordered
+    from streamsvm.execution.dask.installed import require_installed
 
-    inputs = [one for one in (X, *columns) if one is not None and not np.isscalar(one)]
-    if not all(map(is_frame, inputs)):
-        warn_if_unordered(inputs)
+    warn_if_unordered([X, *columns])
+    if is_dask(X) and (client := default_client()):
+        require_installed(client)
     if is_frame(X):
         return computed_together(X, columns, FRAME_SHARE * budget_bytes(resources.memory), resources.scratch)
     return DaskRows(X) if is_dask(X) else None, columns
+
+
+def _encoded_in_turn(resources: Resources, X: _RawDaskFrame, columns: list[Any]) -> tuple[Input, list[Any]]:
+    """The frame's features in a scratch file, and the labels and weights that go with them."""
+    from streamsvm.execution.dask.partitions import Partitions
+    from streamsvm.storage.tables.frames import encoded_frame
+
+    partitions = Partitions(X.frame, columns)
+
+    def blocks() -> Iterator[Block]:
+        has_rows = False
+        for number, partition in enumerate(partitions.partitions_in_turn()):
+            if len(partition):
+                try:
+                    block, has_rows = encoded_frame(partition, X.table)[0], True
+                except ValueError as error:
+                    raise ValueError(f"in partition {number:,} of X, {error}") from None
+                yield block
+        if not has_rows:
+            raise ValueError("X has no rows")
+
+    rows = temporary_rows(blocks(), resources.scratch, budget_bytes(resources.memory))
+    return Input(rows, feature_names=X.table.feature_names, table=X.table), partitions.companions()
 
 
 def _rows(name: str, resources: Resources, kernel: Kernel, X: Any, source: RowSource | None) -> Input:

@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
-from streamsvm.fitting.inputs import Input, in_encoding, is_dask
+from streamsvm.fitting.inputs import Input, in_encoding, is_dask, on_its_cluster
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.model import Model
 from streamsvm.model.table import TableColumn, TableEncoding
@@ -38,8 +38,12 @@ def _are_files(X: Any, kernel: Kernel) -> bool:
 
 
 def is_numbered_frame(X: Any) -> bool:
-    """Whether it is a pandas frame without names, as `read_csv(header=None)` gives."""
-    return hasattr(type(X), "infer_objects") and X.ndim == 2 and column_names(X) is None
+    """Whether it is a frame of pandas or Dask without names, as `read_csv(header=None)` gives."""
+    return (
+        (hasattr(type(X), "infer_objects") or hasattr(type(X), "to_dask_array"))
+        and X.ndim == 2
+        and column_names(X) is None
+    )
 
 
 def opened(
@@ -47,11 +51,12 @@ def opened(
     kernel: Kernel,
     X: Any,
     y: Any,
+    sample_weight: Any,
     like: Callable[[], TableEncoding] | None = None,
     is_automatic: bool = False,
     roles: dict[str, str] | None = None,
-) -> tuple[Any, Any]:
-    """X and y, with files or a raw table as a dataset, whose own labels a column's name stands for.
+) -> tuple[Any, Any, Any]:
+    """X, y and the weights, with files or a raw table as a dataset, whose own labels a column's name stands for.
 
     `like` gives the encoding that a table is to get. Arrays and frames of plain numbers stay as they are.
     For the automatic model, columns that name the rows are left out, and an array with gaps is a table too.
@@ -64,14 +69,14 @@ def opened(
     if is_automatic and column_names(X) is None and not isinstance(y, str) and (rows := _numbers(X)) is not None:
         has_gaps = np.isnan(rows.min(axis=0)).tolist()
         columns = tuple(TableColumn(f"x{at}", "number", marks_missing=gaps) for at, gaps in enumerate(has_gaps))
-        return _as_table(rows, TableEncoding(columns, is_array=True)) if any(has_gaps) else X, y
+        return _as_table(rows, TableEncoding(columns, is_array=True)) if any(has_gaps) else X, y, sample_weight
     converted: Callable[..., Dataset] = partial(_converted, resources, drop_ids=is_automatic, **roles)
     label, is_path = y if isinstance(y, str) else None, _are_files(X, kernel)
     frame = X.rename(columns=str) if is_numbered_frame(X) else X
     # A model reads a frame as it is, unless the labels are in it too.
     is_ready = label is None and not is_path and not roles
-    if is_ready and (like is not None or kernel.is_precomputed or not _is_raw_frame(frame)):
-        return X, y
+    if is_ready and (like is not None or kernel.is_precomputed or not _is_raw_frame(resources, frame)):
+        return X, y, on_its_rows(X, sample_weight, "sample_weight")
     if is_path and any(map(part_class, paths := expand(X))):
         X = open_dataset(paths)
     elif is_path:
@@ -80,13 +85,17 @@ def opened(
     elif not isinstance(X, Dataset):
         if column_names(frame) is None:
             raise ValueError(f"y={label!r} names a column, so X must be a data frame or a table's path")
-        X = converted(frame, label=label, like=like and Followed(like()), drop=_copies_of(y, frame))
+        converted = partial(converted, label=label, like=like and Followed(like()))
+        if is_dask(frame):
+            X, y, sample_weight = _converted_in_turn(resources, converted, frame, y, sample_weight)
+        else:
+            X = converted(frame, drop=_copies_of(y, frame))
     if label is not None and (X.table is None or (X.table.label or "").casefold() != label.casefold()):
         raise ValueError(f"y={label!r} names a column, but the dataset's labels are not from one of that name")
     for role, name in roles.items():
         if (vars(X.table or TableEncoding(()))[role] or "").casefold() != name.casefold():
             raise ValueError(f"{role}={name!r} names a column, but the dataset was not converted with that {role}")
-    return X, None if label is not None else on_its_rows(X, y, "y")
+    return X, None if label is not None else on_its_rows(X, y, "y"), on_its_rows(X, sample_weight, "sample_weight")
 
 
 def with_fills(session: Session, model: Model, inputs: Input) -> Model:
@@ -105,13 +114,15 @@ def encoding_of(model: Model) -> TableEncoding:
     return TableEncoding(tuple(TableColumn(str(name), "number", fill) for name, fill in zip(names, fills, strict=True)))
 
 
-def in_features_of(model: Model, X: Any) -> Any:
+def in_features_of(resources: Resources, model: Model, X: Any) -> Any:
     """X with the model's features, if it is a raw table, or has gaps that the model can fill."""
     if (table := model.table) is not None:
         return _as_table(rows, table) if table.is_array and (rows := _numbers(X)) is not None else in_encoding(table, X)
     if model.fills is None:
         return X
-    if model.feature_names is not None and (_is_raw_frame(X) or (isinstance(X, Dataset | Input) and X.table)):
+    if model.feature_names is not None and (
+        _is_raw_frame(resources, X) or (isinstance(X, Dataset | Input) and X.table)
+    ):
         return in_encoding(encoding_of(model), X)
     if (rows := _numbers(X)) is None or rows.shape[1] != len(model.fills) or not np.isnan(rows.min()):
         return X
@@ -150,18 +161,39 @@ def _converted(resources: Resources, source: Any, **options: Any) -> Dataset:
         raise ValueError(f"{error}. {_OF_CONVERT}") from None
 
 
+def _converted_in_turn(
+    resources: Resources, converted: Callable[..., Dataset], frame: Any, y: Any, sample_weight: Any
+) -> tuple[Dataset, Any, Any]:
+    """A Dask frame as a dataset, with the labels and weights that were computed with its partitions."""
+    from streamsvm.execution.dask.partitions import Partitions
+
+    with on_its_cluster(resources):
+        data = converted(partitions := Partitions(frame, [y, sample_weight]), drop=_copies_of(y, frame))
+    y, sample_weight = partitions.companions()
+    return data, y, sample_weight
+
+
 def _copies_of(y: Any, frame: Any) -> list[str]:
     """The column that y was taken from, if it is still in the frame. As a feature, it would give the labels away."""
     name = str(y.name) if hasattr(type(y), "name") else None  # of a Series
     if name is None or name not in (column_names(frame) or ()):
         return []
+    if is_dask(frame):
+        from streamsvm.execution.dask.partitions import is_copy
+
+        return [name.strip()] if is_copy(frame[name], y) else []
     return [name.strip()] if np.array_equal(as_array(frame[name], name), as_array(y, "y")) else []
 
 
-def _is_raw_frame(X: Any) -> bool:
+def _is_raw_frame(resources: Resources, X: Any) -> bool:
     """Whether it is a data frame with more in it than plain numbers: text, categories, dates or gaps."""
-    if isinstance(X, np.ndarray | Dataset | Input) or column_names(X) is None or is_dask(X):
+    if isinstance(X, np.ndarray | Dataset | Input) or column_names(X) is None:
         return False
+    if is_dask(X):
+        from streamsvm.execution.dask.partitions import is_plain
+
+        with on_its_cluster(resources):
+            return not is_plain(X)
     if hasattr(type(X), "infer_objects"):  # pandas, whose plain frames should not wait for Arrow
         return any(dtype.kind not in "biuf" for dtype in X.infer_objects().dtypes) or X.isna().any(axis=None)
     from streamsvm.storage.tables.frames import has_only_numbers

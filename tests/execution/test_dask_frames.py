@@ -65,9 +65,28 @@ def test_the_rows_stay_as_they_first_came_in_memory_or_in_a_file(room, tmp_path)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(rows)).read(0, 130), X[ids])
 
 
-def test_a_nan_is_named_by_its_row():
-    with pytest.raises(ValueError, match="NaN in row 173, column 1"):
-        SVC().fit(*arguments(dd.from_pandas(TABLE.assign(b=TABLE.b.mask(TABLE.id == 173)), 3)))
+def test_a_gap_or_a_text_that_the_model_cannot_take_is_named_by_its_place():
+    model = SVC().fit(*arguments(TABLE))
+    gappy = TABLE.assign(b=TABLE.b.mask(TABLE.id == 173))[["a", "b"]]
+    for frame in (gappy, gappy.convert_dtypes(), gappy.convert_dtypes(dtype_backend="pyarrow")):
+        with pytest.raises(ValueError, match="NaN in row 173, column 1"):
+            model.predict(dd.from_pandas(frame, 3))
+    with pytest.raises(ValueError, match="column 'b' must hold real numbers"):
+        model.predict(dd.from_pandas(gappy.assign(b="text"), 3))
+
+
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow"])
+def test_boolean_nullable_and_arrow_columns_train_as_in_pandas(client, backend):
+    frame = (
+        TABLE.assign(b=TABLE.b > 0, y=TABLE.y > 0, id=TABLE.id % 3)
+        .convert_dtypes(dtype_backend=backend)
+        .assign(c=TABLE.a > 1)
+    )
+    expected = SVC(tol=1e-6).fit(frame[["a", "b", "c", "id"]], frame["y"], frame["w"])
+    lazy = dd.from_pandas(frame, 3)
+    model = SVC(tol=1e-6, client=client).fit(rows := lazy[["a", "b", "c", "id"]], lazy["y"], lazy["w"])
+    np.testing.assert_allclose(model.decision_function(rows), expected.decision_function(rows.compute()), atol=1e-4)
+    assert model.classes_.tolist() == expected.classes_.tolist()
 
 
 def test_a_merges_columns_warn_if_they_cannot_be_computed_together():

@@ -10,6 +10,7 @@ import dask
 import numpy as np
 from scipy import sparse
 
+from streamsvm.execution.dask.deaths import explaining_deaths
 from streamsvm.execution.dask.worker_blocks import BLOCK_BYTES, WorkerBlocks, cut, overlaps
 from streamsvm.rows.block import Block, as_block, require_finite, stack, value_type
 from streamsvm.rows.validation import require_valid
@@ -24,6 +25,7 @@ class DaskRows:
     Once a cluster holds the blocks, reads come from there. Until then Dask's default scheduler computes them.
     """
 
+    @explaining_deaths()
     def __init__(self, array: Any, needs: object = None) -> None:
         array = _with_known_shape(array)
         self._needs = needs  # futures that the array's graph names, but does not keep alive
@@ -62,6 +64,7 @@ class DaskRows:
     def take(self, index: np.ndarray) -> Block:
         return self._get(index)
 
+    @explaining_deaths()
     def _get(self, selection: Selection) -> Block:
         pieces, held = list(overlaps(self._starts, selection)), self._on_workers
         if not pieces:

@@ -29,6 +29,7 @@ _AHEAD = 4  # tasks for each thread that are sent before the first one's result 
 _BACKLOG, _LEAST_BACKLOG = 8, 32  # the same while the workers lag behind: for each thread, and in addition
 _MESSAGE_BYTES = 1 << 23  # Dask warns of larger graphs
 _POLL_SECONDS, _GRACE_SECONDS, _VISIBILITY_SECONDS = 0.05, 0.7, 10.0
+_ANSWER_SECONDS = 30.0  # a new worker imports streamsvm first, perhaps from a slow shared disk
 
 
 class NoWorkers(Stopped, TimeoutError):
@@ -60,6 +61,7 @@ class Cluster:
         self.kept_bytes = math.inf  # of a worker's memory, for the results that it keeps
         try:
             self._await_a_worker()
+            self._await_answers()
         except BaseException:
             self.close()
             raise
@@ -160,6 +162,12 @@ class Cluster:
             self._await(self._client.submit(int, key=f"svm-wait-{self._job}"))
             self._connection.set_workers(self._client.nthreads())
 
+    def _await_answers(self) -> None:
+        """No task is sent until all have said which streamsvm they have. A very late answer counts when it comes."""
+        give_up_at = min(time.monotonic() + _ANSWER_SECONDS, self.threads.deadline)
+        while not self._connection.have_all_answered(_POLL_SECONDS) and time.monotonic() < give_up_at:
+            pass
+
     def _await(self, future: Future) -> None:
         while not future.done():
             time.sleep(_POLL_SECONDS / 10)
@@ -238,7 +246,7 @@ class Cluster:
 
     def _heed_stop(self) -> None:
         """Pass the stop signal or the deadline on to the workers, so that their tasks return early."""
-        self._connection.require_alive()
+        self._connection.require_usable()
         try:
             self.threads.check()
         except Stopped:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import random
 from collections.abc import Awaitable, Callable
@@ -12,6 +13,10 @@ from distributed import Client
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
+from streamsvm.execution.dask.deaths import LIKELY_CAUSES, explaining_deaths
+from streamsvm.execution.dask.installed import inquiry, require_no_faults
+
+_log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 5
 _WATCH_SECONDS = 0.5
 _LAST_CALL_SECONDS = 0.5
@@ -31,16 +36,29 @@ class SchedulerConnection:
         self.address = self.client.scheduler.address
         self.workers: dict[str, int] = {}
         self._salt = random.SystemRandom().random()
+        self._asked: set[str] = set()  # the workers that have been asked about their streamsvm
+        self._inquiries: list[Future] = []
+        self._faults: dict[str, dict[str, str | None]] = {"scheduler": {}, "worker": {}}
+        self._inquiries.append(self.in_background(self._ask_scheduler))
         self.set_workers(self.client.nthreads())
         self._watch = self.in_background(self._watch_workers)
 
     def set_workers(self, workers: dict[str, int]) -> None:
         """They are put in a random order, so that jobs that share the cluster do not all favour one worker."""
         self.workers = dict(sorted(workers.items(), key=lambda worker: hash((self._salt, worker[0]))))
+        if new := [address for address in workers if address not in self._asked]:
+            self._asked.update(new)
+            self._inquiries.append(self.in_background(lambda: self._ask_workers(new)))
+
+    def have_all_answered(self, seconds: float) -> bool:
+        """Wait so long for the scheduler and the workers to say which streamsvm they have. Raises if it is not ours."""
+        is_complete = not wait(self._inquiries.copy(), seconds).not_done
+        self.require_usable()
+        return is_complete
 
     def map(self, function: Callable[..., Any], *arguments: list[Any], **options: Any) -> Any:
         """The options must give the keys. Dask would hash every byte of a pure call's arguments all the same."""
-        self.require_alive()
+        self.require_usable()
         try:
             return self.client.map(function, *arguments, pure=False, **options)
         except ClosedClientError:
@@ -50,7 +68,8 @@ class SchedulerConnection:
     def outcome(self, result: Future) -> Any:
         """The value of a finished call in the background."""
         try:
-            return result.result()
+            with explaining_deaths():
+                return result.result()
         except (CancelledError, CommClosedError) as error:
             self.require_alive()
             raise ConnectionError(f"the scheduler at {self.address} was lost, or cancelled a task") from error
@@ -74,6 +93,12 @@ class SchedulerConnection:
                 f"lost the Dask scheduler at {self.address}; with checkpoint=, the same call resumes on a new one"
             )
 
+    def require_usable(self) -> None:
+        """The scheduler lives, and no process is known to have the wrong streamsvm."""
+        self.require_alive()
+        for role, faults in self._faults.items():
+            require_no_faults(role, faults)
+
     def close(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Make a last call on every worker."""
         if self.client.status == "running":
@@ -85,7 +110,21 @@ class SchedulerConnection:
     async def _watch_workers(self) -> None:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
+            earlier = self.workers
             self.set_workers(await self.client.nthreads())
+            if earlier and not self.workers:
+                message = "no Dask worker is left, after the loss of %s; waiting for a new one. %s"
+                _log.warning(message, next(iter(earlier)), LIKELY_CAUSES)
+
+    async def _ask_scheduler(self) -> None:
+        self._faults["scheduler"] = {self.address: await self.client.run_on_scheduler(inquiry())}
+
+    async def _ask_workers(self, addresses: list[str]) -> None:
+        answers = await self.client.run(inquiry(), workers=addresses, on_error="ignore")
+        # This is a new dictionary, since the driver's thread may be reading the old one.
+        self._faults["worker"] = self._faults["worker"] | {
+            address: fault for address, fault in answers.items() if fault
+        }
 
 
 def _connected(where: Any) -> Client:

@@ -17,6 +17,7 @@ import numpy as np
 from dask.base import get_scheduler
 
 from streamsvm.execution.dask.arrays import DaskRows
+from streamsvm.execution.dask.deaths import explaining_deaths
 from streamsvm.execution.dask.worker_blocks import overlaps
 from streamsvm.rows.block import Block, require_finite, value_type
 from streamsvm.rows.source import MemoryRows, RowSource
@@ -40,28 +41,42 @@ def computed_together(
 
     With a default client its workers keep the rows. Otherwise `held_bytes` stay in memory, and the rest in a file.
     """
-    form = np.asarray(X._meta)
-    if form.ndim != 2 or not form.shape[1]:
+    if X.ndim != 2 or not len(X.columns):
         raise ValueError(f"X must be a Dask frame with rows and columns; got {X!r}")
-    if form.dtype.kind not in "biuf":
-        raise ValueError(f"X must hold real numbers, not {form.dtype}")
-    empty = np.zeros(form.shape, value_type(form.dtype))
+    for name, dtype in X.dtypes.items():
+        if dtype.kind not in "biuf":
+            raise ValueError(f"X's column {name!r} must hold real numbers, not {dtype}")
+    # The nullable and the Arrow types of pandas each name the NumPy type of their values.
+    common = np.result_type(*(getattr(dtype, "numpy_dtype", dtype.type) for dtype in X.dtypes))
+    empty = np.zeros((0, len(X.columns)), value_type(common))
     is_alone = not any(map(is_frame, columns))  # optimised one by one, each frame would get a shuffle of its own
-    as_rows, as_values = dask.delayed(np.ascontiguousarray), dask.delayed(np.asarray)
+    as_rows, as_values = dask.delayed(_as_rows), dask.delayed(np.asarray)
     blocks = [as_rows(partition, empty.dtype) for partition in X.to_delayed(optimize_graph=is_alone)]
     others = [list(map(as_values, one.to_delayed(optimize_graph=False))) if is_frame(one) else [] for one in columns]
-    client = getattr(get_scheduler(), "__self__", None)
-    if hasattr(client, "gather"):
+    if client := default_client():
         source, others = _on_cluster(client, blocks, others, empty)
     else:
         keep = dask.delayed(_BlockStore(held_bytes, scratch).keep)
         kept, others = dask.compute(list(map(keep, blocks)), others, scheduler="threads")
         source = _KeptRows(kept, empty)
-    return source, [np.concatenate(parts) if parts else one for one, parts in zip(columns, others, strict=True)]
+    return source, [joined_values(parts) if parts else one for one, parts in zip(columns, others, strict=True)]
+
+
+def joined_values(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """A series from its partitions. An empty one may have another type than the rest, and so does not count."""
+    return np.concatenate([part for part in parts if len(part)] or parts)
+
+
+def default_client() -> Any:
+    """The client that computes Dask's collections at present, or None if this machine does."""
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "gather") else None
 
 
 def warn_if_unordered(inputs: Sequence[Any]) -> None:
-    """For inputs that cannot be computed together, because not all are frames."""
+    """Warn if a shuffle's rows may lose their labels. Inputs are computed together only if all are frames."""
+    if all(is_frame(one) or one is None or np.isscalar(one) for one in inputs):
+        return
     graphs = (one.__dask_graph__() for one in inputs if hasattr(type(one), "to_delayed"))
     names = (key[0] if isinstance(key, tuple) else key for graph in graphs for key in graph)
     if any(isinstance(name, str) and name.startswith(_SHUFFLE_TASKS) for name in names):
@@ -75,12 +90,17 @@ def warn_if_unordered(inputs: Sequence[Any]) -> None:
 def _on_cluster(client: Any, blocks: list[Any], others: list[list[Any]], empty: Block) -> tuple[RowSource, Any]:
     results = dask.delayed((list(map(dask.delayed(_signature), blocks)), others))
     *held, results = client.compute([*blocks, results], optimize_graph=False)
-    signatures, others = results.result()
+    with explaining_deaths():
+        signatures, others = results.result()
     pieces = [
         da.from_delayed(dask.delayed(_unchanged)(block, known), (known[0], empty.shape[1]), meta=empty)
         for block, known in zip(held, signatures, strict=True)
     ]
     return DaskRows(da.concatenate(pieces), needs=held), others
+
+
+def _as_rows(partition: Any, dtype: np.dtype) -> Block:
+    return np.ascontiguousarray(partition.astype(dtype))  # a nullable column's gaps become NaN
 
 
 def _signature(block: Block) -> tuple[int, int]:

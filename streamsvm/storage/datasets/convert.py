@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamsvm.budget import budget_bytes
 from streamsvm.model.recoding import without_limits
-from streamsvm.rows.block import csr
+from streamsvm.rows.block import Block, csr
 from streamsvm.rows.validation import column_names
 from streamsvm.storage import model_file
 from streamsvm.storage.datasets.alignment import require_first_index
@@ -101,10 +102,26 @@ def convert(
 
 def temporary_dataset(source: Any, folder: str | os.PathLike | None, **options: Any) -> Dataset:
     """As `convert` would write it, but to a file that goes when the dataset is closed, or is no longer in use."""
+    return _temporary(folder, partial(convert, source, **options))
+
+
+def temporary_rows(blocks: Iterable[Block], folder: str | os.PathLike | None, budget: int) -> Dataset:
+    """Such a dataset of these rows, which have no labels."""
+
+    def write(path: str | os.PathLike) -> None:
+        with closing(DatasetBuilder(path, False, "auto", budget)) as builder:
+            for block in blocks:
+                builder.add(RowBatch(block, np.full(block.shape[0], np.nan)))
+            builder.commit()
+
+    return _temporary(folder, write)
+
+
+def _temporary(folder: str | os.PathLike | None, write: Callable[[str | os.PathLike], None]) -> Dataset:
     scratch = Scratch(folder)
     with ExitStack() as on_error:
         on_error.enter_context(scratch)
-        convert(source, path := scratch.path("data.h5"), **options)
+        write(path := scratch.path("data.h5"))
         data = open_dataset(path)
         data.own_scratch, data.is_temporary = scratch, True
         on_error.pop_all()
@@ -151,8 +168,13 @@ def _frame_batches(frame: Any, is_needed: Callable[[str], bool]) -> Iterator[Any
     """A Dask frame is computed a partition at a time."""
     from streamsvm.storage.tables.reading import frame_batches
 
-    is_lazy, done = hasattr(type(frame), "to_delayed"), 0
-    for part in (one.compute() for one in frame.to_delayed()) if is_lazy else [frame]:
+    parts: Iterable[Any] = [frame]
+    done = 0
+    if hasattr(type(frame), "partitions_in_turn"):
+        parts = frame.partitions_in_turn()
+    elif hasattr(type(frame), "to_delayed"):
+        parts = (one.compute() for one in frame.to_delayed())
+    for part in parts:
         yield from (batch._replace(rows=batch.rows + done) for batch in frame_batches(part, is_needed))
         done += len(part)
 
