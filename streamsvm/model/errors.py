@@ -26,9 +26,12 @@ class ErrorModel:
         return by_band[np.searchsorted(self.cuts, outputs)]
 
     def trimmed(self, predictions: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """[row, 2] intervals without the ends that no target can be in. Each has its prediction, and a possible one."""
-        if self.is_whole:
-            low, high = np.minimum(np.ceil(low), nearest := np.rint(predictions)), np.maximum(np.floor(high), nearest)
-        limits = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
-        low, high = np.clip(low, *limits), np.clip(high, *limits)
-        return np.column_stack([np.minimum(low, predictions), np.maximum(high, predictions)])
+        """[row, 2] intervals without the ends that no target can be in. Each still has its prediction.
+
+        One that no target can be in at all stays whole. To widen it would cover more than was asked.
+        """
+        least, most = (np.ceil(low), np.floor(high)) if self.is_whole else (low, high)
+        least = least if self.low is None else np.maximum(least, self.low)
+        most = most if self.high is None else np.minimum(most, self.high)
+        trimmed = np.column_stack([np.minimum(least, predictions), np.maximum(most, predictions)])
+        return np.where((least <= most)[:, None], trimmed, np.column_stack([low, high]))

@@ -106,10 +106,10 @@ def test_what_cannot_work_is_refused(tmp_path):
         SVR(intervals=True).fit(X, y).predict_interval(X, 90)
 
 
-def test_an_interval_of_whole_numbers_holds_one_and_compressing_says_that_it_drops_them():
+def test_trimming_to_whole_numbers_leaves_no_interval_a_point_and_compressing_says_that_it_drops_them():
     X = np.random.default_rng(0).normal(size=(600, 2))
     model = streamsvm.SVR(intervals=True).fit(X, np.sign(X[:, 0]))
     low, high = model.predict_interval(X, 0.5).T
-    assert (np.ceil(low) <= high).all()
+    assert (low < high).all() and 0.42 < np.mean((low <= np.sign(X[:, 0])) & (np.sign(X[:, 0]) <= high)) < 0.62
     with pytest.warns(UserWarning, match="has no intervals"):
         assert not model.compress(X, n_vectors=10).intervals
