@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning as ConvergenceWarning
 
     from streamsvm import kernels as kernels
+    from streamsvm.conversion.convert import convert as convert
     from streamsvm.estimators.automatic import AutoOneClass as AutoOneClass
     from streamsvm.estimators.automatic import AutoSVC as AutoSVC
     from streamsvm.estimators.automatic import AutoSVR as AutoSVR
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from streamsvm.fitting.inspection import AdviceWarning as AdviceWarning
     from streamsvm.fitting.inspection import ScalingWarning as ScalingWarning
     from streamsvm.model.report import Report as Report
-    from streamsvm.storage.datasets.convert import convert as convert
     from streamsvm.storage.datasets.dataset import Dataset as Dataset
     from streamsvm.storage.datasets.dataset import open_dataset as open_dataset
     from streamsvm.storage.datasets.writer import DatasetWriter as DatasetWriter
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from streamsvm.tuning.result import SearchResult as SearchResult
 else:
     _HOMES = {
-        "convert": "streamsvm.storage.datasets.convert",
+        "convert": "streamsvm.conversion.convert",
         "open_dataset": "streamsvm.storage.datasets.dataset",
         "Dataset": "streamsvm.storage.datasets.dataset",
         "DatasetWriter": "streamsvm.storage.datasets.writer",

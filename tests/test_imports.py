@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "streamsvm"
 LAYERS = [
     "cli", "tuning", "estimators", "compression", "explanation", "evaluation", "export", "fitting", "trainers",
-    "passes", "problems", "execution", "storage", "model", "solver", "kernels", "rows", "compiling",
+    "passes", "problems", "conversion", "execution", "storage", "model", "solver", "kernels", "rows", "compiling",
 ]  # fmt: skip
 HOMES = {"h5py": {"storage"}, "dask": {"execution"}, "distributed": {"execution"}, "sklearn": set(LAYERS[:9])}
 HOMES |= {"pyarrow": {"storage"}, "onnx": {"export"}, "pandas": {"export", "execution"}}

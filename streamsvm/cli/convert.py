@@ -5,7 +5,7 @@ from argparse import Namespace
 import streamsvm
 from streamsvm.cli.console import Parser, add_console_options, show
 from streamsvm.cli.info import column_facts, shape_of
-from streamsvm.cli.inputs import add_reading_options
+from streamsvm.cli.inputs import add_reading_options, add_scheduler_option
 from streamsvm.cli.tables import reading_notes, table_options
 
 _MOST_COLUMNS = 30
@@ -19,6 +19,7 @@ def configure(parser: Parser) -> None:
     parser.add["usual"]("--append", action="store_true", help="add the rows to those already in OUT.h5")
     parser.add_argument("--layout", choices=("auto", "dense", "sparse"), default="auto", help="auto goes by density")
     add_reading_options(parser)
+    add_scheduler_option(parser)
     parser.usage = "%(prog)s [options] DATA... OUT.h5"
     add_console_options(parser)
 
@@ -28,7 +29,7 @@ def run(arguments: Namespace) -> None:
 
     if suffix_of(output := arguments.output) in DELIMITED + PARQUET and table_options(arguments):
         raise ValueError(f"the last name is that of the dataset to write, such as rows.h5; got {output}")
-    options = {name: getattr(arguments, name) for name in ("append", "layout", "memory", "first_index")}
+    options = {name: getattr(arguments, name) for name in ("append", "layout", "memory", "first_index", "client")}
     with reading_notes(arguments):
         streamsvm.convert(arguments.text, output, **options, **table_options(arguments))
     with streamsvm.open_dataset(output) as data:

@@ -52,7 +52,7 @@ def require_scorable(estimator: Any, test: "streamsvm.Dataset", classes: list, p
         if first.ndim > 1 or first.dtype.kind in "USO":
             raise ValueError(f"a one-class model is scored against 1 and -1; the labels are like {first.item(0)!r}")
         classes = [-1, 1]
-    for span in spans(test.n_rows, LABEL_STEP):
+    for span in spans(test.n_rows if test.table is None else 0, LABEL_STEP):  # a table's were checked as it was read
         test.labels(*span)  # which refuses NaN, and labels that are missing
     if positive is not None:
         position_of(positive, classes if test.label_names is None else [])

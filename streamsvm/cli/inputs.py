@@ -40,9 +40,14 @@ def add_reading_options(parser: Parser) -> None:
 
 
 def add_worker_options(parser: Parser) -> None:
-    add = parser.add["resources"]
-    add("--n-jobs", type=int, default=-1, metavar="N", help="threads (-1: one for each core)")
-    add("--scheduler", dest="client", metavar="ADDRESS", help="a Dask scheduler, or its scheduler file")
+    parser.add["resources"]("--n-jobs", type=int, default=-1, metavar="N", help="threads (-1: one for each core)")
+    add_scheduler_option(parser)
+
+
+def add_scheduler_option(parser: Parser) -> None:
+    parser.add["resources"](
+        "--scheduler", dest="client", metavar="ADDRESS", help="a Dask scheduler, or its scheduler file"
+    )
 
 
 def resource_parameters(arguments: Namespace) -> dict[str, Any]:
@@ -100,7 +105,7 @@ def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
 
 
 def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels: bool) -> "streamsvm.Dataset":
-    from streamsvm.storage.datasets.convert import temporary_dataset
+    from streamsvm.conversion.convert import temporary_dataset
     from streamsvm.storage.tables.listing import is_table
     from streamsvm.storage.tables.options import Followed
 
@@ -115,7 +120,7 @@ def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels:
         options = {"like": Followed(table, needs_labels=needs_labels, grows=is_update)} | options
     options |= {"memory": arguments.memory, "first_index": arguments.first_index, "drop_ids": is_automatic(arguments)}
     with reading_notes(arguments):
-        return temporary_dataset(paths, arguments.scratch, **options)
+        return temporary_dataset(paths, arguments.scratch, vars(arguments).get("client"), **options)
 
 
 def loaded_model(arguments: Namespace) -> Any:

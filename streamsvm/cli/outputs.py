@@ -19,6 +19,7 @@ def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: 
     Each keyword is the `Kind` of its paths, in lower case. `reads` has the inputs that are not among DATA's options.
     """
     from streamsvm.storage.files.atomic import is_stream, require_writable
+    from streamsvm.storage.files.folders import is_folder_name, require_empty
     from streamsvm.storage.files.paths import expand
     from streamsvm.storage.outputs import Kind, require_apart, require_replaceable
 
@@ -34,6 +35,9 @@ def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: 
             _require_outside(path, inputs)
             written[path] = kind
     for path, kind in written.items():
+        if is_folder_name(path) and kind in ("model", "text"):
+            require_empty(path)
+            continue
         require_writable(path)
         if kind not in ("run", "rows"):  # a checkpoint is read before it is replaced, and `scale` judges its rows
             require_replaceable(path, Kind[kind.upper()])
@@ -51,7 +55,8 @@ def _require_outside(output: str, inputs: list[str]) -> None:
             require_apart(output, tables_under(folder))
         if place_of(output).startswith(prefix := f"{place_of(folder)}/"):
             is_hidden = any(part[0] in "._" for part in place_of(output).removeprefix(prefix).split("/"))
-            if ArrayPart.recognises(folder) or (suffix_of(output) in DELIMITED + PARQUET and not is_hidden):
+            is_table = suffix_of(output) in DELIMITED + PARQUET or output.endswith("/")
+            if ArrayPart.recognises(folder) or (is_table and not is_hidden):
                 raise ValueError(f"{output} would become a part of {folder}, which is read; name an output outside it")
 
 

@@ -15,7 +15,8 @@ def configure(parser: Parser) -> None:
     add_data_options(parser, "model", "output", holdout="predict only")
     parser.usage = "%(prog)s [options] DATA MODEL [OUTPUT]"
     parser.add_argument("model", metavar="MODEL", help="in our format or LIBSVM's")
-    parser.add_argument("output", nargs="?", metavar="OUTPUT", help='gets a line for each row; "-" is standard output')
+    about = 'gets a line for each row; "-" is standard output, and a name that ends in / a new folder of files'
+    parser.add_argument("output", nargs="?", metavar="OUTPUT", help=about)
     about = "write probabilities too (0; for a table, 1 if the model has them)"
     parser.add["usual"]("-b", dest="probability", type=flag, metavar="0|1", help=about)
     parser.add["usual"]("--decision-values", action="store_true", help="write decision values too")
@@ -29,8 +30,10 @@ def configure(parser: Parser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from streamsvm.cli.prediction_folder import predicted_by_workers
     from streamsvm.cli.predictions import LibsvmOutput, TableOutput
     from streamsvm.evaluation.scoring import Summary
+    from streamsvm.storage.files.folders import is_folder_name
 
     require_outputs(arguments, [arguments.model], text=arguments.output)
     estimator = loaded_model(arguments)
@@ -42,29 +45,32 @@ def run(arguments: Namespace) -> None:
         output = arguments.output or (None if data.has_labels and not has_more else "-")
         if output == "-" and arguments.json:
             raise ValueError("--json needs standard output to itself; name a file for the predictions")
-        form = (TableOutput if is_table or has_more else LibsvmOutput)(arguments, estimator)
+        # Plain text gets svm-predict's summary and no more, since programs read it.
+        seeks_twins, is_folder = (
+            is_table or arguments.json or arguments.holdout is not None,
+            is_folder_name(output or ""),
+        )
         with progress_bar(arguments):
-            # Plain text gets svm-predict's summary and no more, since programs read it.
-            summary = Summary(estimator.fitted_, data, is_table or arguments.json or arguments.holdout is not None)
-            _write(form, output, data, _scored(form.blocks(data), summary))
+            if arguments.client is not None and (is_folder or (output is None and data.side is None and is_table)):
+                summary, n_written = predicted_by_workers(arguments, estimator.fitted_, data, output, seeks_twins)
+            else:
+                is_in_columns = is_table or has_more or is_folder
+                form: Any = (
+                    TableOutput(arguments, estimator.fitted_) if is_in_columns else LibsvmOutput(arguments, estimator)
+                )
+                summary = Summary.of(estimator.fitted_, data, seeks_twins)
+                _write(form, output, data, summary.scored(form.blocks(data)))
+                n_written = form.n_written if is_in_columns else 0
+        summary.warn()
     if output != "-":
         report, lines = _scores(summary, data.n_rows, is_table)
         sigma = estimator.fitted_.model.error_scale
         if is_table and arguments.probability is not False and sigma is not None:
             report["error_scale"] = sigma
             lines.append(f"A prediction's error has about a Laplace distribution, with the scale sigma={sigma:g}")
-        if output and isinstance(form, TableOutput):
-            lines.append(f"saved {form.n_written:,} predictions in {output}")
+        if output and n_written:
+            lines.append(f"saved {n_written:,} predictions in {output}")
         show(arguments, report, lines if is_table else notes + lines)
-
-
-def _scored(blocks: Iterator[tuple], summary: Any) -> Iterator[tuple]:
-    """Each block, whose first part is the predictions, after the position of its first row."""
-    start = 0
-    for block in blocks:
-        summary.add(start, block[0])
-        yield start, *block
-        start += len(block[0])
 
 
 def _scores(summary: Any, n_rows: int, is_table: bool) -> tuple[dict[str, Any], list[str]]:
@@ -81,9 +87,15 @@ def _scores(summary: Any, n_rows: int, is_table: bool) -> tuple[dict[str, Any], 
 
 
 def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Iterator[tuple]) -> None:
+    from streamsvm.cli.prediction_folder import part_path
+    from streamsvm.storage.files.folders import is_folder_name, new_folder
+
     if path is None:
         for _ in blocks:
             pass
+    elif is_folder_name(path):
+        with new_folder(path) as folder:
+            form.write(part_path(folder, 0), data, blocks)
     else:
         form.write(path, data, blocks)
 

@@ -13,6 +13,7 @@ from streamsvm.cli.outputs import text_output, write_table
 from streamsvm.evaluation.verdicts import Verdicts
 from streamsvm.explanation.leading import leading_reasons
 from streamsvm.explanation.reasons import Reasons
+from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
 from streamsvm.model.table import MISSING, UNKNOWN, TableEncoding
 from streamsvm.rows.source import MemoryRows
@@ -67,18 +68,21 @@ class LibsvmOutput:
 class TableOutput:
     """Columns of the id, the prediction, each class's probability or score or else an interval, and any reasons."""
 
-    def __init__(self, arguments: Namespace, estimator: Any) -> None:
-        self.fitted = replace(estimator.fitted_, is_by_pairs=False)
+    def __init__(self, arguments: Namespace, fitted: Fitted) -> None:
+        self.fitted = replace(fitted, is_by_pairs=False)
         self.verdicts = Verdicts(self.fitted, arguments.positive, arguments.threshold)
         self.has_probabilities = arguments.probability is not False and self.verdicts.has_probabilities
         self.has_scores = arguments.decision_values or not self.has_probabilities
         self.coverage, self.n_reasons = arguments.interval, arguments.reasons
         self.has_every_row, self.n_written = arguments.holdout is None, 0
+        self.blank: dict[str, Any] = {}  # `empty_row`, if it is known already
 
     def blocks(self, data: Dataset | Input) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
+        return self.aligned_blocks(self.fitted.rows(data))
+
+    def aligned_blocks(self, inputs: Input) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
         """The predictions, and the columns to write."""
-        inputs, done = self.fitted.rows(data), 0
-        reasons = Reasons(self.fitted, inputs.source) if self.n_reasons else None
+        reasons, done = Reasons(self.fitted, inputs.source) if self.n_reasons else None, 0
         for predicted, columns in self._answers(inputs):
             if reasons is not None:
                 rows = View(inputs.source, np.arange(done, done := done + len(predicted)))
@@ -94,13 +98,13 @@ class TableOutput:
         return ((verdict[0], dict(self._columns(*verdict))) for verdict in self.verdicts.aligned_blocks(inputs))
 
     def write(self, path: str, data: Dataset, blocks: Iterator[tuple]) -> None:
-        write_table(path, self._tables(data, blocks))
+        write_table(path, self.tables(data, data.left_out, blocks))
 
-    def _tables(self, data: Dataset, blocks: Iterator[tuple]) -> Iterator[list[tuple[str, Any]]]:
+    def tables(self, data: Any, left_out: np.ndarray, blocks: Iterator[tuple]) -> Iterator[list[tuple[str, Any]]]:
         """A dataset with labels lacks the table's empty rows. They all have one prediction, which is put in here."""
-        left_out, model = data.left_out, self.verdicts.model
+        model = self.verdicts.model
         empty = left_out[left_out[:, 1] > 0, 0] if self.has_every_row and model.table is not None else np.zeros(0, int)
-        blank = next(self.blocks(_empty_row(model.table)))[1] if len(empty) and model.table is not None else {}
+        blank = self.blank or self.empty_row() if len(empty) else {}
         for start, predicted, columns in blocks:
             lines, ids = line_numbers(data, start, stop := start + len(predicted)), data.ids(start, stop)
             added, empty = np.split(empty, [len(empty) if stop == data.n_rows else np.searchsorted(empty, lines[-1])])
@@ -110,6 +114,11 @@ class TableOutput:
                 lines, ids = np.insert(lines, places, added), None if ids is None else np.insert(ids, places, "")
             self.n_written += len(lines)
             yield with_names(data, lines + 1 if ids is None else ids, columns)
+
+    def empty_row(self) -> dict[str, Any]:
+        """The columns to write for one."""
+        table = self.verdicts.model.table
+        return {} if table is None else next(self.blocks(_empty_row(table)))[1]
 
     def _columns(self, predicted: np.ndarray, scores: np.ndarray, chances: Any) -> list[tuple[str, Any]]:
         names = label_words(classes := self.verdicts.classes)

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,8 +66,6 @@ def reading_notes(arguments: Namespace) -> Iterator[None]:
 
 def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
     """The shell turns an unquoted `day-*.csv` into many words. Takes them for DATA, and returns the unused ones."""
-    import os
-
     names = arguments.after_data
     words = [word for word in (*(getattr(arguments, name) for name in names), *extra) if word is not None]
     if not names or not words or not all(map(os.path.exists, (arguments.data, words[0]))):
@@ -77,9 +76,16 @@ def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
     if part_class(arguments.data) or not is_table(arguments.data):
         return extra
     n_kept = names[0] == "output"  # which is a table too
-    while words[n_kept:] and os.path.exists(words[0]) and is_table(words[0]):
+    while words[n_kept:] and os.path.exists(words[0]) and is_table(words[0]) and not _holds_a_model(words[0]):
         arguments.more_data = [*arguments.more_data, words.pop(0)]
     if not words and not arguments.may_lack_model:
         raise ValueError("name the model's file after the tables")
     vars(arguments).update(dict.fromkeys(names) | dict(zip(names, words, strict=False)))
     return words[len(names) :]
+
+
+def _holds_a_model(folder: str) -> bool:
+    from streamsvm.storage.model_parts import HEAD
+    from streamsvm.storage.tables.listing import tables_under
+
+    return os.path.isfile(os.path.join(folder, HEAD)) and all(one.endswith(".h5") for one in tables_under(folder))

@@ -173,7 +173,7 @@ def _value(word: str) -> Any:
 def _beside(model: str, ending: str) -> str:
     from streamsvm.storage.files.remote import is_url
 
-    stem = model.removesuffix(Path(model).suffix) if is_url(model) else str(Path(model).with_suffix(""))
+    stem = model.rstrip("/").removesuffix(Path(model).suffix) if is_url(model) else str(Path(model).with_suffix(""))
     return f"{stem}.{ending}"
 
 

@@ -28,6 +28,7 @@ from streamsvm.estimators.parameters import (
 )
 from streamsvm.estimators.pickling import migrated, reduce_estimator
 from streamsvm.estimators.saving import save
+from streamsvm.execution.held import Held
 from streamsvm.execution.settings import Checkpoint, Method, Resources, seed_of
 from streamsvm.explanation.explain import explained
 from streamsvm.explanation.result import Explanation
@@ -86,7 +87,10 @@ class Estimator(BaseEstimator, ABC):
         return self._announced()
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write the model to `path`: in our format if it ends in `.h5` or `.hdf5`, and otherwise in LIBSVM's."""
+        """Write the model to `path`: in our format if it ends in `.h5` or `.hdf5`, and otherwise in LIBSVM's.
+
+        A path that ends in `/` is a new folder, with a large automatic model in parts that a cluster's workers write.
+        """
         save(self, path)
 
     def export(self, path: str | os.PathLike) -> None:
@@ -270,6 +274,14 @@ class Predictor(Estimator):
         """Yield a method's result for consecutive blocks of rows, so that the whole need never be in memory."""
         return self.fitted_.blocks(X, method)
 
+    @documented(method='"predict", "decision_function" or "predict_proba".')
+    def predict_dask(self, X: Any, method: str = "predict") -> Any:
+        """A method's result as a Dask array, which stays on the workers of `client`.
+
+        For a Dask frame it has a chunk for each partition, so it can be assigned to a column.
+        """
+        return self.fitted_.on_cluster(X, method)
+
     @documented(
         background="Rows to compare with, in any form of X. By default, 16 that stand for the training rows.",
         permutations='How many orders of the columns to sample for each background row, or "all" for exact values, '
@@ -320,7 +332,10 @@ def read_for(estimator: Estimator, X: Any, y: Any = None, sample_weight: Any = N
     """For a fit to these arguments: its recipe, X with a raw table as a dataset, and the input."""
     X, y, sample_weight = opened_for(estimator, X, y, sample_weight)
     recipe = _with_automatic_values(estimator, X.table if isinstance(X, Dataset | Input) else None)._recipe()
-    return recipe, X, read_input(recipe.name, recipe.resources, recipe.kernel.kernel, X, y, sample_weight)
+    inputs = read_input(recipe.name, recipe.resources, recipe.kernel.kernel, X, y, sample_weight)
+    if isinstance(inputs.labels, Held) and not recipe.is_automatic:  # other trainers keep the labels on the driver
+        inputs = replace(inputs, labels=inputs.labels.read)
+    return recipe, X, inputs
 
 
 def continued_model(estimator: Estimator) -> Model | None:

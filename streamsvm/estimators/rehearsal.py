@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from streamsvm.conversion.convert import convert
 from streamsvm.estimators.automatic import AutoOneClass, AutoSVC
 from streamsvm.estimators.linear import LinearSVC
 from streamsvm.estimators.reduced import ReducedSVC
@@ -17,7 +18,6 @@ from streamsvm.kernels import RBF, Linear
 from streamsvm.kernels.cpu.gather import gathered
 from streamsvm.kernels.cpu.locality import BoxTree, separated_groups
 from streamsvm.kernels.operator import FLOAT32, FLOAT64
-from streamsvm.storage.datasets.convert import convert
 
 
 def rehearse() -> None:

@@ -13,8 +13,11 @@ from streamsvm.estimators.parameters import LOCAL
 from streamsvm.execution.memory_plan import MODEL_SHARE
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.model import Scheme
+from streamsvm.passes.model_folder import write_model_folder
 from streamsvm.storage.datasets.alignment import require_first_index
 from streamsvm.storage.datasets.dataset import Dataset
+from streamsvm.storage.files.folders import is_folder_name
+from streamsvm.storage.files.paths import is_folder
 from streamsvm.storage.hdf5.file import is_hdf5
 from streamsvm.storage.libsvm.model import read_libsvm_model, require_libsvm_can_hold, write_libsvm_model
 from streamsvm.storage.model_file import StoredModel, is_model_name, read_model, write_model
@@ -40,9 +43,12 @@ def save(estimator: Any, path: str | os.PathLike) -> None:
         parameters["C"] = estimator._notes.C  # a warm start rescales from this C, whatever was set after the fit
     if isinstance(parameters["random_state"], np.random.RandomState):  # it has moved on since the fit
         parameters["random_state"] = None
-    require_replaceable(path, Kind.MODEL)
-    write = write_model if is_model_name(path) else write_libsvm_model
-    write(path, StoredModel(cls.__name__, parameters, model))
+    stored = StoredModel(cls.__name__, parameters, model)
+    if is_folder_name(path):
+        write_model_folder(estimator.fitted_.resources, os.fspath(path), stored)
+    else:
+        require_replaceable(path, Kind.MODEL)
+        (write_model if is_model_name(path) else write_libsvm_model)(path, stored)
 
 
 def require_savable(estimator: Any, path: str | os.PathLike, classes: np.ndarray | None, data: Dataset) -> None:
@@ -78,7 +84,7 @@ def _scheme(parameters: dict[str, Any], classes: np.ndarray | None, is_multilabe
 def load(
     path: str | os.PathLike, *, kernel: Any = None, memory: str | float = "auto", first_index: int | None = None
 ) -> Any:
-    """The fitted estimator in the model file at `path`, which is in our format or in LIBSVM's.
+    """The fitted estimator in the model file or folder at `path`, which is in our format or in LIBSVM's.
 
     A file holds no code, so a model with a kernel function needs as `kernel` what it was trained with. Support
     vectors that would take too much of `memory` stay on disk, and are read in blocks. `first_index` is as for
@@ -86,7 +92,7 @@ def load(
     """
     require_first_index(first_index)
     budget = budget_bytes(memory)
-    if is_hdf5(path) or is_model_name(path):
+    if is_folder(os.fspath(path)) or is_hdf5(path) or is_model_name(path):
         stored = read_model(path, MODEL_SHARE * budget, partial(_functions, path, kernel))
     else:
         _functions(path, kernel, [])

@@ -1,10 +1,10 @@
 """ROC and precision-recall curves of any number of rows, and the threshold with the best F1 score."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from streamsvm.storage.keys import Workspace, blocks_of
 
 _LEAST_POINTS = 512
 _ROUNDING = 1e-10  # scores as close as this may change places when the rows are predicted in other blocks
@@ -45,8 +45,14 @@ class Ranking:
         self._blocks = [np.zeros((3, 0))]  # (score, positives, negatives)
 
     def add(self, scores: np.ndarray, is_positive: np.ndarray) -> None:
-        self._blocks.append(np.array([scores, is_positive, ~is_positive], np.float64))
-        self._waiting += len(scores)
+        self._take([np.array([scores, is_positive, ~is_positive], np.float64)])
+
+    def join(self, other: "Ranking") -> None:
+        self._take(other._blocks)
+
+    def _take(self, blocks: list[np.ndarray]) -> None:
+        self._blocks += blocks
+        self._waiting += sum(block.shape[1] for block in blocks)
         if self._waiting > self._most:
             self._merge()
 
@@ -71,29 +77,41 @@ class Ranking:
         return Curve(scores, positives.cumsum(), negatives.cumsum()) if positives.any() and negatives.any() else None
 
 
+THRESHOLD_ROW = np.dtype([("value", np.float64, 2), ("is_true", bool, 2)])
+
+
+def threshold_rows(values: np.ndarray, is_true: np.ndarray) -> np.ndarray:
+    """For each row and each of two classes, what a threshold applies to and whether the row has the class."""
+    block = np.empty(len(values), THRESHOLD_ROW)
+    block["value"], block["is_true"] = values, is_true
+    return block
+
+
+def _ranking_of(position: int, points_a_row: float, first_row: int, rows: np.ndarray) -> Ranking:
+    (ranking := Ranking(int(points_a_row * len(rows)))).add(rows["value"][:, position], rows["is_true"][:, position])
+    return ranking
+
+
+def _reaching(position: int, value: float, first_row: int, rows: np.ndarray) -> np.ndarray:
+    hits = rows["is_true"][rows["value"][:, position] >= value, position]
+    return np.array([len(hits), hits.sum()])
+
+
 class Thresholds:
-    """Keeps, for each row and each of two classes, what a threshold applies to and whether the row has the class."""
+    """`each` gives the results of a function for ranges of the `threshold_rows`, as `each_range` does."""
 
-    def __init__(self, work: Workspace, n_rows: int, is_on_probabilities: bool) -> None:
-        self._rows = work.column(n_rows, [("value", np.float64, 2), ("is_true", bool, 2)])
-        self._is_on_probabilities = is_on_probabilities
-
-    def write(self, start: int, values: np.ndarray, is_true: np.ndarray) -> None:
-        block = np.empty(len(values), self._rows.dtype)
-        block["value"], block["is_true"] = values, is_true
-        self._rows.write(start, block)
+    def __init__(self, each: Callable[[Any], Iterable[Any]], points_a_row: float, is_on_probabilities: bool) -> None:
+        self._each, self._points_a_row, self._is_on_probabilities = each, points_a_row, is_on_probabilities
 
     def best(self, position: int, by_decision_value: Curve, most_points: int) -> dict[str, Any]:
         """A curve may have merged some scores, so the figures are counted from the rows."""
         ranking = Ranking(most_points)
-        for block in blocks_of(self._rows):
-            ranking.add(block["value"][:, position], block["is_true"][:, position])
-        curve, reached, right = ranking.curve(), 0, 0
+        for own in self._each(partial(_ranking_of, position, self._points_a_row)):
+            ranking.join(own)
+        curve = ranking.curve()
         assert curve is not None
         value = self._best_cut(curve)
-        for block in blocks_of(self._rows):
-            hits = block["is_true"][block["value"][:, position] >= value, position]
-            reached, right = reached + len(hits), right + int(hits.sum())
+        reached, right = np.sum(list(self._each(partial(_reaching, position, value))), axis=0).tolist()
         true, found = int(curve.positives[-1]), {"value": value, "on": "decision value", "decision_value": value}
         if self._is_on_probabilities:
             at = np.searchsorted(by_decision_value.positives + by_decision_value.negatives, reached)

@@ -15,7 +15,7 @@ from streamsvm.problems.folds import workspace
 from streamsvm.rows.mask import RowMask
 from streamsvm.storage.datasets.dataset import Dataset, sides
 from streamsvm.storage.datasets.splitting import Side, held_out_mask
-from streamsvm.storage.files.column import Column
+from streamsvm.storage.files.column import Column, MemoryColumn
 from streamsvm.storage.keys import blocks_of, joined, total
 
 _WAY_OUT = "Train it again with --holdout, to a name that ends in .h5, or score it without --holdout on other rows"
@@ -28,9 +28,15 @@ class Twins:
     n_rows: int
     is_new: Column  # marks the rows that are known to have no twin
 
-    def figures(self) -> dict[str, Any]:
-        checked = self.n_rows + total(self.is_new)
-        return {"rows": self.n_rows, "checked_rows": checked, "share": self.n_rows / checked}
+
+def twin_counts(twins: Twins | None) -> np.ndarray:
+    """Of the rows that have one, and of those that are known to have none. Those of several stretches add up."""
+    return np.zeros(2, np.int64) if twins is None else np.array([twins.n_rows, total(twins.is_new)])
+
+
+def twin_figures(counts: np.ndarray) -> dict[str, Any] | None:
+    n_rows, checked = int(counts[0]), int(counts.sum())
+    return {"rows": n_rows, "checked_rows": checked, "share": n_rows / checked} if n_rows else None
 
 
 class Recogniser:
@@ -166,6 +172,18 @@ def twins_in(fitted: Fitted, X: Any, inputs: Input | None = None) -> Twins | Non
     if not (n_twins := total(is_twin)):
         return None
     return Twins(n_twins, work.mapped(lambda keys, twin: ~twin & (keys <= limit), contents, is_twin))
+
+
+def twins_of_stretch(fitted: Fitted, inputs: Input) -> Twins | None:
+    """For aligned rows in a worker's memory. None if the model knows no rows."""
+    if (known := fitted.model.known_rows) is None or not len(known.trained):
+        return None
+    with Session(fitted.resources) as session:
+        contents = contents_of(session, inputs.source, fitted.model.table).read(0, inputs.source.n_rows)
+    trained, checked = known.trained.read(0, len(known.trained)), np.flatnonzero(contents <= np.uint64(known.limit))
+    is_new, checked = np.zeros(len(contents), bool), checked[np.argsort(contents[checked])]
+    is_new[checked] = trained[np.searchsorted(trained[:-1], contents[checked])] != contents[checked]
+    return Twins(len(checked) - int(is_new.sum()), MemoryColumn(is_new))
 
 
 def _proved_split(rows: Recogniser, data: Dataset, share: float) -> tuple[Dataset, Dataset]:

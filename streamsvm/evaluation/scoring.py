@@ -2,21 +2,26 @@
 
 import math
 import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import assert_all_finite
 
-from streamsvm.evaluation.holdout import require_unseen, twins_in
+from streamsvm.conversion.convert import temporary_dataset
+from streamsvm.evaluation.holdout import Twins, require_unseen, twin_counts, twin_figures, twins_in
+from streamsvm.execution.held import Held
+from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import is_dask
 from streamsvm.fitting.raw_tables import on_its_rows
+from streamsvm.fitting.stretches import on_stretches
 from streamsvm.fitting.targets import real_values, require_weight, weights_between
 from streamsvm.model.model import Model
 from streamsvm.rows.validation import column_names
-from streamsvm.storage.datasets.convert import temporary_dataset
 from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.storage.tables.options import CellError, Followed
 
@@ -34,6 +39,14 @@ class Accuracy:
         weights = np.ones(len(truth)) if weights is None else weights
         self.correct += float(weights[(predicted == truth).reshape(len(truth), -1).all(axis=1)].sum())
         self.rows, self.weight = self.rows + len(truth), self.weight + float(weights.sum())
+        return self
+
+    def join(self, other: Self) -> Self:
+        self.rows, self.weight, self.correct = (
+            self.rows + other.rows,
+            self.weight + other.weight,
+            self.correct + other.correct,
+        )
         return self
 
     @property
@@ -60,6 +73,16 @@ class Errors:
         self.rows, self.weight = self.rows + len(truth), self.weight + float(weights.sum())
         return self
 
+    def join(self, other: Self) -> Self:
+        self._origin = self._origin if self.rows else other._origin
+        shift = other._origin - self._origin
+        sums = other._sums + other.weight * shift
+        self._products = self._products + other._products + np.outer(other._sums, shift) + np.outer(shift, sums)
+        self._sums, self.rows, self.weight = self._sums + sums, self.rows + other.rows, self.weight + other.weight
+        self._squared_error += other._squared_error
+        self._absolute_error += other._absolute_error
+        return self
+
     @property
     def value(self) -> float:
         """R², which is undefined for a single row."""
@@ -83,7 +106,7 @@ class Errors:
         return (self._products - np.outer(self._sums, self._sums) / self.weight).tolist()
 
 
-def empty_score(fitted: Fitted) -> Accuracy | Errors:
+def empty_score(fitted: Fitted) -> Any:
     return Errors() if fitted.model.scheme == "regression" else Accuracy()
 
 
@@ -93,26 +116,36 @@ def opened_to_score(fitted: Fitted, X: Any, y: Any) -> tuple[Any, Any]:
     if table and names and names != table.feature_names.tolist() and not isinstance(y, str) and not is_dask(y):
         like = Followed(replace(fitted.encoding(), weight=None, label=table.label if y is None else None))
         with suppress(CellError):  # it is raised again later, with the advice that suits a frame
-            X = temporary_dataset(X, fitted.resources.scratch, like=like, memory=fitted.resources.memory)
+            X = temporary_dataset(
+                X, fitted.resources.scratch, fitted.resources.client, like=like, memory=fitted.resources.memory
+            )
             y = on_its_rows(X, y, "y")
     return fitted.opened(X, y)
 
 
 def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
     """The estimator's accuracy or R² on these rows. A dataset's own weights are for training only."""
-    X, y = opened_to_score(fitted, X, y)
-    inputs, score, known = fitted.aligned(X, y, sample_weight), empty_score(fitted), KnownLabels(fitted.model)
-    if inputs.labels is None:
+    X, y = (X, y) if is_dask(sample_weight) else opened_to_score(fitted, X, y)  # it must be computed with its rows
+    if (inputs := fitted.aligned(X, y, sample_weight)).labels is None:
         raise ValueError("scoring needs y, or a dataset with labels")
     require_unseen(fitted, X, inputs)
+    if isinstance(inputs.labels, Held) and sample_weight is None:
+        with Session(fitted.resources) as session:
+            return reduce(type(empty_score(fitted)).join, on_stretches(session, fitted, inputs, _scored).taken()).value
+    score = _scored(fitted, replace(inputs, weights=None) if sample_weight is None else inputs)[0]
+    require_weight(score.weight)
+    return score.value
+
+
+def _scored(fitted: Fitted, inputs: Any, first_row: int = 0) -> tuple[Any, None]:
+    score, known = empty_score(fitted), KnownLabels(fitted.model)
     for predicted in fitted.predictions(inputs):
         span = score.rows, score.rows + len(predicted)
         assert_all_finite(truth := inputs.labels(*span), input_name="y")
         known.require_same_case(truth)
-        weights = None if sample_weight is None else weights_between(inputs, *span)
+        weights = None if inputs.weights is None else weights_between(inputs, *span)
         score.add(*comparable(fitted, predicted, truth, inputs.label_names), weights)
-    require_weight(score.weight)
-    return score.value
+    return score, None
 
 
 class KnownLabels:
@@ -124,7 +157,11 @@ class KnownLabels:
         self._by_case = {one.casefold(): one for one in classes if model.table and isinstance(one, str) and one[1:]}
 
     def unknown(self, truth: np.ndarray) -> set:
-        return set(truth.ravel().tolist()) - self._classes if self._classes else set()
+        return (
+            set((truth if truth.dtype == object else np.unique(truth)).ravel().tolist()) - self._classes
+            if self._classes
+            else set()
+        )
 
     def require_same_case(self, truth: np.ndarray) -> None:
         for label in self.unknown(truth) if self._by_case else ():
@@ -157,11 +194,18 @@ def _on_common_labels(*sets: tuple[np.ndarray, Any]) -> list[np.ndarray]:
 class Summary:
     """`score` is of all the rows, and `without_twins` of those that have no twin in training, if some have one."""
 
-    def __init__(self, fitted: Fitted, data: Dataset, seeks_twins: bool) -> None:
-        self._fitted, self._data, self._known = fitted, data, KnownLabels(fitted.model)
-        self._is_scored, self._checks_labels = data.has_labels, data.label_names is None
-        self._twins = twins_in(fitted, data) if seeks_twins and data.has_labels else None
+    def __init__(
+        self, fitted: Fitted, labels: Any, label_names: np.ndarray | None, is_table: bool, twins: Twins | None
+    ) -> None:
+        self._rows: Any = fitted, labels, twins and twins.is_new
+        self._label_names, self._is_table, self._is_scored = label_names, is_table, labels is not None
+        self._known, self._unknown, self._counts = KnownLabels(fitted.model), set[Any](), twin_counts(twins)
         self._all, self.without_twins = empty_score(fitted), empty_score(fitted)
+
+    @classmethod
+    def of(cls, fitted: Fitted, data: Dataset, seeks_twins: bool) -> Self:
+        twins = twins_in(fitted, data) if seeks_twins and data.has_labels else None
+        return cls(fitted, data.labels if data.has_labels else None, data.label_names, data.table is not None, twins)
 
     @property
     def score(self) -> Accuracy | Errors | None:
@@ -169,23 +213,43 @@ class Summary:
 
     @property
     def twins(self) -> dict[str, Any] | None:
-        return None if self._twins is None else self._twins.figures()
+        return twin_figures(self._counts)
 
-    def add(self, start: int, predicted: np.ndarray) -> None:
-        truth = self._data.labels(*(span := (start, start + len(predicted)))) if self._is_scored else None
-        if truth is not None and self._checks_labels:
-            self._check(truth)
-        if truth is None or not self._is_scored:
-            return
-        predicted, truth = comparable(self._fitted, predicted, truth, self._data.label_names)
-        self._all.add(predicted, truth)
-        if self._twins is not None and (is_new := self._twins.is_new.read(*span)).any():
-            self.without_twins.add(predicted[is_new], truth[is_new])
+    def scored(self, blocks: Iterable[tuple]) -> Iterator[tuple]:
+        """Each block, whose first part is the predictions, after the position of its first row."""
+        start = 0
+        for block in blocks:
+            if self._is_scored:
+                self._add(start, block[0])
+            yield start, *block
+            start += len(block[0])
 
-    def _check(self, truth: np.ndarray) -> None:
+    def without_rows(self) -> Self:
+        """Once they are all scored, so that this is small enough to send."""
+        self._rows = None
+        return self
+
+    def join(self, other: Self) -> Self:
+        self._is_scored, self._unknown = self._is_scored and other._is_scored, self._unknown or other._unknown
+        self._counts = self._counts + other._counts
+        self._all.join(other._all)
+        self.without_twins.join(other.without_twins)
+        return self
+
+    def warn(self) -> None:
+        if self._unknown:
+            outcome = "it gets all such rows wrong" if self._is_scored else "the predictions are not scored"
+            warnings.warn(f"the model has no class {min(self._unknown)!r}, so {outcome}", stacklevel=1)
+
+    def _add(self, start: int, predicted: np.ndarray) -> None:
         """In a table, an unknown label is more often a misspelling or a mark for "not known yet" than a new class."""
-        if truth.ndim > 1 or not (unseen := self._known.unknown(truth)):
-            return
-        self._checks_labels, self._is_scored = False, self._data.table is None
-        outcome = "it gets all such rows wrong" if self._is_scored else "the predictions are not scored"
-        warnings.warn(f"the model has no class {min(unseen)!r}, so {outcome}", stacklevel=1)
+        (fitted, labels, are_new), span = self._rows, (start, start + len(predicted))
+        truth = labels(*span)
+        if truth.ndim == 1 and self._label_names is None and not self._unknown:
+            self._unknown = self._known.unknown(truth)
+            self._is_scored = not (self._unknown and self._is_table)
+        if self._is_scored:
+            predicted, truth = comparable(fitted, predicted, truth, self._label_names)
+            self._all.add(predicted, truth)
+            if are_new is not None and (is_new := are_new.read(*span)).any():
+                self.without_twins.add(predicted[is_new], truth[is_new])

@@ -1,7 +1,7 @@
 """The sums from which an evaluation follows, which grow neither with the rows nor by much with the classes."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,8 +16,9 @@ _RARE_SHARE = 1 / 3
 
 
 class RegressionTally:
-    def __init__(self, n_rows: int, coverage: float | None) -> None:
+    def __init__(self, n_rows: int, coverage: float | None, first_row: int) -> None:
         self.errors, self.stride, self.coverage = Errors(), 1 + n_rows // _SAMPLE_ROWS, coverage
+        self._first_row = first_row
         self.sample: list[np.ndarray] = []
         self.sums = np.zeros(2)  # of the rows within their intervals, and of the widths
 
@@ -26,8 +27,14 @@ class RegressionTally:
         if intervals is not None:
             lines += [(intervals[:, 0] <= truth) & (truth <= intervals[:, 1]), intervals[:, 1] - intervals[:, 0]]
             self.sums += [lines[2].sum(), lines[3].sum()]
-        self.sample.append(np.array(lines)[:, -self.errors.rows % self.stride :: self.stride].copy())
+        self.sample.append(
+            np.array(lines)[:, -(self._first_row + self.errors.rows) % self.stride :: self.stride].copy()
+        )
         self.errors.add(predicted, truth)
+
+    def join(self, other: Self) -> None:
+        self.sample, self.sums = self.sample + other.sample, self.sums + other.sums
+        self.errors.join(other.errors)
 
     def result(self, positive: None) -> Evaluation:
         n_rows, sample = self.errors.rows, np.hstack(self.sample)
@@ -68,6 +75,19 @@ class ClassTally:
             ranking.add(own, marks)
         if chances is not None and not self.is_multilabel:
             self._add_probabilities(chances, is_true)
+
+    def join(self, other: Self) -> None:
+        codes = [self.codes.setdefault(name, len(self.codes)) for name in other.codes]
+        for pair, count in other.pairs.items():
+            self.pairs[codes[pair // MAX_CLASSES] * MAX_CLASSES + codes[pair % MAX_CLASSES]] += count
+        for ranking, own in zip(self.rankings, other.rankings, strict=True):
+            ranking.join(own)
+        self.marks, self.bins, self.losses = (
+            self.marks + other.marks,
+            self.bins + other.bins,
+            self.losses + other.losses,
+        )
+        self.accuracy.join(other.accuracy)
 
     def _coded(self, labels: np.ndarray) -> np.ndarray:
         names, places = np.unique(labels, return_inverse=True)

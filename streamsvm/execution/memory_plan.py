@@ -27,6 +27,8 @@ _SMALL_SHARE = 0.6  # the same for small problems
 _LINEAR_SHARE = 0.7  # the same for linear training
 COLUMN_SHARE = 0.1  # labels, gradients and whatever else has a value for each row; more goes to scratch files
 SHARD_SHARE = 0.15  # on a worker, which has no columns, the shards and their gradients; more go to its scratch
+HELD_DATASET_SHARE = 0.05  # likewise, the parts of a table that the workers have encoded
+_PART_SHARE, _MOST_PART_BYTES = 1 / 16, 1e8  # the parts of the rows that a worker's threads are working on
 MODEL_SHARE = 0.25  # a model's vectors; more stay in a file
 SCORES_SHARE = 0.3  # the held-out decision values of small problems, if they are found in batches
 FRAME_SHARE = 0.05  # a Dask frame's rows; more go to a scratch file
@@ -281,6 +283,11 @@ class ReducedPlan(NamedTuple):
 def reading_rows(budget: int, source: RowSource, n_threads: int) -> int:
     """Rows in a block for a pass that only reads, converts and summarises them."""
     return int(np.clip(min(budget / (16 * (n_threads + 1)), 4e6) / max(source.row_bytes, 16), 1, _MOST_BLOCK_ROWS))
+
+
+def part_rows(budget: int, n_threads: int, row_bytes: float) -> int:
+    """The most rows in a part that one task of a cluster takes whole."""
+    return max(int(min(_PART_SHARE * budget / n_threads, _MOST_PART_BYTES) / max(row_bytes, 16)), 1)
 
 
 def components_plan(budget: int, source: RowSource, n_threads: int, size: int) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from functools import lru_cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import joblib
 import numpy as np
@@ -22,7 +22,11 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.storage.files.column import Column, FileColumn, MemoryColumn
 from streamsvm.storage.files.scratch import Scratch
 
+if TYPE_CHECKING:
+    from streamsvm.execution.dask.cluster import Cluster
+
 _BUDGET_SECONDS = 0.1
+_DRIVER_COLUMN_BYTES = 32e6  # so that a cluster's driver does not grow with the rows
 _listener: ContextVar[Callable[[Progress], None] | None] = ContextVar("listener", default=None)
 
 
@@ -68,7 +72,12 @@ class Session:
             self.budget = worker_budget(resources.memory, self.budget, cluster.least_memory_limit())
             cluster.kept_bytes = SHARD_SHARE * self.budget
         self.scratch = Scratch(resources.scratch, sweeps_now=resources.scratch is not None)
-        self._column_bytes_left = COLUMN_SHARE * self.budget
+        self._column_bytes_left = min(COLUMN_SHARE * self.budget, _DRIVER_COLUMN_BYTES if self.cluster else math.inf)
+
+    @property
+    def cluster(self) -> "Cluster | None":
+        """The executor, if its tasks run on other machines."""
+        return cast("Cluster", self.executor) if self.executor.is_remote else None
 
     @property
     def seconds(self) -> float:
@@ -90,6 +99,12 @@ class Session:
         """This session on this machine, with another deadline."""
         own = copy(self)
         own.executor = ThreadExecutor(ThreadGroup(self.executor.threads.size, deadline=deadline, budget=self.budget))
+        return own
+
+    def sooner(self, deadline: float) -> "Session":
+        """This session with an earlier deadline."""
+        own = self.until(deadline)
+        own.executor = own.executor if self.cluster is None else self.cluster.beside(own.executor.threads)
         return own
 
     def column(self, name: str, n_rows: int, dtype: Any) -> Column:

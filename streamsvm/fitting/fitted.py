@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, read_input, require_names
 from streamsvm.fitting.raw_tables import encoding_of, in_features_of, is_numbered_frame, opened
+from streamsvm.fitting.stretches import on_stretches
 from streamsvm.model.errors import COVERAGES
 from streamsvm.model.model import Model, Scheme, class_scores, most_voted
 from streamsvm.model.probability import probabilities
@@ -61,10 +63,11 @@ class Fitted:
                 return replace(self.encoding(), label=y, label_kind="text")  # also where these few look like numbers
             return self.encoding()
 
+        is_of_table = bool(table and not table.is_array and column_names(X) != table.feature_names.tolist())
         # A file without a header has its columns numbered from 1, where pandas starts at 0.
         if table and table.width is None and is_numbered_frame(X):
             X = X.rename(columns=str) if {one.name for one in table.columns} <= set(map(str, X.columns)) else X
-        return opened(self.resources, model.expansion.kernel, X, y, sample_weight, like)
+        return opened(self.resources, model.expansion.kernel, X, y, sample_weight, like, has_table=is_of_table)
 
     def aligned(self, X: Any, y: Any = None, sample_weight: Any = None) -> Input:
         """The input, with its columns checked and lined up with the model's."""
@@ -101,8 +104,11 @@ class Fitted:
 
     def outputs(self, inputs: Input, labels_of: Scheme | None = None, then: Then = np.asarray) -> Iterator[np.ndarray]:
         """[row, output] decision values, or what `then` makes of them, in blocks whose labels are small too."""
-        classes = self.model.classes
-        for block in outputs(self.resources, self.model.expansion, inputs.source, labels_of, then, self.tol):
+        classes, blocks = (
+            self.model.classes,
+            outputs(self.resources, self.model.expansion, inputs.source, labels_of, then, self.tol),
+        )
+        for block in blocks if inputs.outputs is None else [then(inputs.outputs(0, inputs.source.n_rows))]:
             step = len(block) if classes is None else label_step(classes.dtype)
             yield from (block[start:stop] for start, stop in spans(len(block), step))
 
@@ -151,6 +157,23 @@ class Fitted:
 
     def blocks(self, X: Any, method: str | Sequence[str]) -> Iterator[Any]:
         """A method's result for consecutive blocks of rows, or for a list of methods a tuple of their results."""
+        self._require_methods(method)
+        return self._answered(self.rows(X), method)
+
+    def on_cluster(self, X: Any, method: str) -> Any:
+        """A method's result as a Dask array, whose chunks the workers hold."""
+        self._require_methods([method])
+        if self.resources.client is None:
+            raise ValueError("predict_dask needs client=, a Dask client that is running or a scheduler's address")
+        from streamsvm.execution.dask.arrays import as_dask_array
+
+        inputs = replace(self.rows(X), labels=None)
+        with Session(self.resources) as session:
+            stretches = on_stretches(session, self, inputs, partial(_answers, method))
+            (dtype,) = set(stretches.taken())
+            return as_dask_array(stretches.held(dtype), X)
+
+    def _require_methods(self, method: Any) -> None:
         known = self.answers()
         names: list[Any] = list(method) if isinstance(method, list | tuple) else [method]
         if not names or not all(isinstance(name, str) and name in known for name in names):
@@ -158,12 +181,14 @@ class Fitted:
             lack = lack if self.model.scheme == "regression" else "probabilities need a fit with probability=True"
             advice = f"; {lack}" if "predict_proba" in names else ""
             raise ValueError(f"method must be among {list(known)} for this model; got {method!r}{advice}")
-        inputs = self.rows(X)
+
+    def _answered(self, inputs: Input, method: Any) -> Iterator[Any]:
+        known = self.answers()
         if method == "predict":
             return self.predictions(inputs)
         if isinstance(method, str):
             return map(known[method], self.outputs(inputs))
-        return (tuple(known[name](block) for name in names) for block in self.outputs(inputs))
+        return (tuple(known[name](block) for name in method) for block in self.outputs(inputs))
 
     def gathered(self, blocks: Callable[[Input], Iterator[np.ndarray]], X: Any) -> np.ndarray:
         """The blocks for X as one array, which is filled as they come so that they are not held beside it."""
@@ -189,6 +214,11 @@ class Fitted:
         if self.model.scheme == "ovo" and self.model.classes is not None:
             return self.model.classes[self._decisions(outputs).argmax(axis=1)]
         return self.model.predictions(outputs)
+
+
+def _answers(method: str, fitted: Fitted, inputs: Input, first_row: int) -> tuple[np.dtype, np.ndarray]:
+    found = np.concatenate(list(fitted._answered(inputs, method)))
+    return np.dtype((found.dtype, found.shape[1:])) if found.ndim > 1 else found.dtype, found
 
 
 def require_predictor(estimator: object) -> None:

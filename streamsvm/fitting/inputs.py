@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from streamsvm.budget import budget_bytes
+from streamsvm.conversion.convert import temporary_rows
 from streamsvm.execution.memory_plan import FRAME_SHARE
 from streamsvm.execution.settings import Resources
 from streamsvm.kernels.base import Kernel
@@ -22,7 +23,6 @@ from streamsvm.rows.source import LabelledSource, MemoryRows, RowSource
 from streamsvm.rows.validation import as_array, column_names, require_valid
 from streamsvm.rows.view import numbered
 from streamsvm.storage.datasets.columns import column_of
-from streamsvm.storage.datasets.convert import temporary_rows
 from streamsvm.storage.datasets.dataset import Dataset, is_h5py, rows_of
 from streamsvm.storage.datasets.lazy import LazyRows, is_lazy, lazy_slice
 
@@ -45,6 +45,7 @@ class Input:
     groups: Reader | None = None  # keys, which rows that must stay on one side of a split share
     are_groups_final: bool = False  # whether those have the copies of a row joined already
     times: Reader | None = None  # if so, later rows test
+    outputs: Reader | None = None  # those of the model that is applied to the rows, if they are known already
 
     @property
     def is_from_text(self) -> bool:
@@ -196,7 +197,7 @@ def _rows(name: str, resources: Resources, kernel: Kernel, X: Any, source: RowSo
 def _with_own_labels(X: LabelledSource) -> Input:
     return Input(
         X,
-        labels=None if X.labels(0, 0) is None else X.labels,
+        labels=None if X.labels(0, 0) is None else X.reader("labels") if isinstance(X, Dataset) else X.labels,
         weights=None if X.weights(0, 0) is None else X.weights,
         first_index=X.first_index,
         feature_names=getattr(X, "feature_names", None),

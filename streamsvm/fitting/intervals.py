@@ -7,10 +7,13 @@ quantiles are taken within bands of the output, so that low and high predictions
 
 import math
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from streamsvm.execution.memory_plan import PILOT_SHARE
+from streamsvm.execution.ranges import each_range
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Method
 from streamsvm.fitting.inputs import Input
@@ -25,7 +28,7 @@ from streamsvm.problems.formulations import Regression
 from streamsvm.problems.labels import Data
 from streamsvm.problems.strata import noise
 from streamsvm.rows.classes import LABEL_STEP
-from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
+from streamsvm.rows.source import MemoryRows, RowSource, rows_within
 from streamsvm.rows.view import View
 from streamsvm.storage.files.column import MemoryColumn
 from streamsvm.trainers.staged.folds import Folds
@@ -115,18 +118,26 @@ def _quantiles(bands: list[np.ndarray]) -> np.ndarray:
     return np.array([at(own, np.minimum(COVERAGES, last)) for own in bands]) * growth
 
 
-def with_target_limits(model: Model, inputs: Input) -> Model:
+def with_target_limits(session: Session, model: Model, inputs: Input) -> Model:
     """Its intervals leave out what the targets show to be impossible."""
     if model.errors is None or inputs.labels is None:
         return model
-    ends, is_whole, n_rows = [], True, 0
-    for span in spans(inputs.source.n_rows, LABEL_STEP):
-        y = np.asarray(inputs.labels(*span), np.float64).ravel()
-        if len(y := y if inputs.weights is None else y[np.asarray(inputs.weights(*span)) > 0]):
-            ends += [(end, np.count_nonzero(y == end)) for end in {y.min(), y.max()}]
-            is_whole, n_rows = is_whole and not (y % 1).any(), n_rows + len(y)
+    found = each_range(session, inputs.source.n_rows, LABEL_STEP, _ends, inputs.labels, inputs.weights)
+    own_ends, are_whole, sizes = zip(*found, strict=True)
+    ends, is_whole, n_rows = list(chain(*own_ends)), all(are_whole), sum(sizes)
     low, high = (float(pick(ends)[0]) for pick in (min, max))
     n_low, n_high = (sum(count for end, count in ends if end == own) for own in (low, high))
     least = max(_COMMON_SHARE * n_rows, _TAIL_ROWS)
     floor, ceiling = low if n_low >= least else 0.0 if low >= 0 else None, high if n_high >= least else None
     return replace(model, errors=replace(model.errors, low=floor, high=ceiling, is_whole=is_whole))
+
+
+def _ends(first_row: int, labels: Any, weights: Any) -> tuple[list[tuple], bool, int]:
+    """The least and the greatest target with their counts, whether all are whole, and how many there are."""
+    y = np.asarray(labels, np.float64).ravel()
+    y = y if weights is None else y[np.asarray(weights) > 0]
+    return (
+        [(end, np.count_nonzero(y == end)) for end in ({y.min(), y.max()} if len(y) else ())],
+        not (y % 1).any(),
+        len(y),
+    )

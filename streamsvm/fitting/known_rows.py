@@ -11,10 +11,11 @@ import numpy as np
 
 from streamsvm.execution.session import Session
 from streamsvm.fitting.inputs import Input, in_encoding
+from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.model import EVERY_KEY, KnownRows, Model
 from streamsvm.model.table import TableEncoding
-from streamsvm.passes.groups import content_keys
-from streamsvm.passes.statistics import row_keys
+from streamsvm.passes.groups import as_content_keys, content_keys
+from streamsvm.passes.statistics import merged_blocks, row_keys
 from streamsvm.problems.folds import workspace
 from streamsvm.rows.block import Block, csr, is_sparse
 from streamsvm.rows.classes import label_step
@@ -24,9 +25,10 @@ from streamsvm.rows.view import View
 from streamsvm.storage.datasets.dataset import Dataset
 from streamsvm.storage.files.column import Column, MemoryColumn
 from streamsvm.storage.hdf5.texts import Texts
-from streamsvm.storage.keys import STEP, Workspace, joined, text_keys, total
+from streamsvm.storage.keys import STEP, Workspace, joined, merged_keys, text_keys, total
 
 _DAY_MILLISECONDS = 86_400_000
+_SPARE_KEYS = 1.1
 _MOST_KEYS = 1 << 21  # of training rows; beyond so many the smallest are kept, which are a sample of the rows
 
 
@@ -41,7 +43,10 @@ def with_known_rows(session: Session, model: Model, X: Any, inputs: Input) -> Mo
     with Session(session.resources.unlimited()) if is_timed else nullcontext(session) as session:
         work, whole = workspace(session), X if side is None else side.whole
         encoded = whole if model.table is None else in_encoding(model.table, whole)
-        contents = contents_of(session, encoded.source if isinstance(encoded, Input) else encoded, model.table)
+        source = encoded.source if isinstance(encoded, Input) else encoded
+        if session.cluster and side is None and inputs.weights is None:
+            return replace(model, known_rows=_known_to_workers(session, _as_keyed(source, model.table)))
+        contents = contents_of(session, source, model.table)
     trained = contents if side is None else among(work, contents, side.train)
     if (read := inputs.weights) is not None:
         is_used = (np.asarray(read(*span)) > 0 for span in spans(X.n_rows, STEP))
@@ -59,13 +64,41 @@ def with_known_rows(session: Session, model: Model, X: Any, inputs: Input) -> Mo
 
 def contents_of(session: Session, source: RowSource, table: TableEncoding | None) -> Column:
     """A key for each row's values as a model reads them, so `source` has that model's features."""
+    return content_keys(session, _as_keyed(source, table))
+
+
+def _as_keyed(source: RowSource, table: TableEncoding | None) -> RowSource:
     if table is None or not any(column.kind in ("date", "time") for column in table.columns):
-        return content_keys(session, source)
+        return source
     factors = np.ones(table.starts[-1] + 1)  # the last is for any further features, which text may have
     for column, start in zip(table.columns, table.starts, strict=False):
         if column.kind in ("date", "time"):
             factors[start], factors[start + 1 : start + 1 + 2 * len(column.cycles)] = _DAY_MILLISECONDS, 0
-    return content_keys(session, View(source, transform=partial(_with_plain_dates, factors)))
+    return View(source, transform=partial(_with_plain_dates, factors))
+
+
+def _known_to_workers(session: Session, source: RowSource) -> KnownRows:
+    """Only the keys under a bound come to the driver. It is raised if the rows have too few different ones."""
+    share = min(_SPARE_KEYS * _MOST_KEYS / source.n_rows, 1)
+    while True:
+        digest, parts = merged_blocks(
+            session, source, partial(_keys_under, min(int(share * EVERY_KEY), EVERY_KEY)), _both
+        )
+        if len(keys := merged_keys(parts)) > _MOST_KEYS:
+            return KnownRows(MemoryColumn(keys[:_MOST_KEYS]), int(keys[_MOST_KEYS - 1]), digest)
+        if share == 1:
+            return KnownRows(MemoryColumn(keys), EVERY_KEY, digest)
+        share = min(share * _SPARE_KEYS * _MOST_KEYS / max(len(keys), 1), 1)
+
+
+def _keys_under(bound: int, threads: ThreadGroup, block: Block, first_row: int) -> tuple[int, list[np.ndarray]]:
+    keys = as_content_keys(row_keys(block))
+    return int(keys.sum(dtype=np.uint64)), [keys[(keys > 0) & (keys <= np.uint64(bound))]]
+
+
+def _both(first: tuple[int, list[np.ndarray]], second: tuple[int, list[np.ndarray]]) -> tuple[int, list[np.ndarray]]:
+    parts = first[1] + second[1]
+    return (first[0] + second[0]) % 2**64, [merged_keys(parts)] if sum(map(len, parts)) > 2 * _MOST_KEYS else parts
 
 
 def id_keys(work: Workspace, data: Dataset) -> Column | None:

@@ -50,7 +50,8 @@ def fit(recipe: Recipe, X: Any, inputs: Input, earlier: Fit | None = None) -> Fi
         model = replace(with_origin(model, inputs), array_table=_if_mistakable(given, inputs.table))
         if recipe.is_trial:
             return Fit(model, notes)
-        model = with_sample(session, with_target_limits(model, inputs), inputs, counted := formulation.weighted_rows())
+        model = with_target_limits(session.unhurried() if session.is_late else session, model, inputs)
+        model = with_sample(session, model, inputs, counted := formulation.weighted_rows())
         model = with_named_rows(session, model, X, inputs, counted) if recipe.keeps_ids else model
         return Fit(with_known_rows(session, model, X, inputs), notes)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
+from streamsvm.conversion.convert import temporary_dataset
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, in_encoding, is_dask, on_its_cluster
@@ -21,7 +22,6 @@ from streamsvm.rows.block import as_block
 from streamsvm.rows.source import MemoryRows
 from streamsvm.rows.validation import as_array, column_names, require_valid
 from streamsvm.rows.view import View
-from streamsvm.storage.datasets.convert import temporary_dataset
 from streamsvm.storage.datasets.dataset import Dataset, open_dataset
 from streamsvm.storage.datasets.formats import part_class
 from streamsvm.storage.files.paths import expand
@@ -55,10 +55,12 @@ def opened(
     like: Callable[[], TableEncoding] | None = None,
     is_automatic: bool = False,
     roles: dict[str, str] | None = None,
+    has_table: bool = False,
 ) -> tuple[Any, Any, Any]:
     """X, y and the weights, with files or a raw table as a dataset, whose own labels a column's name stands for.
 
-    `like` gives the encoding that a table is to get. Arrays and frames of plain numbers stay as they are.
+    `like` gives the encoding that a table is to get, and `has_table` says that it was learned from one. Arrays and
+    frames of plain numbers stay as they are.
     For the automatic model, columns that name the rows are left out, and an array with gaps is a table too.
     `roles` has the columns of the id, the group or the time.
     """
@@ -75,7 +77,12 @@ def opened(
     frame = X.rename(columns=str) if is_numbered_frame(X) else X
     # A model reads a frame as it is, unless the labels are in it too.
     is_ready = label is None and not is_path and not roles
-    if is_ready and (like is not None or kernel.is_precomputed or not _is_raw_frame(resources, frame)):
+    is_for_workers = is_dask(frame) and resources.client is not None and has_table and column_names(frame) is not None
+    if (
+        is_ready
+        and not is_for_workers
+        and (like is not None or kernel.is_precomputed or not _is_raw_frame(resources, frame))
+    ):
         return X, y, on_its_rows(X, sample_weight, "sample_weight")
     if is_path and any(map(part_class, paths := expand(X))):
         X = open_dataset(paths)
@@ -85,7 +92,11 @@ def opened(
     elif not isinstance(X, Dataset):
         if column_names(frame) is None:
             raise ValueError(f"y={label!r} names a column, so X must be a data frame or a table's path")
-        converted = partial(converted, label=label, like=like and Followed(like()))
+        converted = partial(
+            converted,
+            label=label,
+            like=like and Followed(like(), needs_labels=y is None or not is_ready, keeps_lines=is_ready),
+        )
         if is_dask(frame):
             X, y, sample_weight = _converted_in_turn(resources, converted, frame, y, sample_weight)
         else:
@@ -154,7 +165,7 @@ def _filled(fills: np.ndarray, block: np.ndarray, _: object) -> np.ndarray:
 
 def _converted(resources: Resources, source: Any, **options: Any) -> Dataset:
     try:
-        return temporary_dataset(source, resources.scratch, memory=resources.memory, **options)
+        return temporary_dataset(source, resources.scratch, resources.client, memory=resources.memory, **options)
     except ValueError as error:
         if "(--" not in str(error):
             raise

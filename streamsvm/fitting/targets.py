@@ -3,9 +3,9 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,14 @@ from sklearn.base import is_classifier
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from streamsvm.execution.held import Held
+from streamsvm.execution.ranges import each_range
 from streamsvm.execution.session import Session
 from streamsvm.fitting.inputs import Input, Reader
 from streamsvm.fitting.inspection import AdviceWarning
 from streamsvm.passes.groups import group_keys
-from streamsvm.problems.labels import Data, Labels
+from streamsvm.problems.folds import workspace
+from streamsvm.problems.labels import Data
 from streamsvm.rows.classes import Classes, class_counts, label_step
 from streamsvm.rows.source import MAX_CLASSES, spans
 from streamsvm.storage.files.column import Column
@@ -31,18 +34,42 @@ def class_data(session: Session, inputs: Input) -> tuple[Data, Classes]:
     n_rows, first = inputs.source.n_rows, _labels(inputs)(0, 1)
     if first.ndim == 2 and (first.shape[1] > 1 or inputs.label_names is not None):
         return _indicator_data(session, inputs, first.shape[1])
-    counts = count_classes(labels for _, labels in _blocks(inputs))
+    if isinstance(held := inputs.labels, Held):
+        counts = _within_limit(sum(each_range(session, n_rows, _STEP, _counted, held), Counter()))
+    else:
+        counts = count_classes(labels for _, labels in _blocks(inputs))
     found = sorted(counts)
     names = np.array(found, dtype=None if first.dtype.kind in "US" else first.dtype)
-    codes = session.column("labels", n_rows, np.int16)
-    for start, labels in _blocks(inputs, warn=False):
-        codes.write(start, np.searchsorted(names, labels))
+    codes = _encoded(session, inputs, partial(_codes, names), np.int16, warn=False)
     return _data(session, inputs, codes), Classes(names, np.array([counts[one] for one in found]))
 
 
 def count_classes(blocks: Iterable[np.ndarray]) -> Counter:
     """Count the rows of each class, and check on the way that the labels are classes."""
-    if (counts := class_counts(map(checked_classes, blocks))) is None:
+    return _within_limit(class_counts(map(checked_classes, blocks)))
+
+
+def _counted(first_row: int, labels: np.ndarray) -> Counter:
+    return count_classes([labels])
+
+
+def _codes(names: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.searchsorted(names, labels).astype(np.int16)
+
+
+def _encoded(session: Session, inputs: Input, function: Callable, dtype: type, warn: bool = True) -> Column:
+    """A function of each label. If a cluster's workers hold the labels, it stays with them."""
+    if isinstance(inputs.labels, Held):
+        function(inputs.labels.take(np.zeros(1, np.int64)))  # which refuses a wrong type
+        return inputs.labels.mapped(function, dtype)
+    column = session.column("labels", inputs.source.n_rows, dtype)
+    for start, labels in _blocks(inputs, warn):
+        column.write(start, function(labels))
+    return column
+
+
+def _within_limit(counts: Counter | None) -> Counter:
+    if counts is None or len(counts) > MAX_CLASSES:
         raise ValueError(f"y has more than {MAX_CLASSES:,} classes, the limit; for a numeric target use SVR")
     return counts
 
@@ -102,37 +129,61 @@ def regression_data(
     session: Session, inputs: Input, scaling: Any = False, takes_logs: bool = False
 ) -> tuple[Data, tuple[float, float] | None]:
     """The data and its targets' scaling. `scaling` is that (mean, deviation), or says whether to find one."""
-    values = session.column("targets", inputs.source.n_rows, np.float64)
-    for start, labels in _blocks(inputs):
-        values.write(start, real_values(labels))
-    data = _data(session, inputs, values)
-    for rows, y, weight in data.label_blocks() if takes_logs else ():
-        if len(bad := np.flatnonzero((y <= 0) & (weight > 0))):
-            raise ValueError(
-                f"log_target needs targets above 0, but row {rows[bad[0]] + 1:,} (counting from 1) has {y[bad[0]]:g}"
-            )
-        values.write(int(rows[0]), np.log(np.where(y > 0, y, 1)))
+    data = _data(session, inputs, _encoded(session, inputs, real_values, np.float64))
+    if takes_logs:
+        list(each_range(session, data.source.n_rows, data.label_step, _require_positive, data.y, data.weight))
+        data = _changed(data, _logarithms)
     if not scaling:
         return data, None
-    mean, deviation = scaling if isinstance(scaling, tuple) else target_scaling(data)
-    for start, stop in spans(inputs.source.n_rows, _STEP):
-        values.write(start, (values.read(start, stop) - mean) / deviation)
-    return data, (mean, deviation)
+    mean, deviation = scaling if isinstance(scaling, tuple) else target_scaling(session, data)
+    return _changed(data, partial(_standardised, mean, deviation)), (mean, deviation)
 
 
-def target_scaling(data: Data) -> tuple[float, float]:
+def _changed(data: Data, function: Callable[[np.ndarray], np.ndarray]) -> Data:
+    if isinstance(targets := data.y, Held):
+        return replace(data, y=targets.mapped(function, np.float64))
+    assert targets is not None
+    for start, stop in spans(len(targets), _STEP):
+        targets.write(start, function(targets.read(start, stop)))
+    return data
+
+
+def _require_positive(first_row: int, y: np.ndarray, weights: np.ndarray | None) -> None:
+    if len(bad := np.flatnonzero((y <= 0) & (weights is None or weights > 0))):
+        row = first_row + bad[0] + 1
+        raise ValueError(f"log_target needs targets above 0, but row {row:,} (counting from 1) has {y[bad[0]]:g}")
+
+
+def _logarithms(y: np.ndarray) -> np.ndarray:
+    return np.log(np.where(y > 0, y, 1))
+
+
+def _standardised(mean: float, deviation: float, y: np.ndarray) -> np.ndarray:
+    return (y - mean) / deviation
+
+
+def target_scaling(session: Session, data: Data) -> tuple[float, float]:
     """The targets' weighted mean and standard deviation. That of equal targets counts as 1."""
-
-    def counted() -> Iterator[Labels]:
-        return (block.subset(block.weight > 0) for block in data.label_blocks())
-
-    origin = next(block.y[0] for block in counted() if len(block.y))  # near the mean, so that little cancels
-    weight, first, second = np.sum(
-        [[block.weight @ (block.y - origin) ** power for power in range(3)] for block in counted()], axis=0
-    )
+    counted = (block.y[block.weight > 0] for block in data.label_blocks())
+    origin = next(y[0] for y in counted if len(y))  # near the mean, so that little cancels
+    moments = each_range(session, data.source.n_rows, data.label_step, partial(_moments, origin), data.y, data.weight)
+    weight, first, second = np.sum(list(moments), axis=0)
     if not np.isfinite(second):
         raise ValueError("the targets' variance overflows float64; divide them by a constant first")
     return float(origin + first / weight), math.sqrt(max(second / weight - (first / weight) ** 2, 0)) or 1.0
+
+
+def _moments(origin: float, first_row: int, y: np.ndarray, weights: np.ndarray | None) -> list[float]:
+    y, weights = (y, np.ones(len(y))) if weights is None else (y[weights > 0], weights[weights > 0])
+    return [weights @ (y - origin) ** power for power in range(3)]
+
+
+def on_driver(session: Session, data: Data) -> Data:
+    """With its labels in a column of this machine's, for a trainer that reads them again and again."""
+    if not isinstance(data.y, Held):
+        return data
+    blocks = (labels.y for labels in data.label_blocks())
+    return replace(data, y=workspace(session).collected(blocks, data.source.n_rows, data.y.dtype))
 
 
 def real_values(labels: np.ndarray) -> np.ndarray:

@@ -22,6 +22,10 @@ class CellTree:
     cuts: np.ndarray
     children: np.ndarray
 
+    @classmethod
+    def of_one_cell(cls) -> "CellTree":
+        return cls(np.zeros(0, np.int32), np.zeros(0), np.zeros((0, 2), np.int32))
+
     @property
     def n_cells(self) -> int:
         return len(self.cuts) + 1

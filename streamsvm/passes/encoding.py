@@ -6,7 +6,7 @@ Neither depends on the order of the rows or on their blocks, so a resumed run ha
 
 import math
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from streamsvm.model.limits import fences, limits, with_stand_ins
 from streamsvm.model.recoding import ColumnValues
 from streamsvm.model.table import CYCLE_DAYS, TableColumn, TableEncoding
 from streamsvm.passes.list_fills import refitted_lists
-from streamsvm.passes.statistics import SUM_BITS, bits_of, each_block, mixed, unmixed
+from streamsvm.passes.statistics import SUM_BITS, bits_of, merged_blocks, mixed, unmixed
 from streamsvm.rows.block import Block, is_sparse
 from streamsvm.rows.scaling import fits_float32
 from streamsvm.rows.source import RowSource, spans
@@ -92,11 +92,7 @@ def refitted(
     size = int(np.clip(size, _LEAST_SAMPLE, _MOST_SAMPLE))
     source = View(source)
     source.row_bytes = max(source.row_bytes, _VALUE_BYTES * len(numbers))
-    sample = _Sample(np.full((len(numbers), size), _NO_KEY), np.zeros((len(numbers), size)))
-    is_used = np.zeros(source.n_features, bool)
-    for used, own_sample in each_block(session, source, partial(_survey, read, size)):
-        is_used[used] = True
-        sample.add(own_sample)
+    is_used, sample = merged_blocks(session, source, partial(_survey, read, size), partial(_both, size))
     fitted = {
         column.name: _with_used_categories(column, is_used[start:])
         for column, start in zip(table.columns, table.starts, strict=False)
@@ -105,7 +101,7 @@ def refitted(
     if numbers:
         samples = list(map(sample.values, range(len(numbers))))
         ranges = np.array([_summing_range(values) for values, _ in samples]).T
-        totals = reduce(_Totals.merged, each_block(session, source, partial(_totals, read, ranges)))
+        totals = merged_blocks(session, source, partial(_totals, read, ranges), _Totals.merged)
         for column, own, (low, high, centre, step), *fields in zip(numbers, samples, ranges.T, *totals, strict=True):
             found, is_real = _Totals(*fields), (own[0] >= low) & (own[0] <= high)
             column = _filled(column, found, centre + step * (found.steps / max(int(found.n_rows), 1)))
@@ -175,10 +171,18 @@ def _summing_range(values: np.ndarray) -> tuple[float, float, float, float]:
 def _survey(
     read: ColumnValues, size: int, threads: ThreadGroup, block: Block, first_row: int
 ) -> tuple[np.ndarray, _Sample]:
-    """The features that are ever other than 0, perhaps repeated, and the sample."""
-    used = block.indices[block.data != 0] if is_sparse(block) else np.flatnonzero(block.any(axis=0))
+    """Whether each feature is ever other than 0, and the sample."""
+    is_used = np.zeros(block.shape[1], bool)
+    is_used[block.indices[block.data != 0] if is_sparse(block) else block.any(axis=0)] = True
     keys = np.sort(mixed(bits_of(np.ascontiguousarray(read(block).T))), axis=1)
-    return used, _Sample(keys, np.broadcast_to(1.0, keys.shape)).distinct(min(size, block.shape[0]))
+    return is_used, _Sample(keys, np.broadcast_to(1.0, keys.shape)).distinct(min(size, block.shape[0]))
+
+
+def _both(size: int, first: tuple[np.ndarray, _Sample], second: tuple[np.ndarray, _Sample]) -> tuple:
+    """Two surveys as one. The first's sample may change."""
+    sample = first[1] if first[1].keys.shape[1] == size and first[1].keys.flags.writeable else first[1].distinct(size)
+    sample.add(second[1])
+    return first[0] | second[0], sample
 
 
 def _totals(read: ColumnValues, ranges: np.ndarray, threads: ThreadGroup, block: Block, first_row: int) -> _Totals:

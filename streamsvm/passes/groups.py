@@ -20,9 +20,14 @@ _LARGEST_SHARE, _SAMPLE_ROWS = 0.4, 1000  # a larger group would leave too littl
 
 
 def content_keys(session: Session, source: RowSource) -> Column:
-    """A key for each row's values. A row of zeros has one too."""
-    blocks = (scrambled(keys + np.uint64(1)) for _, keys in each_row_key(session, source))
+    """A key for each row's values."""
+    blocks = (as_content_keys(keys) for _, keys in each_row_key(session, source))
     return workspace(session).collected(blocks, source.n_rows)
+
+
+def as_content_keys(keys: np.ndarray) -> np.ndarray:
+    """From `row_keys`, under which a row of zeros has none."""
+    return scrambled(keys + np.uint64(1))
 
 
 def group_keys(

@@ -20,6 +20,7 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion, Routing
 from streamsvm.model.model import Scheme, label_margin
 from streamsvm.passes.blocked import BlockedProduct
+from streamsvm.passes.spread_stages import is_spread, spread_blocks
 from streamsvm.passes.stages import row_work, stage_blocks
 from streamsvm.passes.statistics import sample_of
 from streamsvm.rows.block import Block, dense, is_sparse
@@ -191,6 +192,8 @@ def _summed_blocks(session: Session, expansion: Expansion, source: RowSource, wa
 
 
 def _blocks(session: Session, expansion: Expansion, source: RowSource, wanted: _Wanted) -> Iterator[np.ndarray]:
+    if is_spread(session, expansion):
+        return map(wanted.then, spread_blocks(session, expansion, source))
     if expansion.stages is not None:
         return stage_blocks(session, expansion, source, wanted.then)
     executor, vectors, n_outputs = session.executor, expansion.vectors, expansion.n_outputs

@@ -22,7 +22,7 @@ from streamsvm.rows.block import Block
 from streamsvm.rows.source import RowSource, in_groups, spans
 
 # Shares of the budget.
-_PREPARED_SHARE = 0.25  # the vectors that are ready for use at one time
+PREPARED_SHARE = 0.25  # the vectors that are ready for use at one time
 _TASKS_SHARE = 0.25  # the rows or the vectors that all the tasks are working on
 _WAITING_SHARE = 0.15  # the rows that wait, with their sums, for the next batch of vectors
 
@@ -36,7 +36,7 @@ _ROWS_A_CELL = 4  # with more rows than this for each cell, too few cells are em
 
 
 @dataclass(frozen=True, eq=False)
-class _Space:
+class Space:
     """A term without its vectors, which is small enough to send to every task."""
 
     axes: Axes
@@ -68,7 +68,7 @@ class _Piece(NamedTuple):
 class _Cells:
     """Some or all of a term's vectors, in the order of their cells."""
 
-    space: _Space
+    space: Space
     values: np.ndarray
     coefficients: np.ndarray
     starts: np.ndarray
@@ -100,7 +100,7 @@ class Prepared:
     may_copy: bool = False
 
     @classmethod
-    def of(cls, spaces: list[_Space], pieces: Iterable[_Piece], n_outputs: int) -> Self:
+    def of(cls, spaces: list[Space], pieces: Iterable[_Piece], n_outputs: int) -> Self:
         """A term's pieces are joined, since the tiles are slow where a cell has few vectors."""
         terms = []
         for number, group in groupby(pieces, lambda piece: piece.number):
@@ -139,15 +139,12 @@ def stage_blocks(
     """
     stages, executor, budget, n_outputs = expansion.stages, session.executor, session.budget, expansion.n_outputs
     assert stages is not None
-    axes = stages.axes
-    spaces = [_Space(axes, term.metric, term.tree, term.weights, term.constant) for term in stages.terms]
-    origin = np.zeros((1, axes.n_axes), np.float32)
-    point_bytes = [space.located(origin)[0].values.nbytes + 8 * n_outputs for space in spaces]
+    axes, spaces, point_bytes = stages.axes, spaces_of(stages), point_sizes(stages, n_outputs)
     task_bytes = _COPIES * (max(point_bytes, default=8 * n_outputs) + 4 * axes.n_axes + 8)
     tasks = executor.n_threads
     require(budget, _LEAST_BYTES + 3 * (task_bytes + source.row_bytes) / _TASKS_SHARE, "predicting with this model")
     whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
-    is_whole = "stages" in expansion.cache or whole_bytes <= _PREPARED_SHARE * budget
+    is_whole = "stages" in expansion.cache or whole_bytes <= PREPARED_SHARE * budget
     share = _TASKS_SHARE * budget / (tasks + 1) / (1 if is_whole else _OVERLAP)
     step = min(
         int(share / (task_bytes + _COPIES * source.row_bytes)) + 1,
@@ -161,20 +158,20 @@ def stage_blocks(
             for number, (term, space, cells) in enumerate(zip(stages.terms, spaces, wanted, strict=True))
             for span in spans(term.vectors.n_rows, int(share / task_bytes) + 1)
         )
-        return executor.map("prepare", _piece, calls, tasks)
+        return executor.map("prepare", piece_of, calls, tasks)
 
     if is_whole and "stages" not in expansion.cache:
         prepared = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs)
-        expansion.cache["stages"] = replace(prepared, may_copy=2 * whole_bytes <= _PREPARED_SHARE * budget)
+        expansion.cache["stages"] = replace(prepared, may_copy=2 * whole_bytes <= PREPARED_SHARE * budget)
     if is_whole:
         shared = executor.share("model", unchanged, expansion.cache["stages"])
         for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
             yield then(stages.outputs(sums) + expansion.intercepts)
         return
-    blocks, batch_bytes = executor.map("positions", _positions, reads, tasks), _PREPARED_SHARE * budget / _BATCH_COPIES
+    blocks, batch_bytes = executor.map("positions", _positions, reads, tasks), PREPARED_SHARE * budget / _BATCH_COPIES
     for chunk in in_groups(blocks, lambda one: one.nbytes + 8 * n_outputs * len(one), _WAITING_SHARE * budget):
         totals = [np.zeros((len(positions), n_outputs)) for positions in chunk]
-        wanted = [_wanted_cells(space, chunk) for space in spaces]
+        wanted = [wanted_cells(space, chunk) for space in spaces]
         for batch in in_groups(pieces(wanted), _prepared_bytes, batch_bytes):
             shared = executor.share("model", Prepared.of, spaces, batch, n_outputs)
             results = executor.map("predict", _sums, ((shared, positions) for positions in chunk), tasks)
@@ -182,6 +179,16 @@ def stage_blocks(
                 total += sums
             del batch, shared  # before the next is made
         yield from (then(stages.outputs(total) + expansion.intercepts) for total in totals)
+
+
+def spaces_of(stages: Stages) -> list[Space]:
+    return [Space(stages.axes, term.metric, term.tree, term.weights, term.constant) for term in stages.terms]
+
+
+def point_sizes(stages: Stages, n_outputs: int) -> list[int]:
+    """For each term, the bytes of a prepared vector."""
+    origin = np.zeros((1, stages.axes.n_axes), np.float32)
+    return [space.located(origin)[0].values.nbytes + 8 * n_outputs for space in spaces_of(stages)]
 
 
 def row_work(stages: Stages) -> int:
@@ -193,15 +200,15 @@ def _n_cells(term: Term) -> int:
     return 1 if term.tree is None else term.tree.n_cells
 
 
-def _wanted_cells(space: _Space, chunk: list[np.ndarray]) -> np.ndarray | None:
+def wanted_cells(space: Space, chunk: list[np.ndarray]) -> np.ndarray | None:
     """Whether some row is in each cell. None stands for all the cells."""
     if sum(map(len, chunk)) > _ROWS_A_CELL * space.n_cells:
         return None
     return np.bincount(np.concatenate([space.located(one)[1] for one in chunk]), minlength=space.n_cells) > 0
 
 
-def _piece(
-    threads: ThreadGroup, number: int, space: _Space, wanted: Any, positions: np.ndarray, coefficients: np.ndarray
+def piece_of(
+    threads: ThreadGroup, number: int, space: Space, wanted: Any, positions: np.ndarray, coefficients: np.ndarray
 ) -> _Piece:
     threads.check()
     with serial_blas():

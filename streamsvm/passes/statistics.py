@@ -1,7 +1,7 @@
 """What has to be known about the rows before training: a sample, the kernel's fitted parts, a digest."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.budget import too_small
-from streamsvm.execution.memory_plan import SAMPLE_SHARE, Plan, reading_rows
+from streamsvm.execution.memory_plan import SAMPLE_SHARE, Plan, part_rows, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Gamma, Kernel
 from streamsvm.kernels.threads import ThreadGroup
@@ -151,6 +151,21 @@ def each_block(session: Session, source: RowSource, task: Any, start: int = 0, s
     pieces = spans((source.n_rows if stop is None else stop) - start, step)
     calls = ((executor.rows(source, slice(start + low, start + high)), start + low) for low, high in pieces)
     return executor.map("survey", task, calls, executor.n_threads)
+
+
+def merged_blocks(session: Session, source: RowSource, task: Any, merge: Callable[[Any, Any], Any]) -> Any:
+    """The results of `each_block`, merged in order. A cluster's workers merge those of their own parts first."""
+    if (cluster := session.cluster) is None:
+        return reduce(merge, each_block(session, source, task))
+    step, n_threads = reading_rows(session.budget, source, cluster.n_threads), cluster.n_threads
+    ranges = cluster.stretches(source, part_rows(session.budget, n_threads, source.row_bytes))
+    calls = ((task, merge, step, cluster.rows(source, slice(*span)), span[0]) for span in ranges)
+    return reduce(merge, cluster.map("survey", _merged, calls, n_threads))
+
+
+def _merged(threads: ThreadGroup, task: Any, merge: Any, step: int, block: Block, first_row: int) -> Any:
+    pieces = spans(block.shape[0], step)
+    return reduce(merge, (task(threads, block[start:stop], first_row + start) for start, stop in pieces))
 
 
 def _itself(threads: ThreadGroup, block: Block) -> Block:

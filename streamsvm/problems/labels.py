@@ -21,7 +21,7 @@ class Labels(NamedTuple):
     y: np.ndarray
     weight: np.ndarray
 
-    def subset(self, index: np.ndarray) -> "Labels":
+    def subset(self, index: np.ndarray | slice) -> "Labels":
         return Labels(self.rows[index], self.y[index], self.weight[index])
 
 

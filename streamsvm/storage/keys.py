@@ -97,8 +97,8 @@ class Workspace:
             for block in blocks_of(keys):
                 found.append(block[(block > low) & (block <= high)])
                 if (waiting := waiting + len(found[-1])) > max(len(found[0]), STEP):
-                    found, waiting = [_merged(found)], 0
-            if len(distinct := _merged(found)):
+                    found, waiting = [merged_keys(found)], 0
+            if len(distinct := merged_keys(found)):
                 yield distinct
 
     def has(self, keys: Column, among: Column) -> Column:
@@ -138,7 +138,7 @@ class Workspace:
         return has_changed
 
 
-def _merged(parts: list[np.ndarray]) -> np.ndarray:
+def merged_keys(parts: list[np.ndarray]) -> np.ndarray:
     (keys := np.concatenate(parts)).sort()
     return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
 

@@ -5,10 +5,11 @@ in `records`, and kernel classes that are already defined, are ever built, so lo
 author's code.
 """
 
+import json
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -21,14 +22,19 @@ from streamsvm.model.model import Model
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.rows.validation import require_valid
 from streamsvm.storage.files.column import Column, FileColumn, MemoryColumn
+from streamsvm.storage.files.folders import is_folder_name
+from streamsvm.storage.files.paths import is_folder
+from streamsvm.storage.files.remote import is_url
 from streamsvm.storage.hdf5.archive import Archive, ArchiveWriter, read_archive, write_archive
 from streamsvm.storage.hdf5.arrays import StoredArray
 from streamsvm.storage.hdf5.file import has_hdf5_name
 from streamsvm.storage.hdf5.matrix import CSR_PARTS
+from streamsvm.storage.model_parts import HEAD, PartRows
 from streamsvm.storage.records import record_named, record_of
 from streamsvm.storage.stage_checks import is_sound
 
 FORMAT, VERSION = "streamsvm-model", 1
+_SMALL_PARTS = 1e6  # bytes; a larger array stays in its parts, where a cluster's workers can read it
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +46,13 @@ class StoredModel:
 
 def is_model_name(path: str | os.PathLike) -> bool:
     """Whether a model written under this name gets our format, rather than LIBSVM's."""
-    return has_hdf5_name(path)
+    return has_hdf5_name(path) or is_folder_name(path)
 
 
-def write_model(path: str | os.PathLike, stored: StoredModel) -> None:
+def write_model(path: str | os.PathLike, stored: StoredModel, in_parts: dict[int, PartRows] | None = None) -> None:
+    """`in_parts` has, by their ids, the rows that are in files beside this one."""
     with write_archive(path, FORMAT, VERSION) as archive:
-        encoder = _Encoder(archive)
+        encoder = _Encoder(archive, in_parts or {})
         model = encoder.encoded(stored.model, "model")
         parameters = {name: encoder.encoded(value, f"parameters/{name}") for name, value in stored.parameters.items()}
         functions = [getattr(one, "__qualname__", type(one).__qualname__) for one in encoder.functions]
@@ -55,10 +62,11 @@ def write_model(path: str | os.PathLike, stored: StoredModel) -> None:
 
 def read_model(path: str | os.PathLike, held_bytes: float, supply: Callable[[list[str]], Sequence]) -> StoredModel:
     """Rows beyond the first `held_bytes` stay in the file. `supply` gives the user's functions, by name."""
+    path = f"{os.fspath(path).rstrip('/')}/{HEAD}" if is_folder(os.fspath(path)) else path
     with read_archive(path, FORMAT, VERSION) as archive:
         header = archive.json("header")
         try:
-            decoder = _Decoder(archive, held_bytes, supply(header["functions"]))
+            decoder = _Decoder(path, archive, held_bytes, supply(header["functions"]))
             parameters = {name: decoder.decoded(value) for name, value in header["parameters"].items()}
             stored = StoredModel(header["estimator"], parameters, decoder.decoded(header["model"]))
             if not _is_consistent(stored.model):
@@ -82,8 +90,8 @@ class StoredKeys:
 
 
 class _Encoder:
-    def __init__(self, archive: ArchiveWriter) -> None:
-        self._archive = archive
+    def __init__(self, archive: ArchiveWriter, in_parts: dict[int, PartRows]) -> None:
+        self._archive, self._in_parts = archive, in_parts
         self._written: dict[int, tuple[Any, str]] = {}  # kernels share a scaling, and terms their vectors
         self.functions: list[Callable] = []
 
@@ -120,6 +128,8 @@ class _Encoder:
             case MemoryColumn() | FileColumn() | StoredKeys():
                 self._archive.put_column(name, cast(Column, value))
                 return "keys", name
+            case RowSource() if own := self._in_parts.get(id(value)):
+                return "rows in parts", json.dumps(astuple(own)[1:])
             case RowSource() if (block := value.read(0, 0)).ndim == 1:
                 return "object rows", self.encoded(value.read(0, value.n_rows).astype(block.dtype), name)
             case RowSource():
@@ -138,7 +148,8 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, archive: Archive, held_bytes: float, functions: Sequence) -> None:
+    def __init__(self, path: str | os.PathLike, archive: Archive, held_bytes: float, functions: Sequence) -> None:
+        folder = os.path.dirname(os.fspath(path) if is_url(path) else os.path.abspath(path))
         self._path, self._bytes_left = archive.path, held_bytes
         self._builders: dict[str, Callable[[Any], Any]] = {
             "tuple": tuple,
@@ -150,12 +161,13 @@ class _Decoder:
             "csr": lambda content: _checked_csr(archive.path, *content),
             "object rows": MemoryRows,
             "rows": cache(lambda name: self._held(archive.rows(name))),
+            "rows in parts": cache(lambda content: self._held(PartRows(folder, *json.loads(content)), _SMALL_PARTS)),
             "keys": lambda name: _keys(archive.stored(name)),
             "function": functions.__getitem__,
         }
 
-    def _held(self, rows: RowSource) -> RowSource:
-        if (n_bytes := rows.n_rows * rows.row_bytes) > self._bytes_left:
+    def _held(self, rows: RowSource, most_bytes: float = math.inf) -> RowSource:
+        if (n_bytes := rows.n_rows * rows.row_bytes) > min(self._bytes_left, most_bytes):
             return rows
         self._bytes_left -= n_bytes
         return MemoryRows(rows.read(0, rows.n_rows))

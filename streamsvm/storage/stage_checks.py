@@ -7,6 +7,7 @@ from streamsvm.kernels.learned.metrics import Manhattan, Metric
 from streamsvm.model.stages import CellTree, Stages, Term
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.storage.files.column import PIECE_BYTES
+from streamsvm.storage.model_parts import PartRows
 
 
 def is_sound(stages: Stages, n_features: int, n_outputs: int) -> bool:
@@ -60,6 +61,8 @@ def _is_tree(tree: CellTree, width: int) -> bool:
 def _are_positions(vectors: RowSource, axes: Axes) -> bool:
     blocks = (vectors.read(*span) for span in spans(vectors.n_rows, rows_within(vectors, PIECE_BYTES)))
     lasts, has_form = np.diff(axes.starts) - 1, vectors.n_features == axes.n_axes and not vectors.is_sparse
+    if isinstance(vectors, PartRows):  # which checks each block that it reads
+        return has_form and vectors.limits == lasts.tolist()
     return has_form and all(((block >= 0) & (block <= lasts)).all() for block in blocks)
 
 

@@ -68,7 +68,7 @@ def test_every_row_of_a_filtered_frame_is_predicted(where):
     with pytest.warns(UserWarning, match="missing value"):
         expected = model.decision_function(table[table.w > 1.7])
         np.testing.assert_allclose(model.decision_function(lazy[lazy.w > 1.7]), expected, atol=1e-6)
-    with pytest.raises(ValueError, match="X has no rows"):
+    with pytest.raises(ValueError, match="has no rows"):
         model.predict(lazy[lazy.w > 9])
 
 

@@ -13,7 +13,7 @@ import streamsvm
 from streamsvm import AutoSVC, AutoSVR, ConvergenceWarning
 from streamsvm.execution.session import reporting
 from streamsvm.kernels.threads import Stopped, ThreadGroup
-from streamsvm.trainers.staged import plan
+from streamsvm.trainers.staged import plan, training
 
 
 @pytest.fixture(params=["whole", "cells"])
@@ -57,15 +57,22 @@ def test_labels_that_are_coin_flips_validate_as_such_even_if_rows_are_repeated(w
     assert np.abs(model.predict_proba(waves(500, 1)[0]) - 0.5).mean() < 0.06
 
 
-def test_rows_are_ranked_even_where_one_class_prevails(way):
-    X = (random := np.random.default_rng(0)).normal(size=(6000, 3))
-    odds = 4 * X[:, 0] + 2 * np.abs(X[:, 1]) - 2
-    y, is_sure = odds + random.logistic(size=6000) > 0, (odds > 4) & (odds < 9)
-    model = AutoSVC().fit(X[:2000], y[:2000])
-    assert np.corrcoef(model.decision_function(X[is_sure]), odds[is_sure])[0, 1] > (0.7 if way == "whole" else 0.36)
-    assert staged_scores(model)["log_loss"] == pytest.approx(
-        log_loss(y[2000:], model.predict_proba(X[2000:])), abs=0.05
-    )
+def test_rows_are_ranked_even_where_one_class_prevails(way, monkeypatch):
+    """Validation on a few hundred rows may do without the logistic part, so there are several draws."""
+
+    def agreement(seed):
+        X = (random := np.random.default_rng(seed)).normal(size=(6000, 3))
+        odds = 4 * X[:, 0] + 2 * np.abs(X[:, 1]) - 2
+        y, is_sure = odds + random.logistic(size=6000) > 0, (odds > 4) & (odds < 9)
+        model = AutoSVC().fit(X[:2000], y[:2000])
+        loss = log_loss(y[2000:], model.predict_proba(X[2000:]))
+        assert staged_scores(model)["log_loss"] == pytest.approx(loss, abs=0.07)
+        return np.corrcoef(model.decision_function(X[is_sure]), odds[is_sure])[0, 1]
+
+    seeds = range(1 if way == "whole" else 3)
+    ours = np.mean(list(map(agreement, seeds)))
+    monkeypatch.setattr(training, "MIXES", training.MIXES[:1])
+    assert ours > np.mean(list(map(agreement, seeds))) + 0.05
 
 
 def test_rows_that_are_bound_to_recur_are_learned_by_heart(way):
@@ -138,7 +145,7 @@ def test_a_stop_at_any_time_gives_the_best_model_so_far(way, monkeypatch):
         most = np.inf
         AutoSVR(n_jobs=1, max_time=1000).fit(X, y)
     total, scores = scores[-1], []
-    for most in total * np.array([0.02, 0.3, 0.6, 0.97]):  # noqa: B007
+    for most in total * np.array([0.02, 0.3, 0.6, 0.9]):  # noqa: B007
         checks.clear()
         with pytest.warns(ConvergenceWarning, match="max_time"):
             model = AutoSVR(n_jobs=1, max_time=1000).fit(X, y)

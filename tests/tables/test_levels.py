@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import streamsvm
+from streamsvm.conversion.convert import temporary_dataset
 from streamsvm.model.table import UNKNOWN, TableColumn
-from streamsvm.storage.datasets.convert import temporary_dataset
 
 
 def table_of(codes):

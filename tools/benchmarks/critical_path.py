@@ -33,10 +33,16 @@ class Cost(NamedTuple):
     tasks: int
     network_bytes: int
     read_bytes: int  # from files, by the driver and the workers
+    most_sent_bytes: int  # by any one process
+    # The critical path in those intervals in which under half the workers were busy, by the process that was busiest.
+    serial: tuple[float, float, float]
+
+    def serial_cells(self) -> dict[str, float]:
+        return dict(zip(("of it the driver", "the scheduler", "a few workers"), self.serial, strict=True))
 
 
 @contextmanager
-def workers(count: int) -> Iterator[Client]:
+def workers(count: int, load: Callable[[], None] | None = None) -> Iterator[Client]:
     """A scheduler and one-thread workers, each in its own process, with their compiled code loaded."""
     os.environ["DASK_LOGGING__DISTRIBUTED"] = "error"  # nobody reads the pipe that the scheduler logs to
     os.environ.update(_SLOW_TIMERS)
@@ -47,7 +53,8 @@ def workers(count: int) -> Iterator[Client]:
     )
     with site, Client(site) as client:
         client.wait_for_workers(count)
-        client.run(load_code)
+        (load or load_code)()  # first, so that the workers find the machine code in the cache
+        client.run(load or load_code)
         load_code(client)
         yield client
 
@@ -65,10 +72,10 @@ def cost_of(client: Client, work: Callable[[], Any]) -> tuple[Cost, Any]:
     readers = [os.getpid(), *client.run(os.getpid).values()]
     processes = [*readers, client.run_on_scheduler(os.getpid)]
 
-    def counters() -> np.ndarray:
+    def counters() -> list[Any]:
         tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
         read = sum(psutil.Process(one).io_counters().read_chars for one in readers)
-        return np.array([tasks, psutil.net_io_counters(pernic=True)["lo"].bytes_sent, read])
+        return [tasks, psutil.net_io_counters(pernic=True)["lo"].bytes_sent, read, _sent_bytes(client)]
 
     def sample() -> None:
         while not done.wait(_INTERVAL):
@@ -83,7 +90,33 @@ def cost_of(client: Client, work: Callable[[], Any]) -> tuple[Cost, Any]:
         sampler.join()
     used, seconds = np.diff([*clocks, _cpu_seconds(processes)], axis=0), time.perf_counter() - started
     times = (used.max(axis=1).sum(), used.sum(), used[:, 0].sum(), used[:, -1].sum())
-    return Cost(seconds, *map(float, times), *(counters() - before).tolist()), result
+    most, of_workers = used.max(axis=1), used[:, 1:-1]
+    is_serial = (of_workers > most[:, None] / 8).mean(axis=1) < 0.5
+    busiest = np.select([used[:, 0] == most, used[:, -1] == most], [0, 1], 2)
+    serial = np.bincount(busiest, most * is_serial, 3).tolist()
+    *totals, sent = (after - earlier for after, earlier in zip(counters(), before, strict=True))
+    return Cost(seconds, *map(float, times), *totals, int(sent.max()), tuple(serial)), result
+
+
+def _sent_bytes(client: Client) -> np.ndarray:
+    """By each process since it was first asked, as its sockets count them."""
+    return np.array(
+        [_count_sent(), client.run_on_scheduler(_count_sent), *dict(sorted(client.run(_count_sent).items())).values()]
+    )
+
+
+def _count_sent() -> int:
+    from tornado.iostream import IOStream
+
+    if not hasattr(IOStream, "n_sent"):
+        write, IOStream.n_sent = IOStream.write_to_fd, 0
+
+        def counted(stream: IOStream, data: memoryview) -> int:
+            IOStream.n_sent += (n_bytes := write(stream, data))
+            return n_bytes
+
+        IOStream.write_to_fd = counted
+    return IOStream.n_sent
 
 
 def best_speed_up(client: Client) -> float:

@@ -2,20 +2,27 @@
 
 import os
 import threading
+from functools import partial
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import dask
 import numpy as np
 from scipy import sparse
 
 from streamsvm.execution.dask.deaths import explaining_deaths
-from streamsvm.execution.dask.worker_blocks import BLOCK_BYTES, WorkerBlocks, cut, overlaps
+from streamsvm.execution.dask.kept import value_of
+from streamsvm.execution.dask.link import DaskLink
+from streamsvm.execution.held import Held, Pick, cut, overlaps
 from streamsvm.rows.block import Block, as_block, require_finite, stack, value_type
 from streamsvm.rows.validation import require_valid
 from streamsvm.rows.view import Selection
 
+BLOCK_BYTES = 4e6
+
+_links: WeakKeyDictionary = WeakKeyDictionary()  # a client of our own stays open while an array has this future
 _locks: dict[int, threading.Lock] = {}  # by process, since one that is held at a fork stays held
 
 
@@ -45,17 +52,18 @@ class DaskRows:
             join(chunks[low:high].tolist(), self._empty_block(), int(starts[low]), dask_key_name=(name, low))
             for low, high in pairwise(edges)
         ]
-        self._on_workers: WorkerBlocks | None = None
+        self._on_workers: Held | None = None
         self._latest: tuple[int, Block] = (-1, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_on_workers": None, "_latest": (-1, None)}
 
-    def on_workers(self, client: Any) -> WorkerBlocks:
+    def on_workers(self, client: Any) -> Held:
         """The blocks, computed on the client's workers, where they stay for as long as this source lives."""
         with _locks.setdefault(os.getpid(), threading.Lock()):
-            if self._on_workers is None or self._on_workers.client is not client:
-                self._on_workers = WorkerBlocks(client, client.compute(self._blocks), self._starts, self.row_bytes)
+            if self._on_workers is None or self._on_workers.link.client is not client:
+                blocks = client.compute(self._blocks)
+                self._on_workers = Held(DaskLink(client), blocks, self._starts, self._empty_block(), self.row_bytes)
             return self._on_workers
 
     def read(self, start: int, stop: int) -> Block:
@@ -70,9 +78,9 @@ class DaskRows:
         if not pieces:
             return self._empty_block()
         cuts = (dask.delayed(cut)(self._blocks[number], own) for number, own in pieces)
-        if held is not None and held.client.status == "running":
-            if held.client.nthreads() or held.client.futures_of(self._blocks):
-                return stack(held.client.gather(held.cuts(selection)))
+        if held is not None and (client := held.link.client).status == "running":
+            if client.nthreads() or client.futures_of(self._blocks):
+                return stack(held.link.results(held.pieces(selection)))
             return stack(dask.compute(*cuts, scheduler="threads"))  # no worker is left, and max_time may be up
         if len(pieces) > 2:
             return stack(dask.compute(*cuts))
@@ -88,6 +96,26 @@ class DaskRows:
     def _empty_block(self) -> Block:
         shape = 0, self.n_features
         return as_block(sparse.csr_array(shape, dtype=self._dtype)) if self.is_sparse else np.zeros(shape, self._dtype)
+
+
+def as_dask_array(held: Held, like: Any) -> Any:
+    """If `like` is a Dask frame or array with as many rows, the chunks are as long as its own."""
+    import dask.array
+
+    name, sizes, client = f"svm-array-{uuid4().hex}", np.diff(held.starts).tolist(), held.link.client
+    keys = [(name, number, *[0] * (held.empty.ndim - 1)) for number in range(len(sizes))]
+    graph = dict(zip(keys, client.map(partial(_whole, held.pick), held.parts, key=keys, pure=False), strict=True))
+    _links[graph[keys[0]]] = held.link
+    array = dask.array.Array(graph, name, (tuple(sizes), *zip(held.empty.shape[1:])), meta=held.empty)
+    if hasattr(type(like), "map_partitions"):
+        sizes = client.compute(like.map_partitions(len)).result().tolist()
+    elif isinstance(like, dask.array.Array):
+        sizes = like.chunks[0]
+    return array.rechunk({0: tuple(sizes)}, method="tasks") if sum(sizes) == held.n_rows else array
+
+
+def _whole(pick: Pick, part: Any) -> np.ndarray:
+    return pick(value_of(part), slice(None))
 
 
 def _with_known_shape(array: Any) -> Any:

@@ -5,30 +5,40 @@ import math
 import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain, cycle, islice, repeat
 from typing import Any, cast
 from uuid import uuid4
 
+import numpy as np
+from dask.task_spec import List, Task
 from distributed import Future
 
-from streamsvm.execution.dask.arrays import DaskRows
+from streamsvm.execution.dask import shuffle
+from streamsvm.execution.dask.arrays import BLOCK_BYTES, DaskRows
 from streamsvm.execution.dask.connection import SchedulerConnection
-from streamsvm.execution.dask.kept import Kept
+from streamsvm.execution.dask.kept import kept
+from streamsvm.execution.dask.link import DaskLink
 from streamsvm.execution.dask.worker import Message, TaskLimits, from_file, halt, packed, perform, why_unreadable
-from streamsvm.execution.dask.worker_blocks import WorkerBlocks, joined
-from streamsvm.execution.executor import LazyBlock, counted
+from streamsvm.execution.executor import LazyBlock, counted, unchanged
+from streamsvm.execution.held import Held, Pick, overlaps, part_count, stacked
 from streamsvm.kernels.threads import Stopped, ThreadGroup
-from streamsvm.rows.source import RowSource, spans
+from streamsvm.rows.block import Block, block_bytes, stack
+from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.rows.view import Selection, View
 
 _log = logging.getLogger(__name__)
 _AHEAD = 4  # tasks for each thread that are sent before the first one's result is taken
 _BACKLOG, _LEAST_BACKLOG = 8, 32  # the same while the workers lag behind: for each thread, and in addition
 _MESSAGE_BYTES = 1 << 23  # Dask warns of larger graphs
+_WHOLE_BYTES = 16e6  # parts that a task may fetch whole, however few of their rows it wants
+_SENT_AT_ONCE = 8
+_PARTS_A_STRETCH = 4  # smaller parts than that are taken several at a time
 _POLL_SECONDS, _GRACE_SECONDS, _VISIBILITY_SECONDS = 0.05, 0.7, 10.0
+_KEPT = "kept"  # ends the name of a group of kept results
 _ANSWER_SECONDS = 30.0  # a new worker imports streamsvm first, perhaps from a slow shared disk
 
 
@@ -52,12 +62,13 @@ class Cluster:
 
     def __init__(self, client: Any, threads: ThreadGroup) -> None:
         self.threads, self._connection, self._job = threads, SchedulerConnection(client), uuid4().hex
-        self._client = self._connection.client
+        self.client = self._connection.client
         # By the source's id, which stays unique because the source is held here.
-        self._locations: dict[int, tuple[RowSource, bytes | WorkerBlocks]] = {}
+        self._locations: dict[int, tuple[RowSource, bytes | RowSource]] = {}
         self._halted: set[str] = set()  # the workers that have been told to stop
         self._give_up_at = math.inf
-        self._kept_groups: set[str] = set()
+        self._other_jobs: list[str] = []
+        self._lasts = False  # whether some results are to outlast the job
         self.kept_bytes = math.inf  # of a worker's memory, for the results that it keeps
         try:
             self._await_a_worker()
@@ -72,7 +83,7 @@ class Cluster:
         return max(sum(self._connection.workers.values()), 1)
 
     def least_memory_limit(self) -> float:
-        limits = [worker["memory_limit"] for worker in self._client.scheduler_info(n_workers=-1)["workers"].values()]
+        limits = [worker["memory_limit"] for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
         return min(filter(None, limits), default=math.inf)
 
     def rows(self, source: RowSource, selection: Selection) -> Any:
@@ -82,12 +93,46 @@ class Cluster:
             located = source.locate(selection)
             rows = self.rows(source.base, located)
             return rows if source.transform is None else LazyBlock(source.transform, (rows, located))
-        if id(source) not in self._locations:
-            self._locations[id(source)] = source, self._location_of(source)
-        location = self._locations[id(source)][1]
-        if isinstance(location, WorkerBlocks):
-            return LazyBlock(joined, location.pieces(selection))
-        return LazyBlock(from_file, (self._job, location, selection))
+        if isinstance(location := self._located(source), bytes):
+            return LazyBlock(from_file, (self._job, location, selection))
+        return self._picked(location, selection) if isinstance(location, Held) else self.rows(location, selection)
+
+    def values(self, column: Any, span: tuple[int, int]) -> Any:
+        """Stands for a range of a column, or of what a function reads. Those of the driver go with the task."""
+        if self.holds(column):
+            return self.rows(column, slice(*span))
+        return column if column is None else getattr(column, "read", column)(*span)
+
+    def holds(self, values: Any) -> bool:
+        return isinstance(values, Held) and values.link.client is self.client
+
+    def held(self, parts: list[Any], starts: Iterable[int], pick: Pick, empty: Block, row_bytes: float = 0) -> Held:
+        """Some value of each row, from the results of `keep` or `shuffle`. It may outlast the job."""
+        self._lasts = True
+        row_bytes = row_bytes or block_bytes(np.zeros((1, *empty.shape[1:]), empty.dtype))
+        return Held(self._connection.link, parts, np.array(list(starts)), empty, row_bytes, pick)
+
+    def stretches(self, source: RowSource, most_rows: int) -> list[tuple[int, int]]:
+        """Ranges of the rows, for a task each. They lie within the parts, or else are equally many for each slot."""
+        location: Any = source
+        while isinstance(location, View) and location.index is None:
+            location = location.base
+        location = location if isinstance(location, View) else self._located(location)
+        count = part_count(source.n_rows, most_rows, self.slots)
+        is_in_parts = isinstance(location, Held) and len(location.parts) <= _PARTS_A_STRETCH * count
+        starts = location.starts if is_in_parts else np.arange(count + 1) * source.n_rows // count
+        return [
+            (low + start, low + stop)
+            for low, size in zip(starts.tolist(), np.diff(starts).tolist(), strict=False)
+            if size
+            for start, stop in spans(size, -(-size // -(-size // most_rows)))
+        ]
+
+    def everywhere(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """The results from all the workers, or none if some are slow to answer."""
+        answers = self._connection.on_all_workers(function, *arguments)
+        has_answers = futures.wait([answers], _VISIBILITY_SECONDS).done
+        return list(self._connection.outcome(answers).values()) if has_answers else []
 
     def share(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.share_each(name, function, [arguments])[0]
@@ -98,8 +143,11 @@ class Cluster:
         return self._submit(group, 0, messages)
 
     def keep(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> list[Any]:
-        """Dask places these tasks by their arguments. Calls that carry many bytes wait for earlier ones to end."""
-        group, batch = f"svm-{name}-{uuid4().hex}", []
+        """Dask places these tasks by their arguments. Calls that carry many bytes wait for earlier ones to end.
+
+        If the task is a generator, its result is the sequence of what it yields.
+        """
+        group, batch = f"svm-{name}-{uuid4().hex}{_KEPT}", []
         kept: list[Future] = []
         n_calls, calls = counted(calls, self.slots)
         at_once = self._at_once(n_calls, at_once)
@@ -110,8 +158,38 @@ class Cluster:
                     self._await(earlier)
                 kept, batch = kept + self._submit(group, len(kept), batch), []
         kept += self._submit(group, len(kept), batch)
-        self._kept_groups.add(group)
         return kept
+
+    def shuffle(
+        self,
+        name: str,
+        dtype: np.dtype,
+        split: Callable[..., tuple[np.ndarray, np.ndarray]],
+        senders: Iterable[tuple],
+        merge: Callable[..., Any],
+        receivers: Sequence[tuple],
+    ) -> list[Any]:
+        """Each call of `split` gives records of this type and their receivers. The results of `merge` are kept.
+
+        `merge` takes a list of its records from each sender, and then its own arguments, which must be small.
+        """
+        lines, group, at_once = f"svm-{name}-{uuid4().hex}", f"svm-{name}-{uuid4().hex}{_KEPT}", self.n_threads
+
+        def task(key: tuple, at_once: int, function: Callable[..., Any], *call: Any) -> Task:
+            content, values = self._packed(key[0], at_once, function, call)
+            return Task(key, perform, List(*self._pieces(content)), List(*values))
+
+        sent = [
+            task((lines, number, 0), at_once, shuffle.line, len(receivers), split, *call)
+            for number, call in enumerate(senders)
+        ]
+        graph, columns = shuffle.transposed(lines, sent, len(receivers))
+        keys, at_once = [(group, number) for number in range(len(receivers))], self._at_once(len(receivers), at_once)
+        for key, column, call in zip(keys, columns, receivers, strict=True):
+            graph[key] = task(
+                key, at_once, _keeping, self._job, self.kept_bytes, shuffle.column, column, dtype, merge, *call
+            )
+        return self._connection.submit_graph(shuffle.fused(graph, [one.key for one in (*sent, *columns)]), keys)
 
     def map(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> Iterator[Any]:
         """Dask would put the first tasks all where the shared rows are, so those are offered to the workers in turn.
@@ -150,17 +228,24 @@ class Cluster:
                 if result := pending.pop().result:
                     result.cancel()
 
+    def beside(self, threads: ThreadGroup) -> "Cluster":
+        """For a part of the job that has a deadline of its own. It needs no closing."""
+        own, self._lasts = copy(self), True
+        own.threads, own._job, own._halted = threads, uuid4().hex, set()
+        self._other_jobs.append(own._job)
+        return own
+
     def close(self) -> None:
         self.threads.stop.set()
         self._locations.clear()
-        self._connection.close(halt, self._job)
+        self._connection.close(halt, [self._job, *self._other_jobs], self._lasts)
 
     def _await_a_worker(self) -> None:
         """With a task, because an adaptive cluster starts workers only for tasks."""
         if not self._connection.workers:
             _log.warning("waiting for a worker to join the Dask scheduler at %s", self._connection.address)
-            self._await(self._client.submit(int, key=f"svm-wait-{self._job}"))
-            self._connection.set_workers(self._client.nthreads())
+            self._await(self.client.submit(int, key=f"svm-wait-{self._job}"))
+            self._connection.set_workers(self.client.nthreads())
 
     def _await_answers(self) -> None:
         """No task is sent until all have said which streamsvm they have. A very late answer counts when it comes."""
@@ -173,21 +258,45 @@ class Cluster:
             time.sleep(_POLL_SECONDS / 10)
             self._heed_stop()
 
-    def _location_of(self, source: RowSource) -> bytes | WorkerBlocks:
-        """Where workers find the rows: in the files that a pickle names, or in blocks that they hold."""
+    def _located(self, source: RowSource) -> bytes | RowSource:
+        if self.holds(source):
+            return source
+        if id(source) not in self._locations:
+            self._locations[id(source)] = source, self._location_of(source)
+        return self._locations[id(source)][1]
+
+    def _location_of(self, source: RowSource) -> bytes | RowSource:
+        """Where workers find the rows: in the files that a pickle names, or in parts that they hold."""
         if isinstance(source, DaskRows):
-            return source.on_workers(self._client)
+            return source.on_workers(self.client)
+        if (rows := getattr(source, "fileless_rows", None)) is not None:
+            return rows if isinstance(rows, View) or self.holds(rows) else self._sent_rows(source)
         if hasattr(source, "check_visible"):
             pickled = pickle.dumps(source)
-            answers = self._connection.on_all_workers(why_unreadable, pickled)
-            has_answers = futures.wait([answers], _VISIBILITY_SECONDS).done  # a slow worker finds out at its first read
-            error = next(filter(None, self._connection.outcome(answers).values()), None) if has_answers else None
-            if error is None:
-                return pickled
+            if (error := next(filter(None, self.everywhere(why_unreadable, pickled)), None)) is None:
+                return pickled  # a slow worker finds out at its first read
             if not getattr(source, "is_temporary", False):
                 raise error
             _log.warning("sending the rows to the workers; with --scratch on a shared disk they read their own")
-        return WorkerBlocks.sent(self._client, source, self._await)
+        return self._sent_rows(source)
+
+    def _sent_rows(self, source: RowSource) -> Held:
+        """The driver's rows. Scattered data dies with its worker; a task's argument stays with the scheduler."""
+        name, blocks = f"svm-rows-{uuid4().hex}", []
+        pieces = list(spans(source.n_rows, rows_within(source, BLOCK_BYTES)))
+        for number, span in enumerate(pieces):
+            blocks.append(self.client.submit(stack, [source.read(*span)], key=(name, number)))
+            if number >= _SENT_AT_ONCE:  # or the unsent messages would grow into a second copy of the rows
+                self._await(blocks[number - _SENT_AT_ONCE])
+        starts = np.array([0, *(stop for _, stop in pieces)])
+        return Held(DaskLink(self.client), blocks, starts, source.read(0, 0), source.row_bytes)
+
+    def _picked(self, held: Held, selection: Selection) -> LazyBlock:
+        """Rows from all over the data are picked out where they lie, and only they move."""
+        pieces, numbers = held.pieces(selection), [number for number, _ in overlaps(held.starts, selection)]
+        if len(pieces) > 1 and np.diff(held.starts)[numbers].sum() * held.row_bytes > _WHOLE_BYTES:
+            pieces = self.share_each("pick", unchanged, zip(pieces))
+        return LazyBlock(stacked, tuple(pieces))
 
     def _at_once(self, n_calls: int, most: int) -> int:
         """With fewer tasks than threads, each may have several."""
@@ -205,9 +314,7 @@ class Cluster:
 
     def _sent(self, group: str, first: int, messages: list[Message], offers: Iterator[str | None]) -> list[_SentTask]:
         """A task that takes a kept result is offered to no worker, since it belongs where that lies."""
-        if any(
-            str(cast(tuple, future.key)[0]) in self._kept_groups for message in messages for future in message.futures
-        ):
+        if any(str(future.key[0]).endswith(_KEPT) for message in messages for future in cast(Any, message.futures)):
             futures = self._submit(group, first, messages)
             return [
                 _SentTask(one, len(message.content), None, None) for one, message in zip(futures, messages, strict=True)
@@ -254,7 +361,7 @@ class Cluster:
             self._give_up_at = min(self._give_up_at, time.monotonic() + _GRACE_SECONDS)
             if not self._halted.issuperset(workers):
                 self._halted.update(workers)
-                self._connection.on_all_workers(halt, self._job)
+                self._connection.on_all_workers(halt, [self._job])
             if time.monotonic() > self._give_up_at and self.threads.stop.is_set():
                 raise
             if time.monotonic() > self._give_up_at and not workers:
@@ -271,5 +378,5 @@ def _without_threads(threads: ThreadGroup, function: Callable[..., Any], *argume
     return function(*arguments)
 
 
-def _keeping(threads: ThreadGroup, job: str, most_bytes: float, task: Callable[..., Any], *arguments: Any) -> Kept:
-    return Kept(task(threads, *arguments), job, most_bytes).settled()
+def _keeping(threads: ThreadGroup, job: str, most_bytes: float, task: Callable[..., Any], *arguments: Any) -> Any:
+    return kept(task(threads, *arguments), job, most_bytes)

@@ -1,23 +1,20 @@
 """The connection to a Dask scheduler. Nothing here blocks for long, so that the driver can always stop."""
 
 import asyncio
-import json
 import logging
-import os
 import random
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future, wait
 from typing import Any
 
-from distributed import Client
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from streamsvm.execution.dask.deaths import LIKELY_CAUSES, explaining_deaths
 from streamsvm.execution.dask.installed import inquiry, require_no_faults
+from streamsvm.execution.dask.link import link_to
 
 _log = logging.getLogger(__name__)
-_CONNECT_SECONDS = 5
 _WATCH_SECONDS = 0.5
 _LAST_CALL_SECONDS = 0.5
 
@@ -26,8 +23,8 @@ class SchedulerConnection:
     """`workers` has each worker's number of threads, by its address, and is kept up to date in the background."""
 
     def __init__(self, client: Any) -> None:
-        self._is_ours = not isinstance(client, Client)
-        self.client: Any = _connected(client) if self._is_ours else client
+        self.link: Any = link_to(client)
+        self.client: Any = self.link.client
         if self.client.status != "running" or self.client.asynchronous:
             raise ValueError(
                 f"client must be a running Client without asynchronous=True, but it is {self.client.status}; "
@@ -64,6 +61,10 @@ class SchedulerConnection:
         except ClosedClientError:
             self.require_alive()
             raise
+
+    def submit_graph(self, graph: dict, keys: list[Any]) -> Any:
+        self.require_usable()
+        return self.client.get(graph, keys, sync=False)
 
     def outcome(self, result: Future) -> Any:
         """The value of a finished call in the background."""
@@ -104,8 +105,7 @@ class SchedulerConnection:
         if self.client.status == "running":
             self._watch.cancel()
             wait([self.on_all_workers(function, *arguments)], _LAST_CALL_SECONDS)
-        if self._is_ours:
-            self.client.close()
+        self.link = None
 
     async def _watch_workers(self) -> None:
         while True:
@@ -125,29 +125,3 @@ class SchedulerConnection:
         self._faults["worker"] = self._faults["worker"] | {
             address: fault for address, fault in answers.items() if fault
         }
-
-
-def _connected(where: Any) -> Client:
-    is_file = isinstance(where, os.PathLike) or (isinstance(where, str) and (":" not in where or os.path.isfile(where)))
-    address = _address_in(where) if is_file else getattr(where, "scheduler_address", where)
-    if not isinstance(address, str):
-        raise ValueError(f"client must be a distributed.Client, a scheduler's address or its file; got {where!r}")
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except OSError as error:
-        raise ConnectionError(
-            f"no Dask scheduler answered at {address} within {_CONNECT_SECONDS} s; "
-            "check the address, start one with `dask scheduler`, or set client=None to work on this machine"
-        ) from error
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{address!r} is not a scheduler's address, such as tcp://host:8786 ({error})") from error
-
-
-def _address_in(path: str | os.PathLike) -> str:
-    if not os.path.isfile(path):
-        raise FileNotFoundError(f"{str(path)!r} is neither a scheduler file nor an address, such as tcp://host:8786")
-    try:
-        with open(path, "rb") as file:
-            return json.load(file)["address"]
-    except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{path} is not a scheduler file, as `dask scheduler --scheduler-file` writes") from None

@@ -18,7 +18,7 @@ from dask.base import get_scheduler
 
 from streamsvm.execution.dask.arrays import DaskRows
 from streamsvm.execution.dask.deaths import explaining_deaths
-from streamsvm.execution.dask.worker_blocks import overlaps
+from streamsvm.execution.held import overlaps
 from streamsvm.rows.block import Block, require_finite, value_type
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.rows.view import Selection, select

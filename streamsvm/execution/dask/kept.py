@@ -6,7 +6,7 @@ import pickle
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -55,6 +55,32 @@ class Kept:
 
     def __sizeof__(self) -> int:
         return min(self._n_bytes, _COST_IN_SCRATCH) if self._is_in_scratch else self._n_bytes
+
+
+class KeptSeries(Sequence):
+    """What a generator has yielded. Each value is kept as it comes, so they may be far too many for the memory."""
+
+    def __init__(self, values: list[Kept]) -> None:
+        self._values = values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._values[number].value()
+
+    def __sizeof__(self) -> int:
+        return sum(one.__sizeof__() for one in self._values)
+
+
+def kept(result: Any, job: str, most_bytes: float) -> Kept | KeptSeries:
+    if isinstance(result, Generator):
+        return KeptSeries([Kept(value, job, most_bytes).settled() for value in result])
+    return Kept(result, job, most_bytes).settled()
+
+
+def value_of(result: Any) -> Any:
+    return result.value() if isinstance(result, Kept) else result
 
 
 def _reserve(job: str, n_bytes: int, most_bytes: float) -> bool:

@@ -12,10 +12,11 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 import numpy as np
+from dask.task_spec import TaskRef
 from distributed import Future, get_worker
 
 from streamsvm.budget import release_freed
-from streamsvm.execution.dask.kept import Kept
+from streamsvm.execution.dask.kept import value_of
 from streamsvm.execution.executor import resolved
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
@@ -25,7 +26,7 @@ from streamsvm.rows.view import Selection, select
 class TaskLimits(NamedTuple):
     """How much of its worker's threads and time a task may use."""
 
-    job: str  # one fit or prediction
+    job: str  # one fit or prediction; empty if the driver only reads some results
     group: str  # the tasks of one call of `map`
     at_once: int  # how many tasks of the group may compute at once on one worker
     seconds_left: float  # a duration, since the machines' clocks need not agree
@@ -42,7 +43,7 @@ class _Packer(cloudpickle.Pickler):
         self.futures: list[Future] = []
 
     def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, Future):
+        if not isinstance(value, Future | TaskRef):
             return None
         self.futures.append(value)
         return len(self.futures) - 1
@@ -107,13 +108,15 @@ def _job(job: str) -> _JobState:
 
 def perform(pieces: list[bytes], values: list[Any]) -> Any:
     """Run a packed call, given the values of its futures."""
-    limits, task, arguments = _unpacked(pieces, [one.value() if isinstance(one, Kept) else one for one in values])
+    limits, task, arguments = _unpacked(pieces, list(map(value_of, values)))
     worker, job = get_worker(), _job(limits.job)
     width = min(limits.at_once, worker.state.nthreads)
     threads = ThreadGroup(worker.state.nthreads // width, job.stop, time.monotonic() + limits.seconds_left)
     with _lock:
         gate = job.gates.setdefault((worker.address, limits.group), _Gate(width))
-    if job.group != limits.group:  # another kind of work, which cannot reuse the memory that the last one freed
+    if (
+        limits.job and job.group != limits.group
+    ):  # another kind of work, which cannot reuse the memory that the last one freed
         job.group = limits.group
         release_freed()
     with gate.entry:
@@ -136,8 +139,12 @@ def why_unreadable(pickled: bytes) -> Exception | None:
     return None
 
 
-def halt(job: str) -> None:
-    """Give the job's tasks the stop signal, and let go of its files."""
-    state = _job(job)
-    state.stop.set()
-    state.files.clear()
+def halt(jobs: list[str], lasts: bool = False) -> None:
+    """Give the jobs' tasks the stop signal, and let go of their files.
+
+    If their results are to last, tasks that begin later are not stopped, since Dask makes lost results again.
+    """
+    for state in map(_job, jobs):
+        state.stop.set()
+        state.stop = threading.Event() if lasts else state.stop
+        state.files.clear()

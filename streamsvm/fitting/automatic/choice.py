@@ -136,7 +136,7 @@ class _Contest:
 
     def _staged_session(self) -> Session:
         session, max_time = self.session, self.session.resources.max_time
-        return session.until(session.started + _STAGED_TIME * max_time) if max_time and self.is_wide else session
+        return session.sooner(session.started + _STAGED_TIME * max_time) if max_time and self.is_wide else session
 
     def _trials(self, labels: Labels, size: int) -> Trials:
         return Trials(self.session, self.recipe, self.inputs, self.judge, self.folds.numbers, labels, size)

@@ -50,8 +50,10 @@ class Judge:
         self.metric = measure.name if measure else loss
         self.assumed, self._shares, means = None, np.ones(1), np.zeros(1)  # the targets are standardised
         if classes is not None:
-            blocks = map(self.weighted, data.label_blocks())
-            totals = np.sum([np.bincount(block.y, block.weight, len(classes.names)) for block in blocks], axis=0)
+            totals = classes.counts * (1 if formulation.class_weights is None else formulation.class_weights)
+            if data.weight is not None:
+                blocks = map(self.weighted, data.label_blocks())
+                totals = np.sum([np.bincount(block.y, block.weight, len(classes.names)) for block in blocks], axis=0)
             self._shares = totals / totals.sum()
             self.assumed = assumed_calibration(self._shares)
             means = 2 * self._shares[-len(formulation.problems) :] - 1

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.execution.held import Held
 from streamsvm.execution.memory_plan import PILOT_SHARE
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Method, Progress
@@ -13,11 +14,12 @@ from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.preparing import prepared
 from streamsvm.fitting.recipe import Recipe
 from streamsvm.fitting.solving import fit_of, solved
+from streamsvm.fitting.targets import on_driver
 from streamsvm.kernels.standard import RBF, Linear
 from streamsvm.model.recoding import recoded
 from streamsvm.passes.prediction import outputs
 from streamsvm.passes.statistics import KernelSpec, read_rows
-from streamsvm.problems.labels import Labels
+from streamsvm.problems.labels import Data, Labels
 from streamsvm.problems.strata import Strata
 from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.rows.view import View
@@ -32,6 +34,7 @@ _MOST_STANDARDISED = 10_000  # features; wider rows are counts of words or the l
 _USUAL_C = 4.0
 _EPSILON = 0.1  # of the RBF regression, in standard deviations of the target
 _TRIAL_TOL, _NEWTON_STEPS, _SMO_STEPS = 0.01, 20, 100  # the last is for each row
+_MOST_DRAWN_ROWS = 1_000_000
 _LEAST_SAVED_ROWS = 20_000  # a trial on fewer is over sooner than a checkpoint is worth
 
 
@@ -64,11 +67,12 @@ class Trials:
         self.held_out, self.their_folds = _held(session, inputs.source, labels.rows), folds.take(labels.rows)
         self.formulation, self.inputs, self.folds, data = judge.formulation, inputs, folds, judge.formulation.data
         if size < data.source.n_rows:
-            rows = (strata := Strata(data)).draw(size, strata.proportional_quotas(size), recipe.trainer.method.seed)
+            rows = _drawn(data, size, recipe.trainer.method.seed)
             rows = rows[self.formulation.has_weight(data.labels(rows))]
             self.formulation = self.formulation.on_sample(data := data.subset(rows))
             self.inputs = Input(_held(session, inputs.source, rows), table=inputs.table)
             self.folds = MemoryColumn(folds.take(rows))
+        self.formulation = replace(self.formulation, data=(data := on_driver(session, data)))
         self.unhurried = session if session.resources.max_time is None else session.unhurried()
         self.weights = session.column("fold-weights", data.source.n_rows, np.float64)
         sums = [(one.weight.sum(), np.count_nonzero(one.weight)) for one in map(judge.weighted, data.label_blocks())]
@@ -160,6 +164,14 @@ class Trials:
             self.recipe, trainer=trainer, checkpoint=checkpoint, has_probabilities=False, has_intervals=False
         )
         return inputs, formulation, recipe
+
+
+def _drawn(data: Data, size: int, seed: int) -> np.ndarray:
+    """Of very many rows whose labels a cluster's workers hold, only a random part takes part in the draw."""
+    if isinstance(data.y, Held) and data.weight is None and data.source.n_rows > _MOST_DRAWN_ROWS:
+        some = np.sort(np.random.default_rng(seed).choice(data.source.n_rows, _MOST_DRAWN_ROWS // 10, replace=False))
+        return some[_drawn(data.subset(some), size, seed)]
+    return (strata := Strata(data)).draw(size, strata.proportional_quotas(size), seed)
 
 
 def _held(session: Session, source: RowSource, rows: np.ndarray) -> RowSource:

@@ -40,7 +40,7 @@ LEAST_MEMORY = 16_000_000
 _MAX_HELD = 32 << 20
 _MEMBERS = {"X", "y", "weight", "label_names", "feature_names", "table", "id", "classes", "left_out", "crc32"}
 _MEMBERS |= {"group", "time"}
-_SHORT_LABEL = 32  # bytes; if a table has a longer one, each is stored once, and the rows have their positions
+SHORT_LABEL = 32  # bytes; if a table has a longer one, each is stored once, and the rows have their positions
 
 
 class BatchTotals:
@@ -70,6 +70,16 @@ class BatchTotals:
         self.has_weights |= batch.weights is not None
         if batch.ids is not None:
             self.n_ids, self.id_bytes = self.n_ids + rows.shape[0], self.id_bytes + len(batch.ids.characters)
+
+    def join(self, other: "BatchTotals") -> None:
+        """For batches of one table, as yet without their features."""
+        for name in ("n_rows", "n_labelled", "n_ids", "id_bytes"):
+            vars(self)[name] += vars(other)[name]
+        types = [one.label_type for one in (self, other) if one.label_type is not None]
+        self.label_type, self.has_weights = (
+            np.result_type(*types) if types else None,
+            other.has_weights or self.has_weights,
+        )
 
 
 class DatasetBuilder:
@@ -254,7 +264,7 @@ class DatasetBuilder:
         if not self.classes or self.totals.label_type is None:
             return None
         words = [word.encode() for word in self.classes]
-        if max(map(len, words)) <= _SHORT_LABEL:
+        if max(map(len, words)) <= SHORT_LABEL:
             return np.array(words)
         texts = Texts(np.array(list(map(len, words))), np.frombuffer(b"".join(words), np.uint8))
         TextsWriter(output, "classes", len(words), len(texts.characters)).append(texts)

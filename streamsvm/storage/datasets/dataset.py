@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
@@ -15,7 +15,7 @@ from streamsvm.rows.block import Block, dense
 from streamsvm.rows.classes import class_counts, label_step
 from streamsvm.rows.mask import RowMask, read_at
 from streamsvm.rows.source import RowSource, rows_within, spans
-from streamsvm.rows.view import select
+from streamsvm.rows.view import View, select
 from streamsvm.storage.datasets.alignment import common_label_names, indicator, warn_if_doubtful
 from streamsvm.storage.datasets.joined import JoinedRows
 from streamsvm.storage.datasets.part import DatasetPart, Names
@@ -112,6 +112,15 @@ class Dataset(JoinedRows):
         groups = None if keys is None else groups_by_class(work, keys, self.labels)
         is_held_out = held_out_mask(self.n_rows, self.labels, test_size, seed, groups)
         return sides(self, ~is_held_out, is_held_out, share)
+
+    @property
+    def fileless_rows(self) -> RowSource | None:
+        """If a cluster's workers hold the rows in place of files, the source that their tasks take them from."""
+        return None
+
+    def reader(self, name: str) -> Any:
+        """The function that reads ranges of the "labels" or the "ids". A cluster's tasks may use it where they lie."""
+        return getattr(self, name)
 
     def positions(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where these rows are in the files, counting from 0."""
@@ -212,6 +221,12 @@ class DatasetView(Dataset):
     @property
     def parts(self) -> list[DatasetPart]:
         return self._base.parts
+
+    @property
+    def fileless_rows(self) -> RowSource | None:
+        if self._base.fileless_rows is None:
+            return None
+        return View(self._base, cast(Any, self._index)) if isinstance(self._index, RowMask) else self
 
     @property
     def nnz(self) -> int:

@@ -28,7 +28,7 @@ class JoinedRows:
 
     def __init__(self, paths: Sequence[str], names: Names, locking: Locking = None) -> None:
         self.paths, self._names, self._locking = tuple(paths), names, locking
-        parts = [open_part(path, names, locking) for path in paths]
+        parts = list(map(self._open, paths))
         self._opened: list[DatasetPart] | None = parts
         self._stamps = [part.stamp for part in parts]
         self._linked = tuple(item for part in parts for item in part.linked.items())
@@ -77,7 +77,7 @@ class JoinedRows:
         parts = self._opened
         if parts is None:
             self.check_visible()
-            parts = [open_part(path, self._names, self._locking) for path in self.paths]
+            parts = list(map(self._open, self.paths))
             for part, stamp in zip(parts, self._stamps, strict=True):
                 require_same(part.path, part.stamp, stamp)
             found = (stamp for part in parts for stamp in part.linked.values())  # their paths may differ by machine
@@ -109,6 +109,9 @@ class JoinedRows:
             for a, b in spans(len(share), self._piece_rows(part))
         )
         return self._assembled(pieces, len(index))
+
+    def _open(self, path: str) -> DatasetPart:
+        return open_part(path, self._names, self._locking)
 
     def _overlaps(self, start: int, stop: int) -> Iterator[tuple[DatasetPart, int, int]]:
         """Each part that holds some of the rows, with their range in it; for no rows, one empty range."""

@@ -45,6 +45,11 @@ class Unsettled(NamedTuple):
     readings: Readings
 
 
+def file_in(stretch: int, file: int) -> int:
+    """A file's number in the whole table, from that in its stretch."""
+    return (stretch << 32) + file
+
+
 class _Doubt(NamedTuple):
     fault: str
     candidates: frozenset[str]
@@ -176,6 +181,17 @@ class Amounts:
         """31/01/24 could be a day of 2031, but then the days of one month would be spread over decades."""
         spans = {key: high - low for key, (low, high) in self._ranges.items() if key in candidates}
         return candidates - {"ymd"} if spans.get("ymd", 0) > 3 * min(spans.values(), default=0) + 366 else candidates
+
+    def adopt(self, other: "Amounts") -> None:
+        """Take the sign that another stretch of the table has shown."""
+        self.column, self._is_new = other.column if other.column.unit else self.column, self._is_new and other._is_new
+
+    def join(self, other: "Amounts", stretch: int) -> None:
+        self._seen |= other._seen
+        self._formats |= other._formats
+        self._has_thousands |= other._has_thousands
+        self._choices |= {file_in(stretch, file): choice for file, choice in other._choices.items()}
+        self._doubts |= {file_in(stretch, file): doubt for file, doubt in other._doubts.items()}
 
     def finished(self) -> TableColumn:
         """The column with how its text was written. What nothing has settled by now is an error."""

@@ -5,7 +5,6 @@ import csv
 import itertools
 import logging
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from streamsvm.storage.tables.batch_size import WIDE, batch_bytes, require_room_for_columns
 from streamsvm.storage.tables.dialect import Dialect, Quoting, dialect_of, is_number
+from streamsvm.storage.tables.notes import Note
 from streamsvm.storage.tables.options import TextForm
 
 _POOL = pa.system_memory_pool()  # Arrow's own allocator keeps what is freed
@@ -72,7 +72,7 @@ class DelimitedFile:
         require_room_for_columns(len(self.names), _COLUMN_BYTES, budget)
         self._skip(self._dialect.n_lines)
         if self._dialect.title:
-            _log.info("%s: the header is line %d, below the title %r", place, self._n_lines, self._dialect.title[:80])
+            Note(f"{place}: the header is line {self._n_lines}, below the title {self._dialect.title[:80]!r}").tell()
         _log.debug("%s: the delimiter is %r", place, self._dialect.delimiter)
 
     def _sniffed(self, form: TextForm, is_needed: Callable[[str], bool]) -> Dialect:
@@ -235,11 +235,11 @@ class DelimitedFile:
             )
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            Note(
                 f"{self._where(text[:start])}: {_shown(text[start:stop])} is read as one value, since it is between "
                 "quotes. If it is meant to be several rows, remove the quotes",
-                stacklevel=1,
-            )
+                is_warning=True,
+            ).tell()
 
 
 def _count_lines(text: bytes) -> int:

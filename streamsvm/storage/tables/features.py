@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,8 +36,22 @@ _FEW_CATEGORIES = 10  # so few are never taken for ids
 _MOST_SINGLE = 0.9  # the share of a category's rows whose value no other row has
 
 
+class Extent(NamedTuple):
+    """Of some numbers, dates or times."""
+
+    n_missing: int
+    fits_float32: bool
+    total: float = 0.0
+    low: float = math.inf
+    high: float = -math.inf
+    has_times: bool = False  # of the day
+
+
 class FeatureColumn:
-    """Reads a column of a known encoding. For each batch, `read` comes first, then `add`, then `count`."""
+    """Reads a column of a known encoding. For each batch, `read` comes first, then `add`, then `count`.
+
+    If stretches of the table are read apart, `adopt` and `join` take in what a copy has found in one of them.
+    """
 
     def __init__(self, column: TableColumn, form: TextForm) -> None:
         self.column, self.name = column, column.name
@@ -77,12 +91,36 @@ class FeatureColumn:
         self.n_unknown += int(counts[(codes == UNKNOWN) & ~is_missing].sum())
         return codes[places]
 
-    def count(self, values: np.ndarray) -> np.ndarray:
-        """Take note of a batch's numbers, dates or times, once they are settled. Returns those that are present."""
+    def extent_of(self, values: np.ndarray) -> Extent:
+        """Of a batch's numbers, dates or times, once they are settled."""
         present = values[~np.isnan(values)] if np.isnan(values.min()) else values
-        self.n_missing += len(values) - len(present)
-        self.fits_float32 = self.fits_float32 and _fits_float32(present)
-        return present
+        extent = Extent(len(values) - len(present), self.fits_float32 and _fits_float32(present))
+        return self._measured(extent, present)
+
+    def _measured(self, extent: Extent, present: np.ndarray) -> Extent:
+        return extent
+
+    def count(self, extent: Extent) -> None:
+        self.n_missing, self.fits_float32 = self.n_missing + extent.n_missing, self.fits_float32 and extent.fits_float32
+
+    @property
+    def reading(self) -> tuple | None:
+        """What the first values have decided about all later ones. None if there were none yet."""
+        return self.amounts and self.amounts.column.unit, self.lists and self.lists.column.length
+
+    def adopt(self, other: Self) -> None:
+        """Take its `reading`."""
+        if self.amounts is not None and other.amounts is not None:
+            self.amounts.adopt(other.amounts)
+
+    def join(self, other: Self, stretch: int) -> None:
+        """Add its counts."""
+        self.count(Extent(other.n_missing, other.fits_float32))
+        self.n_unknown += other.n_unknown
+        if self.amounts is not None and other.amounts is not None:
+            self.amounts.join(other.amounts, stretch)
+        if self.lists is not None and other.lists is not None:
+            self.lists.join(other.lists)
 
     def finished(self) -> TableColumn | None:
         """None if the column is of no use."""
@@ -115,16 +153,44 @@ class NewColumn(FeatureColumn):
     def read(self, batch: TableBatch) -> Readings | None:
         if self._kind is None and has_lists_of_numbers(cells := batch.column(self.name)):
             if cells.null_count < len(cells):
-                self._kind, self.n_missing = "list", self._n_rows
-                self.lists = Lists(TableColumn(self.name, "list", is_normalised=True))
+                self._settle("list")
         elif self._kind is None and (kind := kind_of(batch, self.column)) is not None:
-            self._kind, cells = kind, batch.column(self.name)
-            self._is_stated = not is_text(cells)
+            self._settle(kind)
+            self._is_stated = not is_text(cells := batch.column(self.name))
             self._is_coded = pa.types.is_dictionary(cells.type) and batch.place == FRAME
-            if kind != "category":
-                self.amounts = Amounts(replace(self.column, kind=kind), self._form, False)
-                self.n_missing, self.fits_float32 = self._n_rows, kind == "number"
         return super().read(batch)
+
+    def _settle(self, kind: Kind) -> None:
+        self._kind = kind
+        if kind == "list":
+            self.n_missing, self.lists = self._n_rows, Lists(TableColumn(self.name, "list", is_normalised=True))
+            self.fits_float32 = True
+        elif kind != "category":
+            self.amounts = Amounts(replace(self.column, kind=kind), self._form, False)
+            self.n_missing, self.fits_float32 = self._n_rows, kind == "number"
+
+    @property
+    def reading(self) -> tuple | None:
+        return None if self._kind is None else (self._kind, super().reading)
+
+    def adopt(self, other: Self) -> None:
+        if self._kind is None and other._kind is not None:
+            self._settle(other._kind)
+            self._is_stated, self._is_coded = other._is_stated, other._is_coded
+            if self.lists is not None and other.lists is not None:
+                self.lists.column = other.lists.column
+        super().adopt(other)
+
+    def join(self, other: Self, stretch: int) -> None:
+        if other._kind is None and (self.amounts or self.lists):
+            self.n_missing += other._n_rows
+        else:
+            super().join(other, stretch)
+            self.count(Extent(0, True, other._total, other._low, other._high, other._has_times))
+            self.levels.join(other.levels)
+            self._marks.update(other._marks)
+        if other._n_rows:
+            self._n_rows, self._place, self._is_untyped = self._n_rows + other._n_rows, other._place, other._is_untyped
 
     def add(self, batch: TableBatch, readings: Readings | None) -> Values:
         self._n_rows, self._place = self._n_rows + len(batch.rows), batch.place
@@ -141,12 +207,15 @@ class NewColumn(FeatureColumn):
         self.levels.add([word for word in words if word not in marks], counts[~is_mark], keys[~is_mark])
         return Keyed(keys, places)
 
-    def count(self, values: np.ndarray) -> np.ndarray:
-        self._total += (present := super().count(values)).sum()
-        if len(present) and self._kind != "number":
-            self._low, self._high = min(self._low, present.min()), max(self._high, present.max())
-            self._has_times = self._has_times or bool((present % 1).any())
-        return present
+    def _measured(self, extent: Extent, present: np.ndarray) -> Extent:
+        if not len(present) or self._kind == "number":
+            return extent._replace(total=present.sum())
+        return Extent(*extent[:2], present.sum(), present.min(), present.max(), bool((present % 1).any()))
+
+    def count(self, extent: Extent) -> None:
+        super().count(extent)
+        self._total, self._has_times = self._total + extent.total, self._has_times or extent.has_times
+        self._low, self._high = min(self._low, extent.low), max(self._high, extent.high)
 
     def finished(self) -> TableColumn | None:
         if self.lists is not None:

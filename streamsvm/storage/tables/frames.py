@@ -44,7 +44,7 @@ def frame_values(batch: TableBatch, known: Sequence[TableColumn]) -> list[Any]:
     values = _values(batch, columns)
     for column, own in zip(columns, values, strict=True):
         if column.amounts is not None:
-            column.count(own)
+            column.count(column.extent_of(own))
     warn_of_fills(columns, True)
     return values
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class GrowingColumn(FeatureColumn):
         if (code := column.code_of(word)) != UNKNOWN:
             return column.categories[code]
         return MISSING if word in column.missing or (word != "None" and word in column.missing_marks) else word
+
+    def join(self, other: Self, stretch: int) -> None:
+        self.levels.join(other.levels)
 
     def finished(self) -> TableColumn:
         if n_new := len(self.levels.counts.keys() - {MISSING}):

@@ -48,17 +48,32 @@ class Levels:
         if self.is_cut:
             self._sample(keys, counts)
 
+    def join(self, other: "Levels") -> None:
+        if other.is_cut:
+            self._cut()
+        self.n_bytes += _bytes_of(list(other.counts.keys() - self.counts.keys()))
+        self.counts.update(other.counts)
+        self.n_dropped_rows += other.n_dropped_rows
+        if self.is_cut:
+            other._cut()
+            self._sample(other._keys, other._key_counts)
+
+    def _cut(self) -> None:
+        """From now on, the sample stands for the levels."""
+        if not self.is_cut:
+            self._sample(keys_of(list(self.counts)), np.array(list(self.counts.values()), np.int64))
+        self.is_cut = True
+
     def _sample(self, keys: np.ndarray, counts: np.ndarray) -> None:
         keys, places = np.unique(np.r_[self._keys, keys], return_inverse=True)
         self._keys, self._key_counts = keys[:_SAMPLE], np.bincount(places, np.r_[self._key_counts, counts])[:_SAMPLE]
 
     def drop_rarest(self) -> None:
         """Of equally rare levels, those that came first stay."""
-        if not self.is_cut:
-            self._sample(keys_of(list(self.counts)), np.array(list(self.counts.values())))
+        self._cut()
         kept = Counter(dict(self.counts.most_common()[: int(_KEPT_SHARE * len(self.counts))]))
         self.counts, self.n_dropped_rows = kept, self.n_dropped_rows + self.counts.total() - kept.total()
-        self.n_bytes, self.is_cut = _bytes_of(list(self.counts)), True
+        self.n_bytes = _bytes_of(list(self.counts))
 
     @property
     def n_levels(self) -> int:

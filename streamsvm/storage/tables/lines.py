@@ -69,6 +69,16 @@ class RowFinder:
             self._summaries.end()
         self._summaries, self._file_start = None, self._n_lines
 
+    def blank(self) -> "RowFinder":
+        """One for a stretch of the table, whose lines count from 0."""
+        return RowFinder(array("q"), 0, self._has_header, self._keeps_empty)
+
+    def join(self, other: "RowFinder") -> None:
+        lines = np.array(other._left_out, np.int64).reshape(-1, 2) + np.array([self._n_lines, 0])
+        self._left_out.extend(lines.ravel().tolist())
+        self._n_lines, self._n_rows = self._n_lines + other._n_lines, self._n_rows + other._n_rows
+        self._named, self._n_named = (self._named + other._named)[:_MOST_NAMED], self._n_named + other._n_named
+
     def finish(self, place: str) -> None:
         if not self._n_rows:
             raise ValueError(f"{place}: there are no rows")

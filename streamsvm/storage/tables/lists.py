@@ -66,6 +66,10 @@ class Lists:
                 f"{self.column.length:,}. Give all the lists one length, with null for a missing one{advice}"
             )
 
+    def join(self, other: "Lists") -> None:
+        self._n_lists, self._n_nonzeros = self._n_lists + other._n_lists, self._n_nonzeros + other._n_nonzeros
+        self._totals, self.fits_float32 = self._totals + other._totals, self.fits_float32 and other.fits_float32
+
     def finished(self, n_missing: int) -> TableColumn:
         if not self._is_new:
             return self.column

@@ -23,6 +23,7 @@ class Followed(NamedTuple):
     is_a_models: bool = True  # if so, the dataset need not join another, and marks gaps where the model does not
     needs_labels: bool = True  # if not, labels that cannot be read are left out
     grows: bool = False  # whether new categories are taken in, since the rows are to be trained on
+    keeps_lines: bool = False  # whether a line of totals is a row too, since each line is to get a prediction
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,15 @@ class TextForm:
         """Each of the `missing` after its column's name, which is None if it is for all."""
         parts = (mark.rpartition("=") for mark in self.missing)
         return [(name.strip(), mark.strip()) if name else (None, sign + mark) for name, sign, mark in parts]
+
+
+class Request(NamedTuple):
+    """All that decides how a table is read."""
+
+    roles: Roles
+    form: TextForm
+    known: Followed | None
+    budget: int
 
 
 def names_of(names: Any) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ import itertools
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -22,11 +22,12 @@ from streamsvm.storage.files.text import naming_damage, open_text
 from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, MOST_BYTES
 from streamsvm.storage.tables.delimited import DelimitedFile, utf8_pieces
 from streamsvm.storage.tables.listing import PARQUET, PARQUET_SIGNATURE, TableFile, is_parquet, suffix_of, table_files
-from streamsvm.storage.tables.options import TextForm
+from streamsvm.storage.tables.options import Request, TextForm
 from streamsvm.storage.tables.parquet_file import ParquetFile
 from streamsvm.storage.tables.spelling import is_list
 
 FRAME = "the data frame"
+NO_ROWS = f"{FRAME} has no rows"
 _FIRST_COLUMNS = 3  # these are always read from text, since a line of totals is known by a word in one of them
 _EXPORT = "save its table as CSV or Parquet"
 _OTHER_FORMATS = {  # by their first bytes
@@ -75,6 +76,10 @@ class TableBatch(NamedTuple):
             columns = {name: column[start:stop] for name, column in self.columns.items()}
             yield self._replace(rows=self.rows[start:stop], columns=columns)
 
+    def apart(self) -> Self:
+        """A copy to send elsewhere, since the pickle of an Arrow slice has all that it was cut from."""
+        return self._replace(columns={name: pa.concat_arrays([one]) for name, one in self.columns.items()})
+
     def without_empty_rows(self) -> Self:
         """Spreadsheets write them, as `,,,`."""
         is_empty = np.ones(len(self.rows), bool)
@@ -95,20 +100,28 @@ def every_column(name: str) -> bool:
 
 
 def file_batches(
-    paths: Sequence[str], form: TextForm, budget: int, scratch: Scratch, is_needed: Callable[[str], bool] = every_column
+    paths: Sequence[str], request: Request, scratch: Scratch, is_needed: Callable[[str], bool] = every_column
 ) -> Iterator[TableBatch]:
     """`paths` are files and folders. Columns that are not needed are not read."""
     has_header = has_rows = False
     for part in table_files(list(paths)):
-        place = "standard input" if part.path == "-" else part.path
-        with _opened(part.path, place, form, budget, scratch, is_needed) as file:
-            has_header |= bool(file.names)
-            for batch in _batches_of(file, part, place, is_needed) if file.names else ():
-                has_rows = True
-                yield batch
+        own_header, own_rows = yield from batches_in(part, request, scratch, is_needed)
+        has_header, has_rows = has_header or own_header, has_rows or own_rows
     if not has_rows:
         cause = "there are no rows" if has_header else "the file is empty; it has not even a header"
         raise ValueError(f"{', '.join('standard input' if path == '-' else path for path in paths[:3])}: {cause}")
+
+
+def batches_in(
+    part: TableFile, request: Request, scratch: Scratch, is_needed: Callable[[str], bool]
+) -> Generator[TableBatch, None, tuple[bool, bool]]:
+    """Returns whether the file has a header, and whether it has rows."""
+    place, has_rows = "standard input" if part.path == "-" else part.path, False
+    with _opened(part.path, place, request.form, request.budget, scratch, is_needed) as file:
+        for batch in _batches_of(file, part, place, is_needed) if file.names else ():
+            has_rows = True
+            yield batch
+        return bool(file.names), has_rows
 
 
 def _batches_of(

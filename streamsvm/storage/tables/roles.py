@@ -117,16 +117,34 @@ class LabelColumn:
             (lengths <= _LONGEST_LABEL)[places],
             f"a label is limited to {_LONGEST_LABEL:,} characters",
         )
+        return self.codes_of(words, batch.place)[places]
+
+    def codes_of(self, words: list[str], place: str) -> np.ndarray:
+        """Their positions among the classes, which take in the new ones."""
         if self.column.is_normalised and not self.classes.keys() >= set(words):  # stray spaces make no new class
             spellings = {one.strip(): one for one in [*sorted(words, key=len, reverse=True), *self.classes]}
             words = [word if word in self.classes else spellings[word.strip()] for word in words]
         for word in words:
             if word not in self.classes:
-                self._point_out(word, batch.place)
+                self._point_out(word, place)
                 self.classes[word] = len(self.classes)
         if len(self.classes) > _MOST_LABELS:
-            raise ValueError(f"{batch.place}: the column {self.name!r} has more than {_MOST_LABELS:,} different labels")
-        return np.array([self.classes[word] for word in words], np.int32)[places]
+            raise ValueError(f"{place}: the column {self.name!r} has more than {_MOST_LABELS:,} different labels")
+        return np.array([self.classes[word] for word in words], np.int32)
+
+    @property
+    def reading(self) -> tuple | None:
+        return None if self.kind is None else (self.kind, self.amounts and self.amounts.column.unit)
+
+    def adopt(self, other: "LabelColumn") -> None:
+        self.kind = self.kind or other.kind
+        self.amounts = None if self.kind == "text" else self.amounts
+        if self.amounts is not None and other.amounts is not None:
+            self.amounts.adopt(other.amounts)
+
+    def begin_stretch(self) -> None:
+        """It finds its own classes. Whoever joins them warns of the doubtful ones."""
+        self.classes, self._is_warned = {}, True
 
     def _point_out(self, label: str, place: str) -> None:
         """Warn of a label such as NA, and once of two that differ only in their case or full stops."""

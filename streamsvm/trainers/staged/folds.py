@@ -8,10 +8,14 @@ The rows of a group share a fold too. If the rows have times, fold 0 has the lat
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.execution.executor import unchanged
+from streamsvm.execution.held import cut_from
+from streamsvm.execution.memory_plan import part_rows, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.threads import ThreadGroup
@@ -33,6 +37,7 @@ _COUNTED_ROWS = 10_000  # different ones
 _DISAGREEING_SHARE = 0.15  # of the repeats
 _MANY_COPIES = 10
 _PERIODS = 10
+_DRIVER_ROWS = 10_000  # of more, a cluster's workers keep the folds
 
 
 class Folds(NamedTuple):
@@ -68,10 +73,15 @@ class _Census:
 
     def add(self, keys: np.ndarray, labels: Labels) -> None:
         is_used = (labels.weight > 0) & (keys <= self.keys[-1] if len(self.keys) == _COUNTED_ROWS else True)
-        keys, y = np.append(self.keys, keys[is_used]), labels.y[is_used]
-        order = np.argsort(keys)
+        self._merge(keys[is_used], np.ones(np.count_nonzero(is_used)), y := labels.y[is_used], y)
+
+    def join(self, other: "_Census") -> None:
+        self._merge(other.keys, other.counts, other.lows, other.highs)
+
+    def _merge(self, keys: np.ndarray, counts: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
+        order = np.argsort(keys := np.append(self.keys, keys))
         keys, starts = np.unique(keys[order], return_index=True)
-        parts = (np.add, self.counts, np.ones(len(y))), (np.minimum, self.lows, y), (np.maximum, self.highs, y)
+        parts = (np.add, self.counts, counts), (np.minimum, self.lows, lows), (np.maximum, self.highs, highs)
         merged = [merge.reduceat(np.append(old, new)[order], starts) for merge, old, new in parts]
         self.keys, self.counts, self.lows, self.highs = (one[:_COUNTED_ROWS] for one in (keys, *merged))
 
@@ -104,7 +114,8 @@ def validation_folds(session: Session, formulation: Formulation, seed: int) -> F
         n_first, blocks = sum(int((block == 0).sum()) for block in blocks_of(numbers)), (True for _ in places)
     else:
         share = held_out_share(session.budget, n_rows, n_outputs)
-        return Folds(_by_content(session, formulation, n_rows, share, seed))
+        by_content = _on_workers if session.cluster and n_rows > _DRIVER_ROWS else _by_content
+        return Folds(by_content(session, formulation, n_rows, share, seed))
     share = most_held_out(session.budget, n_outputs) / max(n_first, 1)
     marks = (own & (noise(np.arange(at.start, at.stop)) < share) for own, at in zip(blocks, places, strict=True))
     return Folds(numbers, work.collected(marks, data.source.n_rows, bool), units)
@@ -122,6 +133,58 @@ def _by_content(session: Session, formulation: Formulation, n_rows: int, share: 
     for start, stop in spans(source.n_rows if census.has_separate_copies else 0, _COUNTED_ROWS):
         folds.write(start, folds_of(np.arange(start, stop, dtype=np.uint64)))
     return folds
+
+
+def _on_workers(session: Session, formulation: Formulation, n_rows: int, share: float, seed: int) -> Column:
+    """The same as `_by_content`."""
+    cluster = session.cluster
+    assert cluster is not None
+    data, census, folds_of = formulation.data, _Census(), partial(_folds, share, seed)
+    likely = cluster.share(
+        "plan", unchanged, _likely(session, formulation, n_rows) if fits_stages(formulation) else None
+    )
+    step = reading_rows(session.budget, as_positions(data.source, formulation.table), cluster.n_threads)
+    ranges = cluster.stretches(data.source, part_rows(session.budget, cluster.n_threads, data.source.row_bytes))
+    calls = (
+        (
+            likely,
+            folds_of,
+            step,
+            cluster.rows(data.source, slice(*span)),
+            span,
+            *(cluster.values(one, span) for one in (data.y, data.weight)),
+        )
+        for span in ranges
+    )
+    parts = cluster.keep("folds", _part, calls, cluster.n_threads)
+    for own in cluster.map("census", _census_in, zip(parts), cluster.n_threads):
+        census.join(own)
+    pick = partial(cut_from, int(census.has_separate_copies))
+    return cluster.held(parts, [0, *(stop for _, stop in ranges)], pick, np.zeros(0, np.int8))
+
+
+def _part(
+    threads: ThreadGroup,
+    likely: Any,
+    folds_of: Any,
+    step: int,
+    block: Block,
+    span: tuple[int, int],
+    y: Any,
+    weights: Any,
+) -> tuple:
+    """The folds by the rows' values, those by their numbers, and their census."""
+    labels, census = Labels(np.arange(*span), y, np.ones(len(y)) if weights is None else weights), _Census()
+    keys, numbers = np.empty(len(y), np.uint64), labels.rows.astype(np.uint64)
+    for some in starmap(slice, spans(len(y), step)):
+        _, own, is_likely = _keys(likely, threads, block[some], 0)
+        keys[some] = np.where(is_likely, numbers[some], own)
+        census.add(own, labels.subset(some))
+    return folds_of(keys), folds_of(numbers), census
+
+
+def _census_in(threads: ThreadGroup, part: tuple) -> _Census:
+    return part[2]
 
 
 def _likely(session: Session, formulation: Formulation, n_rows: int) -> _Likely | None:

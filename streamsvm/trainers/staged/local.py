@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.kernels.learned.metrics import Points
+from streamsvm.kernels.learned.metrics import Metric, Points
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.stages import CellTree
 from streamsvm.passes.statistics import row_keys
@@ -20,32 +20,40 @@ from streamsvm.storage.files.column import Column
 from streamsvm.trainers.staged.examples import StoredExamples, weight_of_copies, weighted_sums
 from streamsvm.trainers.staged.learning.descent import CONSTANT
 from streamsvm.trainers.staged.learning.learn import Learned
-from streamsvm.trainers.staged.members import Bench, Member
+from streamsvm.trainers.staged.members import Member, Shop
+from streamsvm.trainers.staged.plan import Plan
 from streamsvm.trainers.staged.trees import grafted, grown, ticks_of
 
 _BUCKET_FILL = 0.7  # of a block, since the sample only estimates a bucket's size
 
 
-def local_member(bench: Bench, learned: Learned, seed: list[int]) -> Iterator[float | Member]:
+def top_tree(plan: Plan, examples: StoredExamples, metric: Metric, seed: list[int]) -> tuple[CellTree, np.ndarray]:
+    """With the share of the rows in each bucket, as far as a sample of these examples shows."""
+    random = np.random.default_rng(seed)
+    sample = np.sort(random.choice(len(examples), min(len(examples), plan.block_rows), replace=False))
+    most = max(int(_BUCKET_FILL * plan.block_rows * len(sample) / plan.n_rows), 1)
+    most = len(sample) if len(sample) == plan.n_rows else most
+    top, buckets = grown(metric.points(plan.axes, examples.positions.take(sample), np.float64), most, random)
+    return top, np.bincount(buckets, minlength=top.n_cells) / len(sample)
+
+
+def local_member(shop: Shop, examples: StoredExamples, learned: Learned, seed: list[int]) -> Iterator[float | Member]:
     """Yields the share of the work that is done, and at the end the member."""
-    plan, examples, metric = bench.plan, bench.examples, learned.metric
-    n_rows, random = len(examples), np.random.default_rng(seed)
-    sample = np.sort(random.choice(n_rows, min(n_rows, plan.block_rows), replace=False))
-    most = len(sample) if len(sample) == n_rows else max(int(_BUCKET_FILL * len(sample) ** 2 / n_rows), 1)
-    top, _ = grown(metric.points(bench.axes, examples.positions.take(sample), np.float64), most, random)
+    plan, metric = shop.plan, learned.metric
+    top, _ = top_tree(plan, examples, metric, seed)
 
     def buckets_of(threads: ThreadGroup, start: int, stop: int) -> np.ndarray:
         threads.check()
-        return top.cells(metric.points(bench.axes, examples.positions.read(start, stop), np.float64))
+        return top.cells(metric.points(plan.axes, examples.positions.read(start, stop), np.float64))
 
-    shuffle, block_bytes = _Shuffle(bench, top.n_cells), plan.block_rows * plan.row_bytes
-    for (start, _), buckets in zip(bench.blocks(), bench.each(buckets_of, bench.blocks(), block_bytes), strict=True):
+    shuffle, block_bytes = _Shuffle(shop, top.n_cells), plan.block_rows * plan.row_bytes
+    for (start, _), buckets in zip(shop.blocks(), shop.each(buckets_of, shop.blocks(), block_bytes), strict=True):
         shuffle.count(start, buckets)
     shuffled = StoredExamples(*map(shuffle.forward, replace(examples, units=None).columns))
-    solver = _Solver(bench, learned, shuffled, *bench.result_columns())
+    solver = BucketSolver(shop, learned, shuffled, *shop.result_columns())
     calls = [(*shuffle.bounds[bucket : bucket + 2], [*seed, bucket]) for bucket in range(top.n_cells)]
     branches = []
-    for branch in bench.each(solver.solve, calls, 2 * block_bytes + plan.cell_bytes(plan.cell_rows)):
+    for branch in shop.each(solver.solve, calls, 2 * block_bytes + plan.cell_bytes(plan.cell_rows)):
         branches.append(branch)
         yield len(branches) / len(calls)
     coefficients, outputs = shuffle.backward(solver.coefficients), shuffle.backward(solver.outputs)
@@ -55,8 +63,8 @@ def local_member(bench: Bench, learned: Learned, seed: list[int]) -> Iterator[fl
 class _Shuffle:
     """A stable sort of columns by bucket, a block at a time."""
 
-    def __init__(self, bench: Bench, n_buckets: int) -> None:
-        self._bench, self._buckets = bench, bench.work.column(len(bench.examples), np.int32)
+    def __init__(self, shop: Shop, n_buckets: int) -> None:
+        self._shop, self._buckets = shop, shop.work.column(shop.plan.n_rows, np.int32)
         self.bounds = np.zeros(n_buckets + 1, np.int64)
 
     def count(self, start: int, buckets: np.ndarray) -> None:
@@ -66,7 +74,7 @@ class _Shuffle:
     def forward(self, column: Column) -> Column:
         if len(self.bounds) == 2:
             return column
-        result = self._bench.work.column(len(column), column.dtype)
+        result = self._shop.work.column(len(column), column.dtype)
         for start, order, pieces in self._moves():
             values = column.read(start, start + len(order)).take(order, axis=0)
             for place, low, high in pieces:
@@ -76,7 +84,7 @@ class _Shuffle:
     def backward(self, column: Column) -> Column:
         if len(self.bounds) == 2:
             return column
-        result = self._bench.work.column(len(column), column.dtype)
+        result = self._shop.work.column(len(column), column.dtype)
         for start, order, pieces in self._moves():
             values = np.empty(len(order), column.dtype)
             values[order] = np.concatenate([column.read(place, place + high - low) for place, low, high in pieces])
@@ -86,8 +94,8 @@ class _Shuffle:
     def _moves(self) -> Iterator[tuple[int, np.ndarray, list[list[int]]]]:
         """For each block: its start, its order, and for each bucket the place and the range of its rows."""
         places = self.bounds[:-1].copy()
-        for start, stop in self._bench.blocks():
-            self._bench.threads.check()
+        for start, stop in self._shop.blocks():
+            self._shop.threads.check()
             buckets = self._buckets.read(start, stop).astype(np.min_scalar_type(len(places)))  # these sort by radix
             ends = np.cumsum(counts := np.bincount(buckets, minlength=len(places)))
             yield start, np.argsort(buckets, kind="stable"), np.c_[places, ends - counts, ends][counts > 0].tolist()
@@ -112,8 +120,8 @@ class _Distinct(NamedTuple):
         return _Distinct(*(part[firsts] for part in self[:4]), targets, weights, counts)  # type: ignore[call-arg]
 
 
-class _Solver(NamedTuple):
-    bench: Bench
+class BucketSolver(NamedTuple):
+    shop: Shop
     learned: Learned
     examples: StoredExamples  # in the order of the buckets, as are the results
     coefficients: Column
@@ -121,7 +129,7 @@ class _Solver(NamedTuple):
 
     def solve(self, threads: ThreadGroup, start: int, stop: int, seed: list[int]) -> CellTree:
         """A bucket may be of any size if its rows are mostly copies, so it is read a block at a time."""
-        plan = self.bench.plan
+        plan = self.shop.plan
         blocks = [(start + low, start + high) for low, high in spans(stop - start, plan.block_rows)]
         points, last = self._read(*blocks[-1])
         distinct, last_keys = last.merged(), last.keys
@@ -141,14 +149,14 @@ class _Solver(NamedTuple):
 
     def _read(self, start: int, stop: int) -> tuple[Points, _Distinct]:
         positions, targets, weights, folds, _ = self.examples.read(start, stop)
-        points = self.learned.metric.points(self.bench.axes, positions, np.float64)
+        points = self.learned.metric.points(self.shop.plan.axes, positions, np.float64)
         keys, rows = row_keys(ticks_of(points)) + folds.astype(np.uint64), np.arange(start, stop)
         return points, _Distinct(keys, rows, points.values, folds == 0, targets, weights, np.ones(len(rows)))
 
     def _solved(
         self, threads: ThreadGroup, points: Points, distinct: _Distinct, cells: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        plan, order = self.bench.plan, np.argsort(2 * cells + distinct.is_held_out, kind="stable")
+        plan, order = self.shop.plan, np.argsort(2 * cells + distinct.is_held_out, kind="stable")
         bounds, n_train = np.append(0, np.cumsum(np.bincount(cells))), np.bincount(cells, ~distinct.is_held_out)
         ridges = self.learned.ridge / weight_of_copies(distinct.weights, distinct.counts)
         coefficients, outputs = np.empty_like(distinct.targets[:, 0]), np.empty_like(distinct.targets)
@@ -162,7 +170,7 @@ class _Solver(NamedTuple):
             )
             outputs[rows] = targets - left * _with_copies_seen(distinct, rows, ridges[rows], coefficients[rows], left)
 
-        most = plan.at_once(2 * plan.cell_bytes(plan.cell_rows)) * threads.size // self.bench.threads.size
+        most = plan.at_once(2 * plan.cell_bytes(plan.cell_rows)) * threads.size // self.shop.threads.size
         threads.each(solve_some, len(n_train), max(min(len(n_train), most), 1))
         return coefficients, outputs
 

@@ -2,36 +2,46 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from streamsvm.kernels.learned.axes import Axes
+from streamsvm.execution.threads import ThreadExecutor
 from streamsvm.kernels.learned.metrics import Metric
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.stages import CellTree
 from streamsvm.rows.source import spans
 from streamsvm.storage.files.column import Column
 from streamsvm.storage.keys import Workspace
-from streamsvm.trainers.staged.examples import StoredExamples
 from streamsvm.trainers.staged.plan import Plan
 
 
 @dataclass(frozen=True)
-class Bench:
-    axes: Axes
+class Shop:
+    """One machine's means."""
+
     plan: Plan
-    examples: StoredExamples  # whose targets are what the stages so far have left unexplained
     work: Workspace
     threads: ThreadGroup
-    each: Callable[..., Iterator]  # as `SumTraining.each`
+
+    @classmethod
+    def of(cls, plan: Plan, threads: ThreadGroup) -> "Shop":
+        """On a worker."""
+        return cls(plan, Workspace(plan.budget), threads)
+
+    def each(self, task: Callable[..., Any], calls: Any, task_bytes: float) -> Iterator[Any]:
+        """Results in order."""
+        return ThreadExecutor(self.threads).map("stage", task, calls, self.plan.at_once(task_bytes))
 
     def blocks(self) -> Iterator[tuple[int, int]]:
-        return spans(len(self.examples), self.plan.block_rows)
+        return spans(self.plan.n_rows, self.plan.block_rows)
 
     def result_columns(self) -> tuple[Column, Column]:
         """For coefficients and for outputs."""
-        n_rows, column = len(self.examples), self.work.column
-        return column(n_rows, ("f4", (self.plan.n_outputs,))), column(n_rows, self.examples.targets.dtype)
+        return self.work.column(self.plan.n_rows, ("f4", (self.plan.n_outputs,))), self.output_column()
+
+    def output_column(self) -> Column:
+        return self.work.column(self.plan.n_rows, ("f4", (2, self.plan.n_outputs)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ _CENTRE_VALUES, _LEAST_CENTRES, _MOST_CENTRES = 2e8, 500, 1000  # the rows times
 _CENTRE_ROWS = 150_000  # that the centres are fitted to
 _LEVEL_VALUES, _LEAST_LEVELS, _MOST_LEVELS = 1.5e7, 24, 150  # the rows times the levels that are projected
 _STAGE_TREES = 4
+_POOL_SHARE, _MOST_POOL_ROWS = 0.06, 1_000_000  # the former of the budget
 _FEW_ROWS = 128
 
 
@@ -165,6 +166,12 @@ class Plan:
     @property
     def centre_rows(self) -> int:
         return min(_CENTRE_ROWS, self.n_rows)
+
+    @property
+    def pool_share(self) -> float:
+        """Of the rows, which on a cluster go to each task that learns a metric or fits a global term."""
+        fitting = _POOL_SHARE * self.budget / (4 * self.n_axes + 8 * self.n_outputs + 16)
+        return min(max(min(fitting, _MOST_POOL_ROWS), self.block_rows) / self.n_rows, 1)
 
     @staticmethod
     def _most(wanted: int, fits: Callable[[int], bool]) -> int:

@@ -5,24 +5,24 @@ rows therefore judge each stage as new rows would.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import astuple, fields, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
 from streamsvm.model.report import Stage
 from streamsvm.model.stages import CellTree, Term
 from streamsvm.problems.folds import workspace
-from streamsvm.rows.source import MemoryRows, RowSource
+from streamsvm.rows.source import MemoryRows
 from streamsvm.storage.checkpoint_file import Snapshot
-from streamsvm.storage.files.column import Column, ColumnRows, MemoryColumn
+from streamsvm.storage.files.column import Column, MemoryColumn
+from streamsvm.trainers.staged.bench import Bench, Order, OwnBench
 from streamsvm.trainers.staged.blend import average_weights, squared_errors, step_length
-from streamsvm.trainers.staged.centres import global_member, logistic_member
 from streamsvm.trainers.staged.learning.descent import CONSTANT
-from streamsvm.trainers.staged.learning.learn import FIRST_STAGE, LATER_STAGES, Learned, learn
-from streamsvm.trainers.staged.local import local_member
-from streamsvm.trainers.staged.members import Bench, Member
+from streamsvm.trainers.staged.learning.learn import FIRST_STAGE, LATER_STAGES
+from streamsvm.trainers.staged.members import Member, Shop
+from streamsvm.trainers.staged.spread import ClusterBench
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
 
@@ -33,9 +33,15 @@ _LEAST_GAIN = 0.005  # of the squared error, by a later stage, for another to be
 class StagedTraining(SumTraining):
     def __post_init__(self) -> None:
         super().__post_init__()
-        session = self.run.session
-        parts = self.axes, self.plan, self.rows.examples, workspace(session), session.executor.threads, self.each
-        self._bench, self._stages, self._is_over = Bench(*parts), list[Stage](), False
+        session, examples, mean = self.run.session, self.rows.examples, self.rows.mean[0]
+        self._shop = Shop(self.plan, workspace(session), session.executor.threads)
+        self._bench: Bench = (
+            ClusterBench(session, self.plan, examples, mean)
+            if session.cluster
+            else OwnBench(self._shop, examples, mean)
+        )
+        self._stages, self._is_over = list[Stage](), False
+        self._held: dict[Member, np.ndarray] = {}  # the outputs on the held-out rows, until the stage is settled
         self._kept: list[Member] = []
         self._pending: list[Member] = []  # of the stage that is under way
         self._logistic: list[Member] = []  # one, with two classes. It takes no part in the stages, and is mixed in last
@@ -54,31 +60,35 @@ class StagedTraining(SumTraining):
         name, score = f"stage {stage + 1}", self._score() if stage else None
         self.tell(name, 0, 1, score)
         seeds = [[self.seed, stage, number] for number in range(len(families))]
-        calls = [(self.axes, self.plan, bench.examples, 0, *own) for own in zip(families, seeds, strict=True)]
-        metrics = list(self.each(learn, calls, self.plan.learner_bytes))
+        metrics = bench.learned(families, seeds)
         least = self.plan.least_explained(max(one.explained for one in metrics))
-        chosen = [(global_member, one) for one in metrics if not stage]
-        chosen += [(local_member, one) for one in metrics if one.explained > least] * self.plan.n_trees(len(metrics))
+        chosen: list[Any] = [("global", one) for one in metrics if not stage]
+        chosen += [("local", one) for one in metrics if one.explained > least] * self.plan.n_trees(len(metrics))
         has_logistic = self.rows.has_two_classes and not stage
 
-        def fitted(fit: Callable[..., Iterator], learned: Learned, number: int, into: list[Member]) -> Iterator[None]:
-            for found in fit(bench, learned, [self.seed, stage, number, 1]):
+        def fitted(first: int, own: list[Any], into: list[Member]) -> Iterator[None]:
+            orders = [Order(kind, one, [self.seed, stage, number, 1]) for number, (kind, one) in enumerate(own, first)]
+            for found in bench.members(orders):
                 if isinstance(found, Member):
                     into.append(found)
-                else:
-                    self.tell(name, int(1000 * (number + found)), 1000 * (len(chosen) + has_logistic), score)
+                done = (
+                    len(self._pending)
+                    + (has_logistic and len(self._logistic))
+                    + (0 if isinstance(found, Member) else found)
+                )
+                self.tell(name, int(1000 * done), 1000 * (len(chosen) + has_logistic), score)
                 yield
 
-        for number, (fit, learned) in list(enumerate(chosen))[len(self._pending) :]:
-            yield from fitted(fit, learned, number, self._pending)
+        yield from fitted(len(self._pending), chosen[len(self._pending) :], self._pending)
         if has_logistic and not self._logistic and len(self.held_targets):
-            left = (self.held_targets - self._held_outputs(one) for one in self._pending[: len(metrics)])
+            left = (self.held_targets - own for own in self._held_outputs(self._pending)[: len(metrics)])
             best = metrics[np.argmin([squared_errors(own, self.held_weights).sum() for own in left])]
-            yield from fitted(partial(logistic_member, self.rows.mean[0]), best, len(chosen), self._logistic)
+            yield from fitted(len(chosen), [("logistic", best)], self._logistic)
 
-    def _held_outputs(self, member: Member) -> np.ndarray:
-        assert member.outputs is not None
-        return member.outputs.take(self.rows.held_out)[:, 1].copy()
+    def _held_outputs(self, members: list[Member]) -> list[np.ndarray]:
+        new = [one for one in members if one not in self._held]
+        self._held |= zip(new, self._bench.outputs_on(self.rows.held_out, new), strict=True)
+        return [self._held[one] for one in members]
 
     def _score(self) -> float:
         return self.score_of(self._outputs)
@@ -86,7 +96,7 @@ class StagedTraining(SumTraining):
     def _settle(self) -> None:
         """Blend the stage's members, and keep them if the held-out rows gain more than chance would give them."""
         members, weights, left = self._pending, self.held_weights, self.held_targets - self._outputs
-        outputs = list(map(self._held_outputs, members))
+        outputs, self._held = self._held_outputs(members), {}
         shares, added = np.zeros(0), np.zeros_like(left)
         if members:
             shares = average_weights(outputs, left, weights)
@@ -105,7 +115,7 @@ class StagedTraining(SumTraining):
             self._outputs += added
             self._kept += [replace(one, outputs=None) for one in members]
             if not self._is_over and not self.run.is_out_of_time:
-                self._take_from_targets(members)
+                self._bench.take_from_targets(members)
 
     def _record(self, shares: np.ndarray, score: float, is_kept: bool) -> Stage:
         members, by_form = self._pending, defaultdict[str, float](float)
@@ -115,14 +125,8 @@ class StagedTraining(SumTraining):
         n_cells, seconds = sum(one.n_cells for one in members), self.run.session.seconds
         return Stage(blend or "no metric explained more", int(np.sum(shares > 0)), n_cells, score, is_kept, seconds)
 
-    def _take_from_targets(self, members: list[Member]) -> None:
-        targets = self._bench.examples.targets
-        for span in self._bench.blocks():
-            explained = sum(one.weight * one.outputs.read(*span) for one in members if one.outputs is not None)
-            targets.write(span[0], targets.read(*span) - explained)
-
     def _mix_in(self, logistic: Member) -> None:
-        outputs = np.stack([self._outputs, self._held_outputs(logistic)], axis=2)
+        outputs = np.stack([self._outputs, *self._held_outputs([logistic])], axis=2)
         if (mix := self.best_mix(outputs))[1]:
             score = self._score() if self.score is None else self.score_of(outputs @ mix)
             self._kept = [replace(one, weight=one.weight * mix[0]) for one in self._kept]
@@ -135,11 +139,13 @@ class StagedTraining(SumTraining):
             self._settle()
         if self._logistic and self._kept:
             self._mix_in(self._logistic.pop())
-        rows, terms = _as_rows(self._bench.examples.positions), []
-        for one in self._kept:
-            vectors, constant = (rows, CONSTANT) if one.centres is None else (MemoryRows(one.centres), 0.0)
+        has_cells = any(one.centres is None for one in self._kept)
+        columns = [one.coefficients for one in self._kept] + [self._bench.examples.positions] * has_cells
+        sources, terms = self._bench.as_rows(columns), []
+        for one, coefficients in zip(self._kept, sources, strict=False):
+            vectors, constant = (sources[-1], CONSTANT) if one.centres is None else (MemoryRows(one.centres), 0.0)
             weights = np.full(self.plan.n_outputs, one.weight)
-            terms.append(Term(one.metric, vectors, _as_rows(one.coefficients), weights, constant, one.tree))
+            terms.append(Term(one.metric, vectors, coefficients, weights, constant, one.tree))
         shift = sum(one.weight * one.intercepts for one in self._kept)
         solved = "each least-squares problem on some centres or within a cell was solved directly, but no joint one"
         validation = Validation(self.rows.labels, self._outputs) if len(self._outputs) and self._stages else None
@@ -163,13 +169,15 @@ class StagedTraining(SumTraining):
         state, arrays, members = snapshot.state, snapshot.arrays, []
         n_kept, n_squared = state["kept"], len(state["weights"]) - state["logistic"]
         for number, weight in enumerate(state["weights"]):
-            (coefficients, outputs), tree = self._bench.result_columns(), None
+            (coefficients, outputs), tree = self._shop.result_columns(), None
             if (centres := arrays.get(f"{number} centres")) is None:
                 tree = CellTree(*(arrays[f"{number} {one.name}"] for one in fields(CellTree)))
             else:
                 coefficients = MemoryColumn(arrays[f"{number} coefficients"])
             parts = coefficients, outputs if number >= n_kept else None, arrays[f"{number} intercepts"]
             members.append(Member(metric_from(str(number), arrays), *parts, centres, tree, weight))
+        if self.run.session.cluster:
+            self._bench.examples = replace(self._bench.examples, targets=self._shop.output_column())
         snapshot.read_column(self._columns(members))
         self._kept, self._pending, self._logistic = members[:n_kept], members[n_kept:n_squared], members[n_squared:]
         self._outputs = arrays["outputs"]
@@ -179,10 +187,6 @@ class StagedTraining(SumTraining):
         coefficients = [one.coefficients for one in members if one.centres is None]
         outputs = [one.outputs for one in members if one.outputs is not None]
         return _SideBySide([self._bench.examples.targets, *coefficients, *outputs])
-
-
-def _as_rows(column: Column) -> RowSource:
-    return MemoryRows(column.array) if isinstance(column, MemoryColumn) else ColumnRows(column)
 
 
 class _SideBySide:
@@ -196,7 +200,7 @@ class _SideBySide:
         return len(self._columns[0])
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self.take(np.arange(start, min(stop, len(self))))
+        return np.hstack([one.read(start, stop).reshape(-1, one.dtype.itemsize // 4) for one in self._columns])
 
     def take(self, index: np.ndarray) -> np.ndarray:
         return np.hstack([one.take(index).reshape(len(index), one.dtype.itemsize // 4) for one in self._columns])

@@ -6,8 +6,8 @@ from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint
 from streamsvm.kernels.blas import serial_blas
-from streamsvm.trainers.staged.examples import gathered
 from streamsvm.trainers.staged.folds import Folds, validation_folds
+from streamsvm.trainers.staged.gathering import gathered
 from streamsvm.trainers.staged.layout import axes_of, fits_stages
 from streamsvm.trainers.staged.learning.learn import BROAD_MANHATTAN
 from streamsvm.trainers.staged.plan import Plan, n_outputs_of

@@ -1,7 +1,7 @@
 """What the training of few rows and that of many have in common."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, fields
 from typing import Any
 
@@ -11,7 +11,6 @@ from sklearn.metrics import roc_auc_score
 
 from streamsvm.execution.run import Run
 from streamsvm.execution.settings import Progress
-from streamsvm.execution.threads import ThreadExecutor
 from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.learned.metrics import Euclidean, Manhattan, Metric
 from streamsvm.kernels.standard import Linear
@@ -44,20 +43,13 @@ class SumTraining(Training):
     kernel = Linear()
 
     def __post_init__(self) -> None:
-        held = self.rows.examples.targets.take(self.rows.held_out)
-        self.held_targets = held[:, 1].copy()  # less the mean, as are all outputs until `trained`
         examples = self.rows.examples.take(self.rows.held_out)
+        self.held_targets = examples.targets[:, 1].copy()  # less the mean, as are all outputs until `trained`
         _, copies, counts = np.unique(keys := examples.keys(), return_inverse=True, return_counts=True)
         self.held_weights = self.rows.labels.weight / np.sqrt(counts[copies])  # as copies count in a fit
         self.held_sets = copies  # numbers of the rows whose errors go together
         if examples.units is not None and len(np.unique(examples.units)) >= _ENOUGH_UNITS:
             self.held_sets = np.unique(np.where(examples.units, examples.units, keys), return_inverse=True)[1]
-
-    def each(self, task: Callable[..., Any], calls: Any, task_bytes: float) -> Iterator[Any]:
-        """Results in order, from this machine's threads."""
-        return ThreadExecutor(self.run.session.executor.threads).map(
-            "stage", task, calls, self.plan.at_once(task_bytes)
-        )
 
     def score_of(self, outputs: np.ndarray, among: np.ndarray | slice = slice(None)) -> float:
         """Of these held-out rows. Without a score of the user's, it is the share of the variance that is explained."""

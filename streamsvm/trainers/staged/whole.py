@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.learned.metrics import Metric, Points
 from streamsvm.kernels.learned.tiles import sums
 from streamsvm.kernels.threads import ThreadGroup
@@ -25,6 +26,7 @@ from streamsvm.trainers.staged.examples import Examples, StoredExamples
 from streamsvm.trainers.staged.learning.descent import CONSTANT, Family
 from streamsvm.trainers.staged.learning.learn import FAMILIES, learn
 from streamsvm.trainers.staged.logistic import Newton
+from streamsvm.trainers.staged.plan import Plan
 from streamsvm.trainers.staged.training import SumTraining, arrays_of, metric_from
 from streamsvm.trainers.trainer import Trained, Validation
 
@@ -45,6 +47,54 @@ class _Blend(NamedTuple):
     score: float
 
 
+class _Terms(NamedTuple):
+    """All that a task needs to fit any of them."""
+
+    plan: Plan
+    distinct: Examples
+    families: tuple[Family, ...]
+    seed: int
+    held_folds: list[int]  # those that have rows to validate
+    mean: float | None  # of the targets, if they are two classes
+
+    def solved(self, threads: ThreadGroup, number: int) -> _Solved:
+        (fold, family), distinct = divmod(number, len(self.families)), self.distinct
+        stored = StoredExamples(*(MemoryColumn(part) for part in distinct if part is not None))
+        metric, ridge, _ = learn(
+            threads, self.plan.axes, self.plan, stored, fold, self.families[family], [self.seed, number]
+        )
+        order, n_train = np.argsort(distinct.folds == fold, kind="stable"), int(np.sum(distinct.folds != fold))
+        own = distinct.subset(order)
+        points, train = metric.points(self.plan.axes, own.positions), slice(n_train)
+        found, left_out = self._fit(threads, points, own, ridge, len(order) if self.plan.has_units else n_train)
+        coefficients, outputs = np.zeros((2, *found.shape), np.float32)
+        coefficients[order] = found
+        if not self.plan.has_units:
+            outputs[order[n_train:]] = left_out
+        elif n_train and fold in self.held_folds:
+            unseen = self._fit(threads, points.subset(train), own.subset(train), ridge, n_train)[0]
+            values = sums(
+                points.subset(slice(n_train, None)), points.subset(train), unseen.reshape(n_train, -1), CONSTANT
+            )
+            outputs[order[n_train:]] = values.reshape(-1, *found.shape[1:])
+        return _Solved(metric, coefficients, outputs)
+
+    def _fit(self, threads: ThreadGroup, points: Points, own: Examples, ridge: float, n_train: int) -> list[np.ndarray]:
+        """The coefficients, and the leave-one-out outputs of the rows from `n_train` on."""
+        targets, ridges = own.targets[:, 0], ridge / own.weights
+        coefficients, residuals = solve_whole(threads, points, targets, ridges, n_train, CONSTANT)
+        fits = [(coefficients, targets[n_train:] - residuals)]
+        if self.mean is not None:
+            newton, fitted = Newton(self.mean, ridge), targets - ridges[:, None] * coefficients
+            fits.append(newton.solve_whole(threads, points, own, fitted, n_train))
+        return [np.stack(parts, axis=2) for parts in zip(*fits, strict=True)]
+
+
+def _solved(threads: ThreadGroup, terms: _Terms, number: int) -> _Solved:
+    with serial_blas():
+        return terms.solved(threads, number)
+
+
 @dataclass(eq=False)
 class WholeTraining(SumTraining):
     families: tuple[Family, ...] = ()  # by default all
@@ -60,44 +110,17 @@ class WholeTraining(SumTraining):
     def train(self) -> Iterator[None]:
         n_terms = self.plan.n_folds * len(self.families)
         self.tell("learning metrics", len(self._solved), n_terms, None)
-        calls = [(number,) for number in range(len(self._solved), n_terms)]
-        for solved in self.each(self._solve, calls, max(self.plan.whole_bytes, self.plan.learner_bytes)):
+        plan, executor, held_folds = self.plan, self.run.session.executor, np.unique(self._distinct.folds[self._places])
+        mean = self.rows.mean[0] if self.rows.has_two_classes else None
+        terms = executor.share(
+            "rows", _Terms, plan, self._distinct, self.families, self.seed, held_folds.tolist(), mean
+        )
+        calls = [(terms, number) for number in range(len(self._solved), n_terms)]
+        for solved in executor.map("stage", _solved, calls, plan.at_once(max(plan.whole_bytes, plan.learner_bytes))):
             self._solved.append(solved)
             if self.run.session.on_progress:
                 self.tell("learning metrics", len(self._solved), n_terms, self._blend().score)
             yield
-
-    def _solve(self, threads: ThreadGroup, number: int) -> _Solved:
-        (fold, family), distinct = divmod(number, len(self.families)), self._distinct
-        stored = StoredExamples(*(MemoryColumn(part) for part in distinct if part is not None))
-        metric, ridge, _ = learn(
-            threads, self.axes, self.plan, stored, fold, self.families[family], [self.seed, number]
-        )
-        order, n_train = np.argsort(distinct.folds == fold, kind="stable"), int(np.sum(distinct.folds != fold))
-        own = distinct.subset(order)
-        points, train = metric.points(self.axes, own.positions), slice(n_train)
-        found, left_out = self._fit(threads, points, own, ridge, len(order) if self.plan.has_units else n_train)
-        coefficients, outputs = np.zeros((2, *found.shape), np.float32)
-        coefficients[order] = found
-        if not self.plan.has_units:
-            outputs[order[n_train:]] = left_out
-        elif n_train and (distinct.folds[self._places] == fold).any():
-            unseen = self._fit(threads, points.subset(train), own.subset(train), ridge, n_train)[0]
-            values = sums(
-                points.subset(slice(n_train, None)), points.subset(train), unseen.reshape(n_train, -1), CONSTANT
-            )
-            outputs[order[n_train:]] = values.reshape(-1, *found.shape[1:])
-        return _Solved(metric, coefficients, outputs)
-
-    def _fit(self, threads: ThreadGroup, points: Points, own: Examples, ridge: float, n_train: int) -> list[np.ndarray]:
-        """The coefficients, and the leave-one-out outputs of the rows from `n_train` on."""
-        targets, ridges = own.targets[:, 0], ridge / own.weights
-        coefficients, residuals = solve_whole(threads, points, targets, ridges, n_train, CONSTANT)
-        fits = [(coefficients, targets[n_train:] - residuals)]
-        if self.rows.has_two_classes:
-            newton, fitted = Newton(self.rows.mean[0], ridge), targets - ridges[:, None] * coefficients
-            fits.append(newton.solve_whole(threads, points, own, fitted, n_train))
-        return [np.stack(parts, axis=2) for parts in zip(*fits, strict=True)]
 
     def _blend(self) -> _Blend:
         """Of the terms so far."""

@@ -1,16 +1,18 @@
-"""LIBSVM text or tables to an HDF5 dataset."""
+"""LIBSVM text or tables to a dataset."""
 
 import os
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from streamsvm.budget import budget_bytes
 from streamsvm.model.recoding import without_limits
+from streamsvm.model.table import ROLES
 from streamsvm.rows.block import Block, csr
 from streamsvm.rows.validation import column_names
 from streamsvm.storage import model_file
@@ -27,7 +29,49 @@ from streamsvm.storage.libsvm.line import EXPECTED
 from streamsvm.storage.libsvm.text import TextBlock, read_text
 from streamsvm.storage.outputs import require_apart
 from streamsvm.storage.tables.listing import is_table
-from streamsvm.storage.tables.options import Followed, Roles, TextForm, names_of
+from streamsvm.storage.tables.options import Followed, Request, Roles, TextForm, names_of
+
+
+@dataclass(frozen=True)
+class _Said:
+    """The parameters of `convert` that are about a table."""
+
+    named: dict[str, Any]  # the column of each role
+    drop: str | Iterable[str] = ()
+    categorical: str | Iterable[str] = ()
+    drop_ids: bool = False
+    like: Any = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    date_format: str | Iterable[str] | None = None
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+    header: bool | None = None
+    missing: Any = ()
+
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles(**self.named, drop=names_of(self.drop), categorical=names_of(self.categorical))
+
+    @cached_property
+    def form(self) -> TextForm:
+        marks, formats = tuple(str(mark).strip() for mark in names_of(self.missing)), names_of(self.date_format)
+        has_header = self.header is None or self.header
+        return TextForm(self.delimiter, self.decimal, formats, self.encoding, self.skip_rows, has_header, marks)
+
+    def is_of_table(self, source: Any) -> bool:
+        """`drop_ids` does not make LIBSVM text a table."""
+        is_described = (self.roles, self.form) != (Roles(), TextForm()) or self.like is not None
+        return is_described or not isinstance(source, list) or any(map(is_table, source))
+
+    def request(self, budget: int, is_appended: bool = False) -> Request:
+        roles, form = replace(self.roles, drops_ids=self.drop_ids), self.form
+        if self.like is None:
+            return Request(roles, form, None, budget)
+        known = _followed(self.like)
+        earlier = TextForm(**dict(known.table.file_form))
+        form = replace(form, earlier=earlier, header=earlier.header if self.header is None else self.header)
+        return Request(roles, form, known._replace(grows=known.grows or is_appended), budget)
 
 
 def convert(
@@ -54,6 +98,7 @@ def convert(
     skip_rows: int = 0,
     header: bool | None = None,
     missing: Any = (),
+    client: Any = None,
 ) -> None:
     """Convert LIBSVM text, or CSV, TSV or Parquet tables, to a dataset file, in constant memory.
 
@@ -78,30 +123,46 @@ def convert(
     separates the fields. `decimal` is "." or ",". `date_format` is a form for `strptime`, or a list of them. `encoding`
     is that of the text. `skip_rows` is the number of lines above the header. Without a `header`, the columns are
     named "1", "2" and so on. `missing` has further marks of a missing value, each as "MARK" or "COLUMN=MARK".
+
+    With `client`, a Dask client or a scheduler's address, the workers read and encode a table, and this process only
+    writes the file.
     """
     require_first_index(first_index)
-    roles = Roles(label, id, weight, group, time, names_of(drop), names_of(categorical))
-    marks = tuple(str(mark).strip() for mark in names_of(missing))
-    form = TextForm(delimiter, decimal, names_of(date_format), encoding, skip_rows, header is None or header, marks)
-    is_frame = column_names(source) is not None
-    sources, budget = [] if is_frame else expand(source), budget_bytes(memory)
+    named = {"label": label, "id": id, "weight": weight, "group": group, "time": time}
+    said = _Said(
+        named, drop, categorical, drop_ids, like, delimiter, decimal, date_format, encoding, skip_rows, header, missing
+    )
+    source, budget = source if column_names(source) is not None else expand(source), budget_bytes(memory)
     with closing(DatasetBuilder(destination, append, layout, budget)) as builder:
         followed = (
             like.paths if isinstance(like, Dataset) else expand(like) if isinstance(like, str | os.PathLike) else []
         )
+        sources = source if isinstance(source, list) else []
         require_apart(destination, sources if append else [*sources, *followed])
-        like = builder.earlier if builder.table else like
-        is_described = like is not None or (roles, form) != (Roles(), TextForm())
-        if is_frame or is_described or any(map(is_table, sources)):
-            roles = replace(roles, drops_ids=drop_ids)  # which does not make LIBSVM text a table
-            _add_tables(builder, source if is_frame else sources, roles, form, like, header, budget)
+        said = replace(said, like=builder.earlier) if builder.table else said
+        if not said.is_of_table(source):
+            _add_text(builder, source, budget, first_index)
+        elif builder.earlier is not None and builder.table is None:
+            raise ValueError(f"{builder.path} was not made from a table, so none can be appended to it")
         else:
-            _add_text(builder, sources, budget, first_index)
+            with naming_when_full(builder.path):
+                _add_tables(builder, source, said.request(budget, builder.earlier is not None), memory, client)
         builder.commit()
 
 
-def temporary_dataset(source: Any, folder: str | os.PathLike | None, **options: Any) -> Dataset:
-    """As `convert` would write it, but to a file that goes when the dataset is closed, or is no longer in use."""
+def temporary_dataset(source: Any, folder: str | os.PathLike | None, client: Any = None, **options: Any) -> Dataset:
+    """As `convert` would write it, but to a file that goes when the dataset is closed, or is no longer in use.
+
+    A table that the workers of a `client` can read stays with them instead.
+    """
+    if client is not None:
+        roles = {role: options.get(role) for role in ROLES}
+        said = _Said(roles, **{name: options[name] for name in options.keys() & _Said.__annotations__})
+        source, memory = source if column_names(source) is not None else expand(source), options.get("memory", "auto")
+        if said.is_of_table(source) and (
+            found := _on_workers(source, said.request(budget_bytes(memory)), memory, client)
+        ):
+            return found.dataset()
     return _temporary(folder, partial(convert, source, **options))
 
 
@@ -143,25 +204,32 @@ def _followed(like: Any) -> Followed:
     return like._replace(table=without_limits(table))  # a model applies its own
 
 
-def _add_tables(
-    builder: DatasetBuilder, source: Any, roles: Roles, form: TextForm, like: Any, header: bool | None, budget: int
-) -> None:
-    from streamsvm.storage.tables.convert import add_tables, needed_columns
+def _add_tables(builder: DatasetBuilder, source: Any, request: Request, memory: str | float, client: Any) -> None:
+    from streamsvm.storage.tables.convert import add_tables, earlier_in
+    from streamsvm.storage.tables.encoder import needed_columns
     from streamsvm.storage.tables.reading import file_batches
 
-    if builder.earlier is not None and builder.table is None:
-        raise ValueError(f"{builder.path} was not made from a table, so none can be appended to it")
-    if (known := None if like is None else _followed(like)) is not None:
-        known = known._replace(grows=known.grows or builder.earlier is not None)
-        earlier = TextForm(**dict(known.table.file_form))
-        form = replace(form, earlier=earlier, header=earlier.header if header is None else header)
-    is_needed = needed_columns(roles, known)
-    if isinstance(source, list):
-        batches = file_batches(source, form, budget, builder.scratch, is_needed)
+    if client is not None and (found := _on_workers(source, request, memory, client, earlier_in(builder))):
+        builder.describe(found.encoder.table)
+        for batch in found.batches():
+            builder.add(batch)
+    elif isinstance(source, list):
+        add_tables(builder, file_batches(source, request, builder.scratch, needed_columns(request)), request)
     else:
-        batches = _frame_batches(source, is_needed)
-    with naming_when_full(builder.path):
-        add_tables(builder, batches, roles, form, known)
+        add_tables(builder, _frame_batches(source, needed_columns(request)), request)
+
+
+def _on_workers(source: Any, request: Request, memory: str | float, client: Any, earlier: Any = None) -> Any:
+    """None if it is a frame of this process's own, or files that the workers cannot read."""
+    from streamsvm.conversion.on_workers import encoded_on_workers
+    from streamsvm.execution.dask.partitions import Partitions
+    from streamsvm.execution.settings import Resources
+    from streamsvm.storage.tables.encoder import Earlier
+
+    source = Partitions(source, []) if hasattr(type(source), "to_delayed") else source
+    if not isinstance(source, list | Partitions):
+        return None
+    return encoded_on_workers(Resources(memory, client=client), source, request, earlier or Earlier({}, array("q"), 0))
 
 
 def _frame_batches(frame: Any, is_needed: Callable[[str], bool]) -> Iterator[Any]:

@@ -1,0 +1,1 @@
+"""Text, tables and frames into datasets, on this machine or on the workers of a cluster."""

@@ -1,0 +1,102 @@
+"""The automatic model's whole job, from Parquet files to written predictions, on many workers against one thread."""
+
+import contextlib
+import io
+import json
+import os
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+import streamsvm
+from streamsvm.budget import release_freed
+from streamsvm.cli.main import main
+from streamsvm.trainers.staged.plan import Plan
+from tools.benchmarks.automatic.results import chosen, result
+from tools.benchmarks.critical_path import best_speed_up, cost_of, workers
+from tools.benchmarks.harness import SCALE, Row, peak_bytes
+
+ROWS, _FILES, _MEMORY = int(SCALE * 10_000_000), 64, "1GB"
+_COPIES, _SHIFT = 4, pd.Timedelta(weeks=26)
+
+
+def run() -> list[Row]:
+    alone = result("the job on one thread", partial(_on_one_thread, ROWS))
+    rows = [Row("The whole job", {"rows": ROWS, "workers": "one thread"} | alone)]
+    for count, n_rows in ((8, ROWS), (32, ROWS), (8, ROWS // 4)):
+        if count in chosen("WORKERS", [count]):
+            found = result(f"the job of {n_rows} rows on {count} workers", partial(_on_workers, count, n_rows))
+            ratio = alone["critical path, s"] / found["critical path, s"] if n_rows == ROWS else None
+            rows.append(Row("The whole job", {"rows": n_rows, "workers": count, "speed-up": ratio} | found))
+    return rows
+
+
+def _on_one_thread(n_rows: int) -> dict[str, Any]:
+    with tables(n_rows) as folder:
+        load_code()
+        started = time.process_time()
+        accuracy = job(folder, None, "auto")
+    return {"critical path, s": time.process_time() - started, "accuracy": accuracy}
+
+
+def _on_workers(count: int, n_rows: int) -> dict[str, Any]:
+    with tables(n_rows) as folder, workers(count, load_code) as client:
+        release_freed(), peak_bytes()
+        before = peak_bytes()
+        cost, accuracy = cost_of(client, partial(job, folder, client, _MEMORY))
+        growth, best = peak_bytes() - before, best_speed_up(client)
+    cells = {"critical path, s": cost.critical_path, "accuracy": accuracy, "if divided perfectly": best}
+    cells |= cost.serial_cells() | {"total CPU, s": cost.cpu, "tasks": cost.tasks, "sent, GB": cost.network_bytes / 1e9}
+    return cells | {"driver's growth, MB": round(growth / 1e6)}
+
+
+def job(folder: Path, client: Any, memory: str) -> str:
+    """Train, save, and write and score the predictions for other rows. Returns their accuracy."""
+    model = streamsvm.AutoSVC(client=client, memory=memory, n_jobs=1).fit(folder / "train", "late")
+    model.save(saved := f"{folder}/model/")
+    del model
+    options = [
+        "--memory",
+        memory,
+        "--n-jobs",
+        "1",
+        "--json",
+        *(["--scheduler", client.scheduler.address] if client else []),
+    ]
+    with contextlib.redirect_stdout(text := io.StringIO()):
+        assert not main(["predict", f"{folder}/test", saved, f"{folder}/predictions.parquet/", *options])
+    return f"{json.loads(text.getvalue())['accuracy']:.2%}"
+
+
+def load_code() -> None:
+    """A brief fit of a small table, with the stages and the cells of a large one."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.random(600), "kind": random.choice(list("abc"), 600)})
+    frame["late"] = frame["x"] > random.random(600)
+    brief = mock.patch.multiple(Plan, effort=0.1, n_centres=20, is_whole=False, batch_rows=32, cell_rows=100)
+    with tempfile.TemporaryDirectory() as folder, brief:
+        frame.to_parquet(path := f"{folder}/rows.parquet", index=False)
+        streamsvm.AutoSVC(n_jobs=1).fit(path, "late").predict(path)
+
+
+@contextlib.contextmanager
+def tables(n_rows: int) -> Any:
+    """A folder with files of so many flights to train on, and with files of a fifth as many to predict."""
+    flights = pd.read_parquet(Path(os.environ["STREAMSVM_DATA"], "flights.parquet"))
+    flights["late"] = flights.pop("delay") > 0
+    chosen_rows = np.random.default_rng(0).permutation(_COPIES * len(flights))[: n_rows + n_rows // 5]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, rows in zip(("train", "test"), np.split(chosen_rows, [n_rows]), strict=True):
+            Path(folder, name).mkdir()
+            for number, own in enumerate(np.array_split(np.sort(rows), _FILES)):
+                part = flights.iloc[own % len(flights)]
+                part = part.assign(date=part["date"] + own // len(flights) * _SHIFT)
+                part.to_parquet(Path(folder, name, f"{number:02}.parquet"), index=False)
+        del flights, chosen_rows, rows, own, part
+        yield Path(folder)
