@@ -1,19 +1,25 @@
 """Real Dask processes on this machine, and the time that they would take if each had a core of its own."""
 
+import asyncio
+import multiprocessing
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
-from distributed import Client, SubprocessCluster
+from distributed import Client, SubprocessCluster, Worker
 
 import streamsvm
 
+PRELOADED = "tools.benchmarks.preloaded"
 _INTERVAL = 0.05
+_LOOPBACK: dict[str, Any] = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 # Dask's timers take 3% of a core in every process, by the wall clock. Many workers on two cores stretch that clock, and
 # 32 would spend one core on timers alone, so they are slowed down.
 _SLOW_TIMERS = {
@@ -42,21 +48,32 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def workers(count: int, load: Callable[[], None] | None = None) -> Iterator[Client]:
+def workers(count: int) -> Iterator[Client]:
     """A scheduler and one-thread workers, each in its own process, with their compiled code loaded."""
     os.environ["DASK_LOGGING__DISTRIBUTED"] = "error"  # nobody reads the pipe that the scheduler logs to
     os.environ.update(_SLOW_TIMERS)
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    each = {"memory_limit": "4GB", "dashboard_address": "127.0.0.1:0"}
-    site = SubprocessCluster(
-        n_workers=count, threads_per_worker=1, worker_class="distributed.Worker", worker_kwargs=each, **loopback
-    )
-    with site, Client(site) as client:
-        client.wait_for_workers(count)
-        (load or load_code)()  # first, so that the workers find the machine code in the cache
-        client.run(load or load_code)
-        load_code(client)
-        yield client
+    import_module(PRELOADED)
+    (context := multiprocessing.get_context("forkserver")).set_forkserver_preload([PRELOADED])
+    site = SubprocessCluster(n_workers=0, threads_per_worker=1, **_LOOPBACK)
+    with site, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Client(site) as client:
+        processes = [context.Process(target=_work, args=(site.scheduler_address, folder)) for _ in range(count)]
+        try:
+            for process in processes:
+                process.start()
+            client.wait_for_workers(count)
+            load_code(client)
+            yield client
+        finally:
+            for process in processes:
+                process.kill()
+
+
+def _work(address: str, folder: str) -> None:
+    async def serve() -> None:
+        async with Worker(address, nthreads=1, local_directory=folder, memory_limit="4GB", **_LOOPBACK) as worker:
+            await worker.finished()
+
+    asyncio.run(serve())
 
 
 def load_code(client: Client | None = None) -> None:

@@ -7,9 +7,9 @@ import os
 import tempfile
 import time
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,8 @@ import pandas as pd
 import streamsvm
 from streamsvm.budget import release_freed
 from streamsvm.cli.main import main
-from streamsvm.trainers.staged.plan import Plan
 from tools.benchmarks.automatic.results import chosen, result
-from tools.benchmarks.critical_path import best_speed_up, cost_of, workers
+from tools.benchmarks.critical_path import PRELOADED, best_speed_up, cost_of, workers
 from tools.benchmarks.harness import SCALE, Row, peak_bytes
 
 ROWS, _FILES, _MEMORY = int(SCALE * 10_000_000), 64, "1GB"
@@ -39,14 +38,14 @@ def run() -> list[Row]:
 
 def _on_one_thread(n_rows: int) -> dict[str, Any]:
     with tables(n_rows) as folder:
-        load_code()
+        import_module(PRELOADED)
         started = time.process_time()
         accuracy = job(folder, None, "auto")
     return {"critical path, s": time.process_time() - started, "accuracy": accuracy}
 
 
 def _on_workers(count: int, n_rows: int) -> dict[str, Any]:
-    with tables(n_rows) as folder, workers(count, load_code) as client:
+    with tables(n_rows) as folder, workers(count) as client:
         release_freed(), peak_bytes()
         before = peak_bytes()
         cost, accuracy = cost_of(client, partial(job, folder, client, _MEMORY))
@@ -72,17 +71,6 @@ def job(folder: Path, client: Any, memory: str) -> str:
     with contextlib.redirect_stdout(text := io.StringIO()):
         assert not main(["predict", f"{folder}/test", saved, f"{folder}/predictions.parquet/", *options])
     return f"{json.loads(text.getvalue())['accuracy']:.2%}"
-
-
-def load_code() -> None:
-    """A brief fit of a small table, with the stages and the cells of a large one."""
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": random.random(600), "kind": random.choice(list("abc"), 600)})
-    frame["late"] = frame["x"] > random.random(600)
-    brief = mock.patch.multiple(Plan, effort=0.1, n_centres=20, is_whole=False, batch_rows=32, cell_rows=100)
-    with tempfile.TemporaryDirectory() as folder, brief:
-        frame.to_parquet(path := f"{folder}/rows.parquet", index=False)
-        streamsvm.AutoSVC(n_jobs=1).fit(path, "late").predict(path)
 
 
 @contextlib.contextmanager

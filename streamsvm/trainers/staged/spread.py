@@ -75,7 +75,7 @@ class ClusterBench(Bench):
 
     def _global_member(self, centred: Centred) -> Member:
         """Its outputs are computed when they are needed, which for most members is only on the held-out rows."""
-        outputs = partial(_outputs, centred)
+        outputs = partial(_outputs, self._cluster.share("centres", unchanged, centred))
         return centred.member(self._positions.mapped(outputs, self.examples.targets.dtype))
 
     def take_from_targets(self, members: Sequence[Member]) -> None:
