@@ -67,6 +67,7 @@ def in_blocks():
     with (
         without_batches(),
         mock.patch.multiple(train, _LARGE_ROWS=500, _PARALLEL_ROWS=500, _NARROW_THREADS=2, _WIDE_THREADS=2),
+        mock.patch.object(train, "repays_dividing", lambda *_: True),
         mock.patch.multiple(blocks, BLOCK_ROWS=150, LEAST_BLOCK_ROWS=60),
         mock.patch.object(active_sets, "_SMALL_SET", 100),
         mock.patch.object(blocks.Blocks, "count", counted),

@@ -1,7 +1,7 @@
 """What training asks of whatever runs its tasks, and how their arguments get to the place where they run."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, Protocol
@@ -39,6 +39,12 @@ class Executor(Protocol):
 
     def share_each(self, name: str, function: Callable[..., Any], calls: Iterable[tuple]) -> list[Any]:
         """`share` for each of the calls."""
+
+    def broadcast(self, name: str, function: Callable[..., Any], arguments: tuple, beside: Sequence[Any]) -> list[Any]:
+        """As `share`, for tasks that each take one of these kept results too. Returns one for each."""
+
+    def replicate(self, source: RowSource) -> bool:
+        """Have each process keep a copy of all the rows, if that is cheap. Their numbers are then all that travels."""
 
     def keep(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> list[Any]:
         """As `map`, but each result stays where it is computed, and this only stands for it. It may return early.

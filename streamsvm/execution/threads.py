@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import islice
@@ -30,6 +30,12 @@ class ThreadExecutor:
 
     def share_each(self, name: str, function: Callable[..., Any], calls: Iterable[tuple]) -> list[Any]:
         return [self.share(name, function, *call) for call in calls]
+
+    def broadcast(self, name: str, function: Callable[..., Any], arguments: tuple, beside: Sequence[Any]) -> list[Any]:
+        return [self.share(name, function, *arguments)] * len(beside)
+
+    def replicate(self, source: RowSource) -> bool:
+        return False
 
     def keep(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> list[Any]:
         return list(self.map(name, task, calls, at_once))

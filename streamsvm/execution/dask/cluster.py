@@ -20,9 +20,18 @@ from distributed import Future
 from streamsvm.execution.dask import shuffle
 from streamsvm.execution.dask.arrays import BLOCK_BYTES, DaskRows
 from streamsvm.execution.dask.connection import SchedulerConnection
-from streamsvm.execution.dask.kept import kept
+from streamsvm.execution.dask.kept import Light, kept
 from streamsvm.execution.dask.link import DaskLink
-from streamsvm.execution.dask.worker import Message, TaskLimits, from_file, halt, packed, perform, why_unreadable
+from streamsvm.execution.dask.worker import (
+    Message,
+    TaskLimits,
+    from_copy,
+    from_file,
+    halt,
+    packed,
+    perform,
+    why_unreadable,
+)
 from streamsvm.execution.executor import LazyBlock, counted, unchanged
 from streamsvm.execution.held import Held, Pick, overlaps, part_count, stacked
 from streamsvm.kernels.threads import Stopped, ThreadGroup
@@ -36,6 +45,8 @@ _BACKLOG, _LEAST_BACKLOG = 8, 32  # the same while the workers lag behind: for e
 _MESSAGE_BYTES = 1 << 23  # Dask warns of larger graphs
 _WHOLE_BYTES = 16e6  # parts that a task may fetch whole, however few of their rows it wants
 _SENT_AT_ONCE = 8
+_FAN_OUT = 6  # the workers that one sends a broadcast value to
+_REPLICA_SHARE = 2 / 3  # of the bytes that a worker keeps
 _PARTS_A_STRETCH = 4  # smaller parts than that are taken several at a time
 _POLL_SECONDS, _GRACE_SECONDS, _VISIBILITY_SECONDS = 0.05, 0.7, 10.0
 _KEPT = "kept"  # ends the name of a group of kept results
@@ -68,6 +79,8 @@ class Cluster:
         self._halted: set[str] = set()  # the workers that have been told to stop
         self._give_up_at = math.inf
         self._other_jobs: list[str] = []
+        self._replicated: set[bytes] = set()
+        self._n_broadcasts = 0
         self._lasts = False  # whether some results are to outlast the job
         self.kept_bytes = math.inf  # of a worker's memory, for the results that it keeps
         try:
@@ -94,7 +107,7 @@ class Cluster:
             rows = self.rows(source.base, located)
             return rows if source.transform is None else LazyBlock(source.transform, (rows, located))
         if isinstance(location := self._located(source), bytes):
-            return LazyBlock(from_file, (self._job, location, selection))
+            return LazyBlock(from_copy if location in self._replicated else from_file, (self._job, location, selection))
         return self._picked(location, selection) if isinstance(location, Held) else self.rows(location, selection)
 
     def values(self, column: Any, span: tuple[int, int]) -> Any:
@@ -141,6 +154,42 @@ class Cluster:
         group = f"svm-{name}-{uuid4().hex}"
         messages = [self._packed(group, self.n_threads, _without_threads, (function, *call)) for call in calls]
         return self._submit(group, 0, messages)
+
+    def broadcast(self, name: str, function: Callable[..., Any], arguments: tuple, beside: Sequence[Any]) -> list[Any]:
+        """It spreads along a tree, whose inner nodes are other workers each time.
+
+        A node is a task that takes one of the kept results as well, and so runs where that lies.
+        """
+        holders = self._connection.holders(beside) if len(self._connection.workers) > _FAN_OUT else {}
+        anchors = {holders[one.key]: one for one in beside if one.key in holders}
+        self._n_broadcasts += 1
+        root, *others = np.random.default_rng(self._n_broadcasts).permutation(list(anchors)).tolist() or [None]
+        first = self.share(name, _light, anchors.get(root), function, *arguments)
+        sources, groups = {}, [(first, others)]
+        while groups:
+            sources |= {worker: value for value, some in groups if len(some) <= _FAN_OUT for worker in some}
+            parts = [
+                (value, some[place::count])
+                for value, some in groups
+                if len(some) > _FAN_OUT
+                for count in [min(_FAN_OUT, -(-len(some) // _FAN_OUT))]
+                for place in range(count)
+            ]
+            relays = self.share_each("relay", _light, [(anchors[some[0]], unchanged, value) for value, some in parts])
+            sources |= {some[0]: relay for relay, (_, some) in zip(relays, parts, strict=True)}
+            groups = [(relay, some[1:]) for relay, (_, some) in zip(relays, parts, strict=True)]
+        return [sources.get(holders.get(one.key), first) for one in beside]
+
+    def replicate(self, source: RowSource) -> bool:
+        """Only rows that the workers read from a file, each for itself."""
+        while isinstance(source, View):
+            source = source.base
+        if isinstance(location := self._located(source), bytes) and location not in self._replicated:
+            if (n_bytes := source.n_rows * source.row_bytes) > _REPLICA_SHARE * self.kept_bytes:
+                return False
+            self._replicated.add(location)
+            self.kept_bytes -= n_bytes
+        return isinstance(location, bytes)
 
     def keep(self, name: str, task: Callable[..., Any], calls: Iterable[tuple], at_once: int) -> list[Any]:
         """Dask places these tasks by their arguments. Calls that carry many bytes wait for earlier ones to end.
@@ -376,6 +425,10 @@ def _in_turn(workers: dict[str, int]) -> list[str]:
 
 def _without_threads(threads: ThreadGroup, function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
+
+
+def _light(anchor: Any, function: Callable[..., Any], *arguments: Any) -> Light:
+    return Light(function(*arguments))
 
 
 def _keeping(threads: ThreadGroup, job: str, most_bytes: float, task: Callable[..., Any], *arguments: Any) -> Any:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from typing import Any
 
@@ -61,6 +61,12 @@ class SchedulerConnection:
         except ClosedClientError:
             self.require_alive()
             raise
+
+    def holders(self, results: Sequence[Any]) -> dict[Any, str]:
+        """A worker that has each of the results, by its key, for those that are finished."""
+        keys = [one.key for one in results]
+        found = self.outcome(self.in_background(lambda: self.client.scheduler.who_has(keys=keys)))
+        return {key: min(workers) for key, workers in found.items() if workers}
 
     def submit_graph(self, graph: dict, keys: list[Any]) -> Any:
         self.require_usable()

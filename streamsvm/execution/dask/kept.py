@@ -73,6 +73,19 @@ class KeptSeries(Sequence):
         return sum(one.__sizeof__() for one in self._values)
 
 
+class Light:
+    """A value that is to go to the tasks that take it. Dask is told that it is tiny, or they would go to it."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def value(self) -> Any:
+        return self._value
+
+    def __sizeof__(self) -> int:
+        return 0
+
+
 def kept(result: Any, job: str, most_bytes: float) -> Kept | KeptSeries:
     if isinstance(result, Generator):
         return KeptSeries([Kept(value, job, most_bytes).settled() for value in result])
@@ -80,7 +93,7 @@ def kept(result: Any, job: str, most_bytes: float) -> Kept | KeptSeries:
 
 
 def value_of(result: Any) -> Any:
-    return result.value() if isinstance(result, Kept) else result
+    return result.value() if isinstance(result, Kept | Light) else result
 
 
 def _reserve(job: str, n_bytes: int, most_bytes: float) -> bool:

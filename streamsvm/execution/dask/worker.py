@@ -20,6 +20,7 @@ from streamsvm.execution.dask.kept import value_of
 from streamsvm.execution.executor import resolved
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
+from streamsvm.rows.source import MemoryRows
 from streamsvm.rows.view import Selection, select
 
 
@@ -89,6 +90,8 @@ class _JobState:
 
     stop: threading.Event = field(default_factory=threading.Event)
     files: dict[bytes, Any] = field(default_factory=dict)
+    copies: dict[bytes, MemoryRows] = field(default_factory=dict)
+    reading: threading.Lock = field(default_factory=threading.Lock)
     gates: WeakValueDictionary = field(default_factory=WeakValueDictionary)
     group: str = ""  # of the latest task
 
@@ -131,6 +134,18 @@ def from_file(job: str, pickled: bytes, selection: Selection) -> Block:
     return select(files.get(pickled) or files.setdefault(pickled, pickle.loads(pickled)), selection)
 
 
+def from_copy(job: str, pickled: bytes, selection: Selection) -> Block:
+    """The same, from a copy of all its rows, which this process reads once."""
+    state = _job(job)
+    with state.reading:
+        if (rows := state.copies.get(pickled)) is None:
+            if state.stop.is_set():  # nothing would let go of the copy
+                return from_file(job, pickled, selection)
+            source = pickle.loads(pickled)
+            rows = state.copies[pickled] = MemoryRows(source.read(0, source.n_rows))
+    return select(rows, selection)
+
+
 def why_unreadable(pickled: bytes) -> Exception | None:
     try:
         pickle.loads(pickled).check_visible()
@@ -148,3 +163,4 @@ def halt(jobs: list[str], lasts: bool = False) -> None:
         state.stop.set()
         state.stop = threading.Event() if lasts else state.stop
         state.files.clear()
+        state.copies.clear()

@@ -27,6 +27,7 @@ from streamsvm.trainers.exact.state import DualState
 from streamsvm.trainers.exact.tasks import DualTask, Outcome, Scope, solve_block, solve_duals
 
 _SLICE_SECONDS = 0.1, 60.0  # the least and the most that a worker solves between two messages to the driver
+_WATCHED_SECONDS = 2.0  # the first slice, if the progress is shown
 _BATCH_ROWS, _BATCHES_A_SLOT = 16_000, 4
 _LEAST_COUNTED_ROWS = 100  # a smaller problem takes about as long
 _ROUGH_GAP = 0.3  # of the targets' standard deviation, which for two classes is about the margin
@@ -185,8 +186,14 @@ def _task(context: Context, active: ActiveSet, rows: np.ndarray) -> DualTask:
 
 
 def _slice_seconds(context: Context) -> float:
-    """Half an interval, so that saving after every other slice loses no more than a whole one."""
-    return float(np.clip(context.run.save_interval / 2, *_SLICE_SECONDS)) if context.executor.is_remote else math.inf
+    """Half an interval, so that saving after every other slice loses no more than a whole one.
+
+    If someone watches the progress, slices start short. They double, since each pause costs a fresh gradient.
+    """
+    if not context.executor.is_remote:
+        return math.inf
+    watched = max(context.session.seconds, _WATCHED_SECONDS) if context.session.on_progress else math.inf
+    return float(np.clip(min(context.run.save_interval / 2, watched), *_SLICE_SECONDS))
 
 
 def _listener(context: Context, active: ActiveSet) -> Callable[[Callable[[], Outcome]], None]:

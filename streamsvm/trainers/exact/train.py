@@ -26,6 +26,7 @@ from streamsvm.trainers.exact.checkpoint import restore, snapshot_of
 from streamsvm.trainers.exact.context import Context
 from streamsvm.trainers.exact.finish import finish_and_audit
 from streamsvm.trainers.exact.monitor import Monitor
+from streamsvm.trainers.exact.parallel.pilot import repays_dividing
 from streamsvm.trainers.exact.parallel.shards import Shards
 from streamsvm.trainers.exact.result import result_of
 from streamsvm.trainers.exact.small.batches import SmallProblems
@@ -44,7 +45,7 @@ from streamsvm.trainers.exact.state import State, StoredRows
 from streamsvm.trainers.exact.time_limit import fall_back_at_time_limit
 from streamsvm.trainers.trainer import N_FOLDS, Fit, Formulation, Trained, Trainer, Training
 
-_LARGE_ROWS = 15_000  # in a problem, from which it gains by clusters under a narrow kernel, and by workers
+_LARGE_ROWS = 15_000  # in a problem, from which it gains by clusters under a narrow kernel, and may by workers
 _MANY_PAIRS = 1000  # for so many pairs of classes, the budget is checked at the outset
 _FEW_PROBLEMS = 6  # so few are divided among the workers, even if only one has joined so far
 # Threads solve blocks from so many rows and threads for each problem. Short of that, sharing each tile does as well.
@@ -203,21 +204,25 @@ def open_run(run: Run, formulation: Formulation, method: Method) -> tuple[Contex
     is_large = sizes.max() >= _LARGE_ROWS
     has_features = sample.ndim == 2  # a kernel function may take any objects instead
     is_narrow = is_large and has_features and Prepared(kernel, sample).is_narrow()
-    strategy = _implied_strategy(method) or ("hierarchical" if is_narrow else None)
+    state = State(duals, "batch")
+    monitor = Monitor(run, state, source.n_rows, method.tol)
+    parts = (session, executor, monitor, formulation, data, kernel, method, plan, method.tol, per_row, sizes)
+    context, strategy = Context(*parts, bool(is_narrow)), _implied_strategy(method)
+    may_be_whole = executor.is_remote and rows_fit and strategy in (None, "batch")
+    if may_be_whole and not (is_large and repays_dividing(context, sample)):
+        return context, state
+    strategy = strategy or ("hierarchical" if is_narrow else None)
     if executor.is_remote:
-        are_few = len(problems) <= max(executor.slots, _FEW_PROBLEMS)
-        is_parallel = are_few and (is_large or not rows_fit or strategy not in (None, "batch"))
+        is_parallel = len(problems) <= max(executor.slots, _FEW_PROBLEMS)
         has_shards = not plan.is_crowded and (is_parallel or strategy == "hierarchical" or not rows_fit)
     else:
         threads = _NARROW_THREADS if is_narrow else _WIDE_THREADS
         is_parallel = executor.slots >= threads * len(problems) and sizes.max() >= _PARALLEL_ROWS
         has_shards = is_parallel and 3 * n_variables <= plan.active_rows
-    state = State(duals, strategy or ("batch" if rows_fit or is_parallel else "incremental"))
-    monitor = Monitor(run, state, source.n_rows, method.tol)
+    state.strategy = strategy or ("batch" if rows_fit or is_parallel else "incremental")
     shard_rows = plan.shard_rows(executor.n_threads, per_row * sizes.sum() / source.n_rows)
     shards = Shards(executor, data, shard_rows) if has_shards else None
-    parts = (session, executor, monitor, formulation, data, kernel, method, plan, method.tol, per_row, sizes)
-    return Context(*parts, bool(is_narrow), bool(is_parallel), shards), state
+    return replace(context, is_parallel=bool(is_parallel), shards=shards), state
 
 
 def _implied_strategy(method: Method) -> str | None:

@@ -179,10 +179,19 @@ def skip_error_of(context: Context, dtype: np.dtype) -> float:
 
 def shared_vectors(context: Context, coefficients: dict[int, Coefficients], rows: np.ndarray) -> tuple:
     """What stands for a batch of vectors, prepared, and for each problem's `Terms` among them."""
-    parts = {number: own.between(rows[0], rows[-1] + 1) for number, own in coefficients.items()}
-    terms = {number: (np.searchsorted(rows, own.rows), own.values[:, 0]) for number, own in parts.items()}
     prepared = context.executor.share("vectors", Prepared, context.kernel, context.rows(rows))
-    return prepared, context.executor.share("coefficients", dict, terms)
+    return prepared, context.executor.share("coefficients", dict, terms_among(coefficients, rows))
+
+
+def terms_among(coefficients: dict[int, Coefficients], rows: np.ndarray) -> Terms:
+    parts = {number: own.between(rows[0], rows[-1] + 1) for number, own in coefficients.items()}
+    return {
+        number: (
+            np.arange(len(rows)) if len(own.rows) == len(rows) else np.searchsorted(rows, own.rows),
+            own.values[:, 0],
+        )
+        for number, own in parts.items()
+    }
 
 
 def block_sums(

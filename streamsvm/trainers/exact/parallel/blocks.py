@@ -95,14 +95,17 @@ class Blocks:
     def solve(self, active: ActiveSet, count: int, goal: float, gap: float) -> None:
         """Take one step of so many blocks."""
         context = self.context
-        rows = SharedRows(context.executor, "active-rows", active.rows, context.rows(active.rows))
+        block, rows_of = context.rows(active.rows), context.rows
+        if not (context.shards and context.shards.are_replicated):
+            shared = SharedRows(context.executor, "active-rows", active.rows, block)
+            block, rows_of = shared.block, shared.some
         assert active.k_beta is not None
         like = active._replace(tol=max(_GOAL_SHARE * goal, _REDUCTION * gap), n_blocks=count)
         groups = [
             [like._replace(rows=active.rows[own], k_beta=active.k_beta[own])]
-            for own in self._divided(rows.block, len(active.rows), count)
+            for own in self._divided(block, len(active.rows), count)
         ]
-        solved = [one for (one,) in solve_apart(context, "block", groups, context.plan.solvers, rows.some)]
+        solved = [one for (one,) in solve_apart(context, "block", groups, context.plan.solvers, rows_of)]
         if context.is_narrow:
             self.biases.equalise(context, solved)
 

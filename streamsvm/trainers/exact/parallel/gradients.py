@@ -4,21 +4,25 @@ The driver sends the coefficients that have changed, and gets back a few numbers
 new value from the last one, so if a worker dies, Dask rebuilds its part from the data and those changes.
 """
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.execution.executor import resolved
+from streamsvm.kernels.base import Kernel
 from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.problems.coefficients import Coefficients, matches, union
 from streamsvm.problems.formulations import Problem
+from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
 from streamsvm.solver.dual import K_BETA_ROUNDING, Iterate
 from streamsvm.trainers.exact.context import Context
 from streamsvm.trainers.exact.parallel.shards import Half, Shard, Shards
 from streamsvm.trainers.exact.state import DualState, Question
-from streamsvm.trainers.exact.updates import Terms, block_sums, shared_vectors, skip_error_of
+from streamsvm.trainers.exact.updates import Terms, block_sums, skip_error_of, terms_among
 
 
 class _Entry(NamedTuple):
@@ -32,6 +36,24 @@ class _Entry(NamedTuple):
 
 
 _Entries = dict[int, _Entry]  # by the number of the problem
+
+
+class _Batch:
+    """Some vectors to add. With the `first` comes the function that chooses the rows, and its argument."""
+
+    def __init__(
+        self, kernel: Kernel, terms: Terms, first: tuple | None, unread: list | None, block: Block = None
+    ) -> None:
+        self.terms, self.first, self._parts = terms, first, (kernel, terms, first, unread, block)
+        self._vectors, self._lock = None if unread else Prepared(kernel, block), threading.Lock()
+
+    def __reduce__(self) -> tuple:
+        return _Batch, self._parts
+
+    def vectors(self) -> Prepared:
+        with self._lock:
+            self._vectors = self._vectors or Prepared(self._parts[0], *resolved(tuple(self._parts[3] or ())))
+            return self._vectors
 
 
 class ShardedStore:
@@ -52,9 +74,10 @@ class ShardedStore:
         moved, changes = {}, {}
         for number, old in self.applied.items():
             if (new := self.duals[number].beta) is not old:
-                rows = new.minus(old).rows
-                moved[number] = Coefficients(rows, new.at(rows))  # zeros included
-                changes[number], self.applied[number] = new.net().minus(old.net()), new
+                change = new.minus(old)
+                moved[number] = Coefficients(change.rows, new.at(change.rows))  # zeros included
+                changes[number] = change if new.net() is new else new.net().minus(old.net())
+                self.applied[number] = new
         if moved and not any(len(change.rows) for change in changes.values()):
             self._step("scan", _moved, moved)
         yield from self._add(changes, dtype, _moved, moved)
@@ -87,9 +110,16 @@ class ShardedStore:
             context.monitor.announce("scanning")
             if start:
                 list(self.ask({}))  # waits for the last batch, since no worker has room for two
-            first = None if start else context.executor.share("changes", tuple, (begin, argument))
-            batch = shared_vectors(context, terms, vectors[start:stop])
-            self._step("scan", _added, first, *batch, dtype, skip_error_of(context, dtype))
+            rows = context.rows(some := vectors[start:stop])
+            parts = context.kernel, terms_among(terms, some), None if start else (begin, argument)
+            # Within a list, what stands for the rows travels as it is, and each worker reads its own copy.
+            arguments = (*parts, [rows]) if self.shards.are_replicated else (*parts, None, rows)
+            held = self.shards.held()
+            batches = context.executor.broadcast("vectors", _Batch, arguments, held)
+            calls = [
+                (*own, dtype, skip_error_of(context, dtype)) for own in zip(held, self.entries, batches, strict=True)
+            ]
+            self.entries = context.executor.keep("scan", _added, calls, context.executor.n_threads)
             yield
 
     def _step(self, name: str, task: Any, *arguments: Any) -> None:
@@ -141,16 +171,9 @@ def _cleared(threads: ThreadGroup, shard: Shard, entries: _Entries, marks: Mappi
 
 
 def _added(
-    threads: ThreadGroup,
-    shard: Shard,
-    entries: _Entries,
-    first: tuple | None,
-    vectors: Prepared,
-    terms: Terms,
-    dtype: np.dtype,
-    skip_error: float,
+    threads: ThreadGroup, shard: Shard, entries: _Entries, batch: _Batch, dtype: np.dtype, skip_error: float
 ) -> _Entries:
-    """Add one batch of vectors. With the first comes the function that chooses the rows, and its argument."""
+    terms, first = batch.terms, batch.first
     entries = dict(entries) if first is None else first[0](threads, shard, entries, first[1])
     targets = {n: entries[n].members[entries[n].targets] for n in terms if n in entries and len(terms[n][0])}
     if not (targets := {number: own for number, own in targets.items() if len(own)}):
@@ -159,7 +182,7 @@ def _added(
     block = shard.block if len(needed) == shard.block.shape[0] else shard.block[needed]
     places = [(number, np.searchsorted(needed, own)) for number, own in targets.items()]
     for number, sums in zip(
-        targets, block_sums(threads, vectors, terms, block, places, dtype, skip_error), strict=True
+        targets, block_sums(threads, batch.vectors(), terms, block, places, dtype, skip_error), strict=True
     ):
         entry = entries[number]
         k_beta, error = entry.at.k_beta.copy(), entry.at.error.copy()

@@ -45,6 +45,7 @@ class Shards:
         self._homes: Homes = partial(_range_of, self._starts)
         self._held: list[Any] = []
         self._halvings = 0
+        self.are_replicated = executor.replicate(data.source)  # so that any task finds any rows where it runs
 
     def held(self) -> list[Any]:
         """For each shard, what stands for it among the arguments of a task. The first call reads the rows."""
@@ -55,7 +56,7 @@ class Shards:
 
     def rows(self, selection: Selection) -> Any:
         """Stands for a block. Its rows are picked out where they lie, and only they move."""
-        if not (self._held and self.executor.is_remote and len(rows := positions(selection))):
+        if self.are_replicated or not (self._held and self.executor.is_remote and len(rows := positions(selection))):
             return self.executor.rows(self.data.source, selection)
         homes = self._homes(rows)
         order = np.argsort(homes, kind="stable")
