@@ -60,7 +60,7 @@ class HeldDataset(Dataset):
     is_temporary = True
 
     def __init__(self, rows: Held, encoder: Any, classes: list[str], left_out: np.ndarray) -> None:
-        self._part, self._rows = _HeldPart(rows, encoder, classes, left_out), rows
+        self._part, self._held_rows = _HeldPart(rows, encoder, classes, left_out), rows
         has_ids = encoder.table.id is not None
         self._ids = rows.picking(_ids, object) if has_ids else None
         self._id_keys = rows.picking(_id_keys, np.uint64) if has_ids else None
@@ -75,7 +75,7 @@ class HeldDataset(Dataset):
 
     @property
     def fileless_rows(self) -> Held:
-        return self._rows
+        return self._held_rows
 
     def reader(self, name: str) -> Any:
         return {"labels": self._part.labels, "ids": self._ids}[name]

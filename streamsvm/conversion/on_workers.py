@@ -103,8 +103,8 @@ def _read(
     """
     executor, read = session.executor, list[_Stretch]()
     while len(read) < len(sources):
-        shared, readings = executor.share("encoding", unchanged, start), start.readings
-        calls = [(one, number, shared, request) for number, one in list(enumerate(sources))[len(read) :]]
+        readings = start.readings  # each task has its own copy, or Dask would put them all where a shared one lies
+        calls = [(one, number, start, request) for number, one in list(enumerate(sources))[len(read) :]]
         kept = executor.keep("read", _values, calls, executor.n_threads)
         for values, found in zip(kept, executor.map("describe", _reading, zip(kept), executor.n_threads), strict=True):
             is_faulty = isinstance(found, ValueError)

@@ -1,15 +1,19 @@
-"""The critical path on many workers, against one local thread."""
+"""The critical path of a fit on many workers, against one local thread."""
 
 import time
-from functools import partial
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 import streamsvm
 from tools.benchmarks import harness
+from tools.benchmarks.automatic.results import chosen, result
 from tools.benchmarks.cases import stored
-from tools.benchmarks.critical_path import best_speed_up, cost_of, load_code, workers
+from tools.benchmarks.critical_path import PRELOADED, best_speed_up, cost_of, workers
 from tools.benchmarks.flights import NARROW_GAMMAS, flights
 from tools.benchmarks.harness import SCALE, Row
 
@@ -21,38 +25,62 @@ def covtype(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return X.toarray(), y
 
 
-CASES = {  # the rows, how many, the parameters, and the numbers of workers
-    "flights, default gamma": (flights, 300_000, {}, (8, 32)),
-    "flights, narrow gammas": (flights, 1_000_000, {"gamma": NARROW_GAMMAS}, (8,)),
-    "covtype, C=32, gamma=32": (covtype, COVTYPE_ROWS, {"C": 32, "gamma": 32}, (8,)),
-}
+_COVTYPE = partial(streamsvm.SVC, C=32, gamma=32)
+LARGE = (  # a name, the rows, how many, the estimator, and the numbers of workers
+    ("flights, default gamma", flights, 300_000, streamsvm.SVC, (8, 32)),
+    ("covtype, C=32, gamma=32", covtype, COVTYPE_ROWS, _COVTYPE, (8,)),
+    ("flights, narrow gammas", flights, 1_000_000, partial(streamsvm.SVC, gamma=NARROW_GAMMAS), (8,)),
+)
+SMALL = (
+    ("flights, default gamma", flights, 45_000, streamsvm.SVC, (2, 8)),
+    ("flights, narrow gammas", flights, 150_000, partial(streamsvm.SVC, gamma=NARROW_GAMMAS), (2, 8)),
+    ("covtype, C=32, gamma=32", covtype, 120_000, _COVTYPE, (2, 8)),
+    ("flights, AutoSVC", flights, 3000, streamsvm.AutoSVC, (2, 8)),
+    ("flights, AutoSVC", flights, 12_000, streamsvm.AutoSVC, (2, 8)),
+)
 
 
 def run() -> list[Row]:
-    load_code()
-    return [row for name, case in CASES.items() for row in _curve(name, *case)]
-
-
-def _curve(name: str, make: Any, n_rows: int, settings: dict[str, Any], counts: tuple[int, ...]) -> list[Row]:
-    rows = []
-    with stored(*make(int(SCALE * n_rows))) as data:
-        started = time.process_time()
-        alone = streamsvm.SVC(**settings, n_jobs=1, random_state=0).fit(data).report_
-        one_thread = time.process_time() - started
-        for count in counts:
-            with workers(count) as client:
-                cost, model = cost_of(
-                    client, partial(streamsvm.SVC(**settings, client=client, random_state=0).fit, data)
+    alone = {case: result(f"{case[0]}, {case[2]} rows, one thread", partial(_alone, case)) for case in LARGE + SMALL}
+    found = {}
+    for count in chosen("WORKERS", (2, 8, 32)):
+        with ExitStack() as stack:
+            client = cache(partial(stack.enter_context, workers(count)))  # only if some result is not known yet
+            for case in (case for case in alone if count in case[4]):
+                found[case, count] = result(
+                    f"{case[0]}, {case[2]} rows, {count} workers", partial(_shared, case, client)
                 )
-                best = best_speed_up(client)
-            assert alone.converged and model.report_.converged
-            cells = {"data": name, "rows": data.n_rows, "one thread, s": one_thread, "workers": count}
-            cells |= {"critical path, s": cost.critical_path, "speed-up": one_thread / cost.critical_path}
-            cells["if divided perfectly"] = best
-            cells |= {"total CPU, s": cost.cpu, "÷ one thread's": cost.cpu / one_thread}
-            cells |= {"driver, s": cost.driver_cpu, "scheduler, s": cost.scheduler_cpu, "passes": model.report_.passes}
-            cells |= {"tasks": cost.tasks, "sent, MB": cost.network_bytes / 1e6}
-            cells["objectives differ by"] = f"{abs(model.report_.objective / alone.objective - 1):.0e}"
-            rows.append(Row("Many workers", cells))
-            print(cells, flush=True)
-    return rows
+    return [
+        _row(case, count, alone[case], found[case, count])
+        for case in alone
+        for count in case[4]
+        if (case, count) in found
+    ]
+
+
+def _alone(case: tuple) -> dict[str, Any]:
+    import_module(PRELOADED)
+    with stored(*case[1](int(SCALE * case[2]))) as data:
+        started = time.process_time()
+        report = case[3](n_jobs=1, random_state=0).fit(data).report_
+        return {"seconds": time.process_time() - started, "objective": report.objective}
+
+
+def _shared(case: tuple, connect: Callable[[], Any]) -> dict[str, Any]:
+    client = connect()
+    with stored(*case[1](int(SCALE * case[2]))) as data:
+        cost, model = cost_of(client, partial(case[3](client=client, random_state=0).fit, data))
+    assert model.report_.converged or model.report_.objective is None
+    cells = {"critical path, s": cost.critical_path} | cost.serial_cells() | {"total CPU, s": cost.cpu}
+    if case in LARGE:
+        cells |= {"if divided perfectly": best_speed_up(client), "passes": model.report_.passes, "tasks": cost.tasks}
+        cells |= {"most sent by a process, MB": cost.most_sent_bytes / 1e6}
+    return cells | {"objective": model.report_.objective}
+
+
+def _row(case: tuple, count: int, alone: dict[str, Any], shared: dict[str, Any]) -> Row:
+    cells = {"data": case[0], "rows": int(SCALE * case[2]), "one thread, s": alone["seconds"], "workers": count}
+    cells |= {"speed-up": alone["seconds"] / shared["critical path, s"]} | shared
+    objective = cells.pop("objective")
+    cells["objectives differ by"] = objective and f"{abs(objective / alone['objective'] - 1):.0e}"
+    return Row("Large exact fits" if case in LARGE else "Small fits", cells)

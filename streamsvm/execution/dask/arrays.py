@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import dask
 import numpy as np
+from dask.task_spec import Task
 from scipy import sparse
 
 from streamsvm.execution.dask.deaths import explaining_deaths
@@ -104,8 +105,8 @@ def as_dask_array(held: Held, like: Any) -> Any:
 
     name, sizes, client = f"svm-array-{uuid4().hex}", np.diff(held.starts).tolist(), held.link.client
     keys = [(name, number, *[0] * (held.empty.ndim - 1)) for number in range(len(sizes))]
-    graph = dict(zip(keys, client.map(partial(_whole, held.pick), held.parts, key=keys, pure=False), strict=True))
-    _links[graph[keys[0]]] = held.link
+    graph = {key: Task(key, partial(_whole, held.pick), part) for key, part in zip(keys, held.parts, strict=True)}
+    _links[held.parts[0]] = held.link
     array = dask.array.Array(graph, name, (tuple(sizes), *zip(held.empty.shape[1:])), meta=held.empty)
     if hasattr(type(like), "map_partitions"):
         sizes = client.compute(like.map_partitions(len)).result().tolist()

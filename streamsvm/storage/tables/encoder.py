@@ -190,7 +190,7 @@ class TableEncoder:
         self._with_labels(lambda: None)
         if self.label is None or other.label is None:
             return np.zeros(0, np.int32)
-        return self.label.codes_of(list(other.label.classes), self.first_place)
+        return self.label.codes_of(list(other.label.classes), other.label.place)
 
     @property
     def _readers(self) -> list[Any]:

@@ -67,6 +67,7 @@ class LabelColumn:
         self.column, self.name, self.kind, self.classes = column, column.name, kind, classes
         self.amounts = None if kind == "text" else Amounts(column, form, kind is not None)
         self._is_new, self._keys, self._is_warned = is_new or kind is None, dict[str, str](), False
+        self.place = ""  # of the latest labels of text
 
     def read(self, batch: TableBatch) -> Readings | None:
         if self.kind is None and self.amounts is not None and not self._has_numbers(batch):
@@ -117,6 +118,7 @@ class LabelColumn:
             (lengths <= _LONGEST_LABEL)[places],
             f"a label is limited to {_LONGEST_LABEL:,} characters",
         )
+        self.place = batch.place
         return self.codes_of(words, batch.place)[places]
 
     def codes_of(self, words: list[str], place: str) -> np.ndarray:

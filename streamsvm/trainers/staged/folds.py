@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.executor import unchanged
 from streamsvm.execution.held import cut_from
 from streamsvm.execution.memory_plan import part_rows, reading_rows
 from streamsvm.execution.session import Session
@@ -140,9 +139,7 @@ def _on_workers(session: Session, formulation: Formulation, n_rows: int, share: 
     cluster = session.cluster
     assert cluster is not None
     data, census, folds_of = formulation.data, _Census(), partial(_folds, share, seed)
-    likely = cluster.share(
-        "plan", unchanged, _likely(session, formulation, n_rows) if fits_stages(formulation) else None
-    )
+    likely = _likely(session, formulation, n_rows) if fits_stages(formulation) else None
     step = reading_rows(session.budget, as_positions(data.source, formulation.table), cluster.n_threads)
     ranges = cluster.stretches(data.source, part_rows(session.budget, cluster.n_threads, data.source.row_bytes))
     calls = (

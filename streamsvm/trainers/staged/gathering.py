@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.executor import unchanged
 from streamsvm.execution.held import cut_from, stacked
 from streamsvm.execution.memory_plan import part_rows
 from streamsvm.execution.ranges import each_range
@@ -106,10 +105,10 @@ def _on_this_machine(
 def _on_workers(session: Session, formulation: Formulation, coding: _Coding, columns: list[Any], dtypes: Any) -> tuple:
     cluster = session.cluster
     assert cluster is not None
-    source, shared = formulation.data.source, cluster.share("plan", unchanged, coding)
+    source = formulation.data.source
     row_bytes = source.row_bytes + sum(np.dtype(dtype).itemsize for dtype in dtypes) + 16 * coding.plan.n_outputs
     calls = (
-        (shared, cluster.rows(source, slice(*span)), span[0], *(cluster.values(one, span) for one in columns))
+        (coding, cluster.rows(source, slice(*span)), span[0], *(cluster.values(one, span) for one in columns))
         for span in cluster.stretches(source, part_rows(session.budget, cluster.n_threads, row_bytes))
     )
     parts = cluster.keep("examples", _part, calls, cluster.n_threads)
