@@ -48,8 +48,10 @@ def _facts(arguments: Namespace) -> dict[str, Any]:
     from streamsvm.storage.hdf5.file import format_of
     from streamsvm.storage.libsvm.header import is_libsvm_model
     from streamsvm.storage.libsvm.model import read_libsvm_model
+    from streamsvm.storage.model_parts import is_model_folder
 
-    path, found = arguments.data, format_of(arguments.data)
+    path = arguments.data
+    found = model_file.FORMAT if is_model_folder(path) else format_of(path)
     if found == model_file.FORMAT:
         return _model_facts(model_file.read_model(path, 0, lambda names: names))
     if found == checkpoint_file.FORMAT:

@@ -120,7 +120,7 @@ def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels:
         options = {"like": Followed(table, needs_labels=needs_labels, grows=is_update)} | options
     options |= {"memory": arguments.memory, "first_index": arguments.first_index, "drop_ids": is_automatic(arguments)}
     with reading_notes(arguments):
-        return temporary_dataset(paths, arguments.scratch, vars(arguments).get("client"), **options)
+        return temporary_dataset(paths, arguments.scratch, *map(vars(arguments).get, ("client", "max_time")), **options)
 
 
 def loaded_model(arguments: Namespace) -> Any:

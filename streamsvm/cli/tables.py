@@ -71,21 +71,15 @@ def gather_tables(arguments: Namespace, extra: list[str]) -> list[str]:
     if not names or not words or not all(map(os.path.exists, (arguments.data, words[0]))):
         return extra
     from streamsvm.storage.datasets.formats import part_class
+    from streamsvm.storage.model_parts import is_model_folder
     from streamsvm.storage.tables.listing import is_table
 
     if part_class(arguments.data) or not is_table(arguments.data):
         return extra
     n_kept = names[0] == "output"  # which is a table too
-    while words[n_kept:] and os.path.exists(words[0]) and is_table(words[0]) and not _holds_a_model(words[0]):
+    while words[n_kept:] and os.path.exists(words[0]) and is_table(words[0]) and not is_model_folder(words[0]):
         arguments.more_data = [*arguments.more_data, words.pop(0)]
     if not words and not arguments.may_lack_model:
         raise ValueError("name the model's file after the tables")
     vars(arguments).update(dict.fromkeys(names) | dict(zip(names, words, strict=False)))
     return words[len(names) :]
-
-
-def _holds_a_model(folder: str) -> bool:
-    from streamsvm.storage.model_parts import HEAD
-    from streamsvm.storage.tables.listing import tables_under
-
-    return os.path.isfile(os.path.join(folder, HEAD)) and all(one.endswith(".h5") for one in tables_under(folder))

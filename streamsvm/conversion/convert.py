@@ -27,6 +27,7 @@ from streamsvm.storage.files.text import open_text
 from streamsvm.storage.hdf5.file import format_of, is_hdf5
 from streamsvm.storage.libsvm.line import EXPECTED
 from streamsvm.storage.libsvm.text import TextBlock, read_text
+from streamsvm.storage.model_parts import is_model_folder
 from streamsvm.storage.outputs import require_apart
 from streamsvm.storage.tables.listing import is_table
 from streamsvm.storage.tables.options import Followed, Request, Roles, TextForm, names_of
@@ -150,12 +151,15 @@ def convert(
         builder.commit()
 
 
-def temporary_dataset(source: Any, folder: str | os.PathLike | None, client: Any = None, **options: Any) -> Dataset:
+def temporary_dataset(
+    source: Any, folder: str | os.PathLike | None, client: Any = None, patience: float | None = None, **options: Any
+) -> Dataset:
     """As `convert` would write it, but to a file that goes when the dataset is closed, or is no longer in use.
 
-    A table that the workers of a `client` can read stays with them instead.
+    A table that the workers of a `client` can read stays with them instead. It waits `patience` seconds for the first.
     """
     if client is not None:
+        _await_a_worker(client, patience)
         roles = {role: options.get(role) for role in ROLES}
         said = _Said(roles, **{name: options[name] for name in options.keys() & _Said.__annotations__})
         source, memory = source if column_names(source) is not None else expand(source), options.get("memory", "auto")
@@ -195,7 +199,7 @@ def _followed(like: Any) -> Followed:
         table = like.table
     else:
         if isinstance(like, str | os.PathLike):
-            is_model = format_of(like) == model_file.FORMAT
+            is_model = is_model_folder(like) or format_of(like) == model_file.FORMAT
             found = model_file.read_model(like, 0, list).model if is_model else open_dataset(like)
         table = getattr(getattr(found, "_model", found), "table", None)
         if table is None:
@@ -217,6 +221,15 @@ def _add_tables(builder: DatasetBuilder, source: Any, request: Request, memory: 
         add_tables(builder, file_batches(source, request, builder.scratch, needed_columns(request)), request)
     else:
         add_tables(builder, _frame_batches(source, needed_columns(request)), request)
+
+
+def _await_a_worker(client: Any, seconds: float | None) -> None:
+    from streamsvm.execution.session import Session
+    from streamsvm.execution.settings import Resources
+
+    if seconds is not None:
+        with Session(Resources(client=client, max_time=seconds)):
+            pass
 
 
 def _on_workers(source: Any, request: Request, memory: str | float, client: Any, earlier: Any = None) -> Any:

@@ -22,7 +22,6 @@ from streamsvm.trainers.trainer import Trainer
 _with_parameters = with_parameters(
     class_weight='A dict from class to a factor on its rows\' weights, or "balanced" for factors inverse to the class '
     "sizes. The probabilities are then those of classes so weighted.",
-    client="A `distributed.Client`, or a Dask scheduler's address. The stages are trained on this machine's threads.",
 )
 
 

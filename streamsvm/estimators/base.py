@@ -324,7 +324,7 @@ def opened_for(estimator: Estimator, X: Any, y: Any, sample_weight: Any) -> tupl
     estimator._check_parameters()
     roles = {role: name for role, name in estimator._parameters().items() if role in ROLES and name is not None}
     roles = roles if estimator._is_automatic else {}  # another's subclass may have such a parameter of its own
-    resources, kernel = estimator._resources(), estimator._kernel().kernel
+    resources, kernel = estimator._resources(estimator.max_time), estimator._kernel().kernel
     return opened(resources, kernel, X, y, sample_weight, None, estimator._is_automatic, roles)
 
 

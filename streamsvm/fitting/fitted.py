@@ -163,8 +163,8 @@ class Fitted:
     def on_cluster(self, X: Any, method: str) -> Any:
         """A method's result as a Dask array, whose chunks the workers hold."""
         self._require_methods([method])
-        if self.resources.client is None:
-            raise ValueError("predict_dask needs client=, a Dask client that is running or a scheduler's address")
+        if not hasattr(self.resources.client, "gather"):
+            raise ValueError("predict_dask needs client=, a running distributed.Client, which computes the array")
         from streamsvm.execution.dask.arrays import as_dask_array
 
         inputs = replace(self.rows(X), labels=None)

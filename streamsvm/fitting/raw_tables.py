@@ -165,7 +165,9 @@ def _filled(fills: np.ndarray, block: np.ndarray, _: object) -> np.ndarray:
 
 def _converted(resources: Resources, source: Any, **options: Any) -> Dataset:
     try:
-        return temporary_dataset(source, resources.scratch, resources.client, memory=resources.memory, **options)
+        return temporary_dataset(
+            source, resources.scratch, resources.client, resources.max_time, memory=resources.memory, **options
+        )
     except ValueError as error:
         if "(--" not in str(error):
             raise

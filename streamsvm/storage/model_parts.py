@@ -8,11 +8,19 @@ from functools import lru_cache
 import numpy as np
 
 from streamsvm.rows.source import RowSource
+from streamsvm.storage.files.paths import is_folder
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.hdf5.archive import read_archive, write_archive
+from streamsvm.storage.tables.listing import tables_under
 
 FORMAT, VERSION = "streamsvm-model-part", 1
 HEAD = "model.h5"
+
+
+def is_model_folder(path: str | os.PathLike) -> bool:
+    """A folder of tables may have a model's file beside them, and is none."""
+    path = os.fspath(path).rstrip("/")
+    return is_folder(path) and exists(f"{path}/{HEAD}") and all(one.endswith(".h5") for one in tables_under(path))
 
 
 def part_name(number: int) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,31 @@ def test_model_of_an_array_takes_one_matrix_with_gaps(gap_in_training, tmp_path)
 def test_version_1_file_still_gives_its_probabilities():
     found = streamsvm.load(FIXTURE).predict_proba(table(120)[0][:3])[:, 1]
     np.testing.assert_allclose(found, [0.9532254405, 0.9649450589, 0.9412207873], rtol=1e-6)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.unpack_archive(FIXTURE.with_name("model-v1-parts.zip"), tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_version_1_folder_still_gives_its_predictions(folder, capsys):
+    np.testing.assert_allclose(
+        streamsvm.load(folder).predict(table(3)[0]), [0.024626459, 0.139063171, 0.33424084], rtol=1e-6
+    )
+    assert not main(["info", str(folder)]) and "AutoSVR" in capsys.readouterr().out
+
+
+def test_a_folder_with_a_foreign_or_a_missing_part_is_refused(folder, tmp_path):
+    streamsvm.load(folder).save(f"{tmp_path}/other/")
+    shutil.copy(folder / "part-00000.h5", tmp_path / "other")
+    with pytest.raises(ValueError, match="is a part of another model"):
+        streamsvm.load(tmp_path / "other")
+    (tmp_path / "other" / "part-00000.h5").unlink()
+    with pytest.raises(FileNotFoundError, match="part-00000"):
+        streamsvm.load(tmp_path / "other")
+    with pytest.raises(FileExistsError, match="must be new or empty"):
+        streamsvm.load(folder).save(f"{folder}/")
 
 
 def test_info_describes_the_terms_and_the_choice(capsys):

@@ -186,6 +186,9 @@ def test_no_worker_by_max_time_and_a_lost_scheduler_are_errors(tmp_path):
     with Site(tmp_path) as site:
         with pytest.raises(TimeoutError, match="no worker joined"):
             SVC(max_time=0.1, client=site.client).fit(X, Y)
+        (table := tmp_path / "table.csv").write_text("x,y\n1,a\n2,b\n")
+        with pytest.raises(TimeoutError, match="no worker joined"):
+            SVC(max_time=0.1, client=site.client).fit(table, "y")
         site.staff(1)
         cluster = Cluster(site.address, ThreadGroup())
         results = cluster.map("count", lambda threads, number: number, zip(range(1000)), 1)
@@ -197,7 +200,7 @@ def test_no_worker_by_max_time_and_a_lost_scheduler_are_errors(tmp_path):
 
 
 def test_a_wrong_client_is_refused_in_plain_words(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamsvm.execution.dask.connection._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("streamsvm.execution.dask.link._CONNECT_SECONDS", 0.3)
     (tmp_path / "other.json").write_text("[]")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

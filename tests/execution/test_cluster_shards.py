@@ -13,12 +13,15 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
+from distributed import Client, LocalCluster, wait
 from distributed.comm.tcp import TCP
 
 from streamsvm import SVC, NuSVR, grid_search, open_dataset
 from streamsvm.execution.dask.cluster import Cluster
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.storage.checkpoint_file import read_checkpoint
+from streamsvm.trainers.exact import train
+from streamsvm.trainers.exact.parallel import pilot
 from streamsvm.trainers.exact.parallel.gradients import ShardedStore
 from tests.execution.processes import Census, Site, until
 from tests.oracle import blobs, svc_certificate, towns
@@ -66,6 +69,48 @@ def test_both_workers_solve_blocks_and_scan_shards(site, rounds, stored, width):
         model = model_of(width, client=site.client).fit(open_dataset(stored(*PROBLEMS[width][:2])))
         assert [{"block", "scan"} - set(counts) for counts in site.census()] == [set(), set()]
     assert_same_as_local(model, width)
+
+
+@pytest.mark.parametrize(("memory", "has_copies"), [("auto", True), ("32MB", False)])
+def test_rows_travel_only_if_they_are_too_many_for_each_worker_to_copy(site, rounds, stored, memory, has_copies):
+    X, y, gamma = PROBLEMS["wide"]
+    data = open_dataset(stored(np.hstack([X, np.zeros((len(X), 300))]), y))
+    with site.watched_by(Census()):
+        model = SVC(gamma=gamma, tol=1e-5, client=site.client, memory=memory).fit(data)
+        assert any("active-rows" in counts for counts in site.census()) != has_copies
+    assert max(rounds) > 1 and model.report_.converged
+    assert model.report_.objective == pytest.approx(model_of("wide").fit(X, y).report_.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize(("spread", "is_divided"), [(0.3, False), (30, True)])
+def test_a_problem_is_divided_only_if_that_saves_more_than_it_costs(site, stored, monkeypatch, spread, is_divided):
+    """Both have as many rows, but in the first few are support vectors."""
+    monkeypatch.setattr(train, "_LARGE_ROWS", 1000)
+    monkeypatch.setattr(pilot, "_PILOT_ROWS", 300)
+    monkeypatch.setattr(pilot, "_FIXED_WORK", 1e8)
+    monkeypatch.setattr(pilot, "_ROW_WORK", 0)
+    X, y = blobs(5000, 4, spread=spread)
+    with site.watched_by(Census()):
+        assert SVC(client=site.client).fit(open_dataset(stored(X, y))).report_.converged
+        census = site.census()
+    assert any("scan" in counts for counts in census) == is_divided
+    assert sum(counts["solve"] for counts in census) == (not is_divided)
+
+
+def test_no_worker_sends_a_broadcast_value_to_more_than_six_others():
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=20, processes=False, **options) as site,
+        Client(site, set_as_default=False) as client,
+        closing(Cluster(client, ThreadGroup())) as cluster,
+    ):
+        shards = [client.submit(np.ones, 10**6, key=("kept", one), workers=one) for one in client.nthreads()]
+        wait(shards)
+        values = cluster.broadcast("value", np.arange, (1000,), shards)
+        totals = cluster.map("use", lambda threads, shard, value: value.sum(), zip(shards, values, strict=True), 1)
+        assert list(totals) == [499_500] * 20
+        sent = [len(worker.transfer_outgoing_log) for worker in site.workers.values()]
+    assert len(set(values)) > 2 and max(sent) <= 6 + 1  # the last is its result
 
 
 def test_the_shards_go_when_the_fit_ends_and_not_when_garbage_is_collected(client, rounds):

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary
 
 import dask
 import numpy as np
@@ -23,7 +22,6 @@ from streamsvm.rows.view import Selection
 
 BLOCK_BYTES = 4e6
 
-_links: WeakKeyDictionary = WeakKeyDictionary()  # a client of our own stays open while an array has this future
 _locks: dict[int, threading.Lock] = {}  # by process, since one that is held at a fork stays held
 
 
@@ -106,7 +104,6 @@ def as_dask_array(held: Held, like: Any) -> Any:
     name, sizes, client = f"svm-array-{uuid4().hex}", np.diff(held.starts).tolist(), held.link.client
     keys = [(name, number, *[0] * (held.empty.ndim - 1)) for number in range(len(sizes))]
     graph = {key: Task(key, partial(_whole, held.pick), part) for key, part in zip(keys, held.parts, strict=True)}
-    _links[held.parts[0]] = held.link
     array = dask.array.Array(graph, name, (tuple(sizes), *zip(held.empty.shape[1:])), meta=held.empty)
     if hasattr(type(like), "map_partitions"):
         sizes = client.compute(like.map_partitions(len)).result().tolist()

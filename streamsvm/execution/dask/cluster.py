@@ -117,7 +117,8 @@ class Cluster:
         return column if column is None else getattr(column, "read", column)(*span)
 
     def holds(self, values: Any) -> bool:
-        return isinstance(values, Held) and values.link.client is self.client
+        """A restart of the cluster cancels all its results."""
+        return isinstance(values, Held) and values.link.client is self.client and not values.parts[0].cancelled()
 
     def held(self, parts: list[Any], starts: Iterable[int], pick: Pick, empty: Block, row_bytes: float = 0) -> Held:
         """Some value of each row, from the results of `keep` or `shuffle`. It may outlast the job."""
