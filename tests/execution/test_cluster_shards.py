@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster
 from distributed.comm.tcp import TCP
 
 from streamsvm import SVC, NuSVR, grid_search, open_dataset
@@ -77,17 +77,17 @@ def test_rows_travel_only_if_they_are_too_many_for_each_worker_to_copy(site, rou
     data = open_dataset(stored(np.hstack([X, np.zeros((len(X), 300))]), y))
     with site.watched_by(Census()):
         model = SVC(gamma=gamma, tol=1e-5, client=site.client, memory=memory).fit(data)
-        assert any("active-rows" in counts for counts in site.census()) != has_copies
+        assert any("pick" in counts for counts in site.census()) != has_copies
     assert max(rounds) > 1 and model.report_.converged
     assert model.report_.objective == pytest.approx(model_of("wide").fit(X, y).report_.objective, rel=1e-6)
 
 
-@pytest.mark.parametrize(("spread", "is_divided"), [(0.3, False), (30, True)])
+@pytest.mark.parametrize(("spread", "is_divided"), [(0.05, False), (30, True)])
 def test_a_problem_is_divided_only_if_that_saves_more_than_it_costs(site, stored, monkeypatch, spread, is_divided):
     """Both have as many rows, but in the first few are support vectors."""
     monkeypatch.setattr(train, "_LARGE_ROWS", 1000)
     monkeypatch.setattr(pilot, "_PILOT_ROWS", 300)
-    monkeypatch.setattr(pilot, "_FIXED_WORK", 1e8)
+    monkeypatch.setattr(pilot, "_FIXED_WORK", 2e8)
     monkeypatch.setattr(pilot, "_ROW_WORK", 0)
     X, y = blobs(5000, 4, spread=spread)
     with site.watched_by(Census()):
@@ -105,7 +105,7 @@ def test_no_worker_sends_a_broadcast_value_to_more_than_six_others():
         closing(Cluster(client, ThreadGroup())) as cluster,
     ):
         shards = [client.submit(np.ones, 10**6, key=("kept", one), workers=one) for one in client.nthreads()]
-        wait(shards)
+        until(lambda: all(one.done() for one in shards))
         values = cluster.broadcast("value", np.arange, (1000,), shards)
         totals = cluster.map("use", lambda threads, shard, value: value.sum(), zip(shards, values, strict=True), 1)
         assert list(totals) == [499_500] * 20
