@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsvm.execution.executor import unchanged
-from streamsvm.execution.held import Held, Pick
+from streamsvm.execution.held import Held
 from streamsvm.execution.memory_plan import MODEL_SHARE, part_rows
 from streamsvm.execution.session import Session, reporting
 from streamsvm.execution.settings import Progress, Resources
@@ -20,13 +20,15 @@ from streamsvm.fitting.inputs import Input
 from streamsvm.kernels.standard import Linear
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
+from streamsvm.model.model import Model
 from streamsvm.passes.prediction import outputs
 from streamsvm.passes.spread_stages import is_spread, spread_outputs
 from streamsvm.problems.folds import workspace
 from streamsvm.rows.block import Block
-from streamsvm.rows.source import MemoryRows
-from streamsvm.storage.files.column import MemoryColumn
+from streamsvm.rows.source import MemoryRows, RowSource
+from streamsvm.storage.files.column import Column, MemoryColumn
 
+_LEAST_BUDGET = 32_000_000  # of a task, however many threads its worker has
 _OUTPUT_BYTES = 64  # for each output of a row, with what is made of it
 
 
@@ -49,8 +51,7 @@ class Stretches:
     def held(self, dtype: Any) -> Held:
         """The second results, which have a value for each row."""
         assert self.session.cluster is not None
-        pick: Pick = _second
-        return self.session.cluster.held(self.parts, self.starts, pick, np.zeros(0, dtype))
+        return self.session.cluster.held(self.parts, self.starts, _second, np.zeros(0, dtype))
 
 
 def is_sent_whole(session: Session, expansion: Expansion) -> bool:
@@ -64,41 +65,40 @@ def on_stretches(session: Session, fitted: Any, inputs: Input, task: Callable[..
     cluster, source, model, known = session.cluster, inputs.source, fitted.model, None
     assert cluster is not None
     if not is_sent_whole(session, expansion := model.expansion):
-        nothing = MemoryRows(np.zeros((0, model.n_features))), sparse.csr_array((0, expansion.n_outputs))
-        model = replace(model, expansion=Expansion(Linear(), *nothing, np.zeros(expansion.n_outputs)), named_rows=None)
-        dtype = np.dtype((np.float64, (expansion.n_outputs,)))
-        known = (
-            spread_outputs(session, expansion, source)
-            if is_spread(session, expansion)
-            else workspace(session).collected(outputs(session, expansion, source), source.n_rows, dtype)
-        )
-    own = replace(fitted, model=model, resources=Resources(session.budget // (2 * cluster.n_threads)))
-    shared = cluster.share("model", unchanged, (own, task, replace(inputs, source=None, **dict.fromkeys(_READERS))))  # type: ignore[arg-type]
+        model, known = _without_vectors(model), _known_outputs(session, expansion, source)
+    budget = max(session.budget // (2 * cluster.n_threads), min(session.budget, _LEAST_BUDGET))
+    own = replace(fitted, model=model, resources=Resources(budget))
+    described = {name: vars(inputs)[name] for name in ("first_index", "feature_names", "label_names", "table")}
+    shared, columns = cluster.share("model", unchanged, (own, task, described)), (inputs.labels, known, *columns)
     most = part_rows(session.budget, cluster.n_threads, source.row_bytes + _OUTPUT_BYTES * expansion.n_outputs)
     ranges = cluster.stretches(source, most)
     calls = (
-        (
-            shared,
-            cluster.rows(source, slice(*span)),
-            span[0],
-            *(cluster.values(one, span) for one in (inputs.labels, known, *columns)),
-        )
+        (shared, cluster.rows(source, slice(*span)), span[0], *(cluster.values(one, span) for one in columns))
         for span in ranges
     )
-    return Stretches(
-        session, cluster.keep("apply", _applied, calls, cluster.n_threads), [0, *(stop for _, stop in ranges)]
-    )
+    parts = cluster.keep("apply", _applied, calls, cluster.n_threads)
+    return Stretches(session, parts, [0, *(stop for _, stop in ranges)])
 
 
-_READERS = "labels", "weights", "groups", "times"
+def _without_vectors(model: Model) -> Model:
+    n_outputs = model.expansion.n_outputs
+    nothing = MemoryRows(np.zeros((0, model.n_features))), sparse.csr_array((0, n_outputs)), np.zeros(n_outputs)
+    return replace(model, expansion=Expansion(Linear(), *nothing), named_rows=None)
+
+
+def _known_outputs(session: Session, expansion: Expansion, source: RowSource) -> Column:
+    if is_spread(session, expansion):
+        return spread_outputs(session, expansion, source)
+    dtype = np.dtype((np.float64, (expansion.n_outputs,)))
+    return workspace(session).collected(outputs(session, expansion, source), source.n_rows, dtype)
 
 
 def _applied(
     threads: ThreadGroup, shared: tuple, block: Block, first_row: int, labels: Any, known: Any, *values: Any
 ) -> tuple:
-    fitted, task, inputs = shared
+    fitted, task, described = shared
     read_labels, read_outputs = (None if one is None else MemoryColumn(one).read for one in (labels, known))
-    inputs = replace(inputs, source=MemoryRows(block), labels=read_labels, outputs=read_outputs)
+    inputs = Input(MemoryRows(block), read_labels, outputs=read_outputs, **described)
     threads.check()
     with reporting(None):
         return task(

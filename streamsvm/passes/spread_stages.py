@@ -5,16 +5,16 @@ One shuffle takes the vectors and the rows alike to the workers that have their 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.execution.executor import unchanged
 from streamsvm.execution.held import Held, cut, part_count, stacked
 from streamsvm.execution.memory_plan import part_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.blas import serial_blas
+from streamsvm.kernels.learned.axes import Axes
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.stages import Stages
@@ -25,6 +25,7 @@ from streamsvm.rows.source import RowSource, in_groups, spans
 
 _MOST_SENT_BYTES = 64e6  # of prepared vectors, that every worker gets a copy of
 _STEP, _BATCH_ROWS = 1 << 13, 1 << 16
+_PARTS_A_TASK = 3  # a task of the shuffle holds little but its records, so they may be as large as so many parts
 _FEW_ROWS = 20_000  # the driver finds the cells of so few, and the vectors of other cells stay where they are
 
 
@@ -49,71 +50,65 @@ def is_spread(session: Session, expansion: Expansion) -> bool:
 
 
 def spread_blocks(session: Session, expansion: Expansion, source: RowSource) -> Iterator[np.ndarray]:
-    outputs = spread_outputs(session, expansion, source)
-    calls = zip(
-        map(session.executor.rows, [outputs] * len(outputs.parts), map(slice, outputs.starts, outputs.starts[1:]))
-    )
-    return session.executor.map("outputs", _itself, calls, session.executor.n_threads)
+    outputs, executor = spread_outputs(session, expansion, source), session.executor
+    calls = ((executor.rows(outputs, slice(*span)),) for span in pairwise(outputs.starts.tolist()))
+    return executor.map("outputs", _itself, calls, executor.n_threads)
 
 
 def spread_outputs(session: Session, expansion: Expansion, source: RowSource) -> Held:
     """[row, output], on the workers."""
     cluster, stages, n_outputs = session.cluster, expansion.stages, expansion.n_outputs
     assert cluster is not None and stages is not None
-    local, others = (
-        replace(stages, terms=tuple(one for one in stages.terms if (one.tree is None) == is_global))
-        for is_global in (False, True)
-    )
-    spaces, row = spaces_of(local), ("row", np.min_scalar_type(source.n_rows))
-    sent = np.dtype(
-        [row, ("term", "u2"), ("positions", "f4", (stages.axes.n_axes,)), ("coefficients", "f4", (n_outputs,))], True
-    )
-    returned, wanted = np.dtype([row, ("sums", "f8", (n_outputs,))]), list[Any]([None] * len(spaces))
-    if source.n_rows <= min(_FEW_ROWS, part_rows(session.budget, 1, source.row_bytes + sent.itemsize)):
-        positions = stages.axes.positions(read_rows(session, source, np.arange(source.n_rows)))
+    ranges = cluster.stretches(source, part_rows(session.budget, cluster.n_threads, source.row_bytes))
+    calls = [(stages.axes, cluster.rows(source, slice(*span))) for span in ranges]
+    parts, starts = cluster.keep("positions", _positions, calls, cluster.n_threads), [0, *(stop for _, stop in ranges)]
+    rows = cluster.held(parts, starts, cut, np.zeros((0, stages.axes.n_axes), np.float32))
+    local = replace(stages, terms=tuple(term for term in stages.terms if term.tree is not None))
+    others = replace(stages, terms=tuple(term for term in stages.terms if term.tree is None))
+    blocks = [tuple(own.read(0, own.n_rows) for own in (term.vectors, term.coefficients)) for term in others.terms]
+    rest = cluster.share("model", _prepared, spaces_of(others), blocks, n_outputs)
+    last = [
+        (rest, replace(stages, terms=()), expansion.intercepts, sums, cluster.values(rows, span))
+        for sums, span in zip(_local_sums(session, local, rows, n_outputs), ranges, strict=True)
+    ]
+    parts = cluster.keep("outputs", _finished, last, cluster.n_threads)
+    return cluster.held(parts, starts, cut, np.zeros((0, n_outputs)))
+
+
+def _local_sums(session: Session, local: Stages, rows: Held, n_outputs: int) -> list[Any]:
+    """Stand for the sums of these terms, for each part of the rows' positions."""
+    cluster, spaces, row = session.cluster, spaces_of(local), ("row", np.min_scalar_type(rows.n_rows))
+    assert cluster is not None
+    fields = ("positions", "f4", (rows.n_features,)), ("coefficients", "f4", (n_outputs,))
+    sent, returned = np.dtype([row, ("term", "u2"), *fields], True), np.dtype([row, ("sums", "f8", (n_outputs,))])
+    most = _PARTS_A_TASK * part_rows(session.budget, cluster.n_threads, sent.itemsize + returned.itemsize)
+    step, wanted = max(most // len(spaces), 1), list[Any]([None] * len(spaces))
+    if rows.n_rows <= min(_FEW_ROWS, most):
+        positions = read_rows(session, rows, np.arange(rows.n_rows))
         wanted = [wanted_cells(space, [positions]) for space in spaces]
-    most = part_rows(session.budget, cluster.n_threads, sent.itemsize + returned.itemsize)
-    step, vectors = max(3 * most // len(spaces), 1), []
+    senders: list[tuple] = []
     for _, group in groupby(enumerate(local.terms), lambda pair: id(pair[1].vectors)):
         numbers, terms = zip(*group, strict=True)
         sources = [terms[0].vectors, *(term.coefficients for term in terms)]
-        ranges = cluster.stretches(sources[0], step)
-        vectors += [(numbers, 0, *(cluster.rows(one, slice(*span)) for one in sources)) for span in ranges]
-    shares = [1 if own is None else own.mean() for own in wanted]
-    n_records = sum(
-        share * term.vectors.n_rows + source.n_rows for share, term in zip(shares, local.terms, strict=True)
-    )
-    count = part_count(int(n_records), 3 * most, cluster.slots)
-    layout = cluster.share("trees", _Layout, spaces, wanted, count, len(vectors), sent, returned)
-    ranges = cluster.stretches(source, part_rows(session.budget, cluster.n_threads, source.row_bytes))
-    calls = [(layout, cluster.rows(source, slice(*span))) for span in ranges]
-    starts, axes = [0, *(stop for _, stop in ranges)], np.zeros((0, stages.axes.n_axes), np.float32)
-    rows = cluster.held(cluster.keep("positions", _positions, calls, cluster.n_threads), starts, cut, axes)
-    senders = vectors + [
-        (range(len(spaces)), span[0], cluster.values(rows, span)) for span in cluster.stretches(rows, step)
-    ]
-    sums = cluster.shuffle(
-        "predict", sent, _to_cells, [(layout, *one) for one in senders], _summed, [(layout,)] * count
-    )
-    totals = cluster.shuffle("return", returned, _to_parts, [(one, rows.starts) for one in sums], _added, ranges)
-    blocks = [
-        (term.vectors.read(0, term.vectors.n_rows), term.coefficients.read(0, term.vectors.n_rows))
-        for term in others.terms
-    ]
-    rest = cluster.share("model", _prepared, spaces_of(others), blocks, n_outputs)
-    ending = cluster.share("model", unchanged, (replace(stages, terms=()), expansion.intercepts))
-    last = [(rest, ending, total, cluster.values(rows, span)) for total, span in zip(totals, ranges, strict=True)]
-    return cluster.held(
-        cluster.keep("outputs", _finished, last, cluster.n_threads), starts, cut, np.zeros((0, n_outputs))
-    )
+        for span in cluster.stretches(sources[0], step):
+            senders.append((numbers, 0, *(cluster.rows(one, slice(*span)) for one in sources)))
+    shares = np.array([1 if own is None else own.mean() for own in wanted])
+    n_records = int(shares @ [term.vectors.n_rows for term in local.terms]) + len(spaces) * rows.n_rows
+    count = part_count(n_records, most, cluster.slots)
+    layout = cluster.share("trees", _Layout, spaces, wanted, count, len(senders), sent, returned)
+    senders += [(range(len(spaces)), span[0], cluster.values(rows, span)) for span in cluster.stretches(rows, step)]
+    senders = [(layout, *one) for one in senders]
+    sums = cluster.shuffle("predict", sent, _to_cells, senders, _summed, [(layout,)] * count)
+    ranges = list(pairwise(rows.starts.tolist()))
+    return cluster.shuffle("return", returned, _to_parts, [(one, rows.starts) for one in sums], _added, ranges)
 
 
 def _itself(threads: ThreadGroup, block: np.ndarray) -> np.ndarray:
     return block
 
 
-def _positions(threads: ThreadGroup, layout: _Layout, block: Block) -> np.ndarray:
-    return stacked(*(layout.spaces[0].axes.positions(block[slice(*span)]) for span in spans(block.shape[0], _STEP)))
+def _positions(threads: ThreadGroup, axes: Axes, block: Block) -> np.ndarray:
+    return stacked(*(axes.positions(block[slice(*span)]) for span in spans(block.shape[0], _STEP)))
 
 
 def _to_cells(
@@ -181,8 +176,13 @@ def _added(threads: ThreadGroup, pieces: list[np.ndarray], start: int, stop: int
 
 
 def _finished(
-    threads: ThreadGroup, rest: Prepared, ending: tuple[Stages, np.ndarray], sums: np.ndarray, positions: np.ndarray
+    threads: ThreadGroup,
+    rest: Prepared,
+    stages: Stages,
+    intercepts: np.ndarray,
+    sums: np.ndarray,
+    positions: np.ndarray,
 ) -> np.ndarray:
     with serial_blas():
         others = stacked(*(rest.sums(positions[slice(*span)]) for span in spans(len(positions), _STEP)))
-    return ending[0].outputs(sums + others) + ending[1]
+    return stages.outputs(sums + others) + intercepts

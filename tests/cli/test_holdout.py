@@ -207,7 +207,7 @@ def test_a_table_gets_the_scale_of_a_regressions_errors(cli):
 
 @pytest.mark.parametrize("options", ["-c 1e-7", "-c 1e-7 -b 1", "-c 10 -b 1"])
 def test_a_printed_threshold_gives_its_figures_with_any_memory(cli, monkeypatch, options):
-    monkeypatch.setattr("streamsvm.evaluation.evaluate._MOST_POINTS", 512)  # so that scores are merged
+    monkeypatch.setattr("streamsvm.evaluation.counting._MOST_POINTS", 512)  # so that scores are merged
     is_true = (table := coin_flips(3000)).a + 2 * table.b > 3
     table.assign(y=np.where(is_true, "rare", "usual")).drop(columns="b").to_csv("rows.csv", index=False)
     cli(f"train rows.csv model.h5 --label y --id id -s LinearSVC {options}")

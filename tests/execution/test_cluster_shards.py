@@ -86,10 +86,9 @@ def test_rows_travel_only_if_they_are_too_many_for_each_worker_to_copy(site, rou
 def test_a_problem_is_divided_only_if_that_saves_more_than_it_costs(site, stored, monkeypatch, spread, is_divided):
     """Both have as many rows, but in the first few are support vectors."""
     monkeypatch.setattr(train, "_LARGE_ROWS", 1000)
-    monkeypatch.setattr(pilot, "_PILOT_ROWS", 300)
-    monkeypatch.setattr(pilot, "_FIXED_WORK", 2e8)
+    monkeypatch.setattr(pilot, "_FIXED_WORK", 8e8)
     monkeypatch.setattr(pilot, "_ROW_WORK", 0)
-    X, y = blobs(5000, 4, spread=spread)
+    X, y = blobs(9000, 4, spread=spread)
     with site.watched_by(Census()):
         assert SVC(client=site.client).fit(open_dataset(stored(X, y))).report_.converged
         census = site.census()

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import streamsvm
+from streamsvm.cli.main import main
 from streamsvm.conversion.convert import temporary_dataset
 from streamsvm.conversion.held_dataset import HeldDataset
 from streamsvm.rows.block import dense
@@ -134,6 +135,28 @@ def test_convert_writes_and_appends_what_the_workers_encode(client, folder, tmp_
         )
         streamsvm.convert(tmp_path / "more.parquet", path, append=True, client=where)
     assert_same(*(streamsvm.open_dataset(tmp_path / name) for name in ("ours.h5", "theirs.h5")))
+
+
+@pytest.mark.filterwarnings("ignore:.*missing value")
+@pytest.mark.parametrize("is_sent_whole", [True, False])
+def test_the_workers_write_reasons_and_held_out_rows_from_a_dataset_file(
+    site, tmp_path, monkeypatch, capsys, is_sent_whole
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("streamsvm.fitting.stretches.MODEL_SHARE", float(is_sent_whole))
+    monkeypatch.setattr("streamsvm.execution.held._LEAST_PART_ROWS", 10)
+    streamsvm.convert(customers(200), "rows.h5", label="outcome", id="customer", drop="value")
+    assert not main(["train", "rows.h5", "model.h5", "--holdout", "0.3", "--keep-ids", "-b", "1"])
+    options, there = ["--holdout", "0.3", "--reasons", "2"], ["--scheduler", site.address]
+    if not is_sent_whole:
+        assert main(["predict", "rows.h5", "model.h5", "out/", *options, *there])
+        assert "--reasons needs the whole model" in capsys.readouterr().err
+        del options[2:]
+    assert not main(["predict", "rows.h5", "model.h5", "out/", *options, *there])
+    assert not main(["predict", "rows.h5", "model.h5", "one.csv", *options])
+    parts = sorted((tmp_path / "out").glob("part-*"))
+    assert len(parts) == 2
+    pd.testing.assert_frame_equal(pd.concat(map(pd.read_csv, parts), ignore_index=True), pd.read_csv("one.csv"))
 
 
 def test_files_that_the_workers_cannot_see_are_read_by_the_driver(client, tmp_path, monkeypatch, caplog):

@@ -132,11 +132,13 @@ def test_the_driver_takes_only_samples_of_the_rows(brief, tmp_path, monkeypatch)
 
     def noted(link, blocks):
         found = results(link, blocks)
-        sizes.append(sum(len(one) for one in found if isinstance(one, np.ndarray) and one.ndim > 1))
+        arrays = (getattr(one, "positions", one) for one in found)
+        sizes.append(sum(len(one) for one in arrays if isinstance(one, np.ndarray) and one.ndim > 1))
         return found
 
     monkeypatch.setattr(DaskLink, "results", noted)
     monkeypatch.setattr("streamsvm.fitting.remembering.MOST_ROWS", 100)
+    monkeypatch.setattr(plan, "_MOST_POOL_ROWS", 1000)
     with in_parts():
         model = AutoSVC(client=brief, id="name").fit(old, "size")
     assert 0 < max(sizes) < 1100
@@ -200,7 +202,7 @@ def test_a_checkpoint_resumes_on_the_cluster_or_off_it(brief, two_classes, tmp_p
 def test_the_time_limit_gives_the_stages_so_far(brief, two_classes, monkeypatch):
     def run_out(progress):
         if progress.stage == "stage 2":
-            object.__setattr__(sessions[0].executor.threads, "deadline", 0)
+            object.__setattr__(sessions[-1].executor.threads, "deadline", 0)
 
     def noted(session, resources):
         begin(session, resources)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamsvm.model.table import ROLES, LabelKind, TableColumn, TableEncoding
+from streamsvm.model.table import LabelKind, TableColumn, TableEncoding
 from streamsvm.storage.datasets.batch_queue import RowBatch
 from streamsvm.storage.datasets.builder import BatchTotals
 from streamsvm.storage.hdf5.texts import Texts
@@ -19,8 +19,9 @@ from streamsvm.storage.tables.amounts import Amounts, Unsettled, end_file, file_
 from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, batch_bytes
 from streamsvm.storage.tables.features import Extent, FeatureColumn, NewColumn, described, warn_of_fills
 from streamsvm.storage.tables.growing import GrowingColumn
+from streamsvm.storage.tables.header import as_in_header, feature_names, has_values, width_of, with_roles
 from streamsvm.storage.tables.lines import RowFinder
-from streamsvm.storage.tables.options import Followed, Request, Roles, TextForm
+from streamsvm.storage.tables.options import Request, TextForm
 from streamsvm.storage.tables.reading import FRAME, TableBatch
 from streamsvm.storage.tables.roles import (
     LabelColumn,
@@ -37,7 +38,6 @@ from streamsvm.storage.tables.spelling import is_list
 
 _Result = TypeVar("_Result")
 _LEVELS_SHARE = 1 / 2  # of the budget
-_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -100,19 +100,19 @@ class TableEncoder:
         self.form, self.known, self.first_place = form, known, first.place
         first = first if known is None else with_names(first, known.table.names)
         is_appended = earlier.n_rows > 0
-        self.roles = roles = _as_in_header(roles, first)
+        self.roles = roles = as_in_header(roles, first)
         for name in filter(None, dict(form.marks)):
             first.column(spelt_as(name, first.columns))
         self.columns: list[FeatureColumn]
         self.new: list[NewColumn] = []
         if known is None:
             self.table = TableEncoding((), **roles.named)
-            blank = (TableColumn(name, "category", is_normalised=True) for name in _feature_names(first, roles, form))
+            blank = (TableColumn(name, "category", is_normalised=True) for name in feature_names(first, roles, form))
             self.new = [NewColumn(described(one, form), form, roles) for one in blank]
             self.columns = [*self.new]
-            self.table = replace(self.table, width=None if form.header else _width(first))
+            self.table = replace(self.table, width=None if form.header else width_of(first))
         else:
-            self.table = _with_roles(known, first, roles, is_appended)
+            self.table = with_roles(known, first, roles, is_appended)
             self.columns = [
                 (GrowingColumn if known.grows and one.categories else FeatureColumn)(described(one, form), form)
                 for one in known.table.columns
@@ -138,7 +138,7 @@ class TableEncoder:
             is_known = known is not None and known.table.time == column.name
             self.time = Amounts(column if is_known else time_column(first, column), form, is_known)
         self.label_fault: ValueError | None = None
-        self.has_labels = label is not None and (known is None or _has_values(first, label))
+        self.has_labels = label is not None and (known is None or has_values(first, label))
         keeps_empty = not self.has_labels and (first.place == FRAME or (known is not None and not is_appended))
         self.finder = RowFinder(earlier.left_out, earlier.n_rows, form.header, keeps_empty)
         self.totals, self.has_unsettled = BatchTotals(), False
@@ -230,7 +230,7 @@ class TableEncoder:
             values[self.weight.column.name] = weights(batch, self.weight, readings[self.weight.column.name])
         if self.label is not None:
             label, name = self.label, self.label.name
-            self.has_labels = self.has_labels or _has_values(batch, name)
+            self.has_labels = self.has_labels or has_values(batch, name)
             values |= self._with_labels(lambda: {name: label.add(batch, readings.get(name))}) or {}
         waiting = Waiting(len(batch.rows), values, None if self.table.id is None else ids(batch, self.table.id))
         if waiting.is_settled:
@@ -265,10 +265,10 @@ class TableEncoder:
                 "leave it out with drop= (--drop)"
             )
         if self.known is not None and table.width is not None and batch.is_text and not self.form.header:
-            lacks_label = self.known.table.label == str(table.width) and _width(batch) == table.width - 1
-            if _width(batch) != table.width and not lacks_label:
+            lacks_label = self.known.table.label == str(table.width) and width_of(batch) == table.width - 1
+            if width_of(batch) != table.width and not lacks_label:
                 raise ValueError(
-                    f"{batch.place} has {_width(batch)} columns, but training had {table.width}. Without a header, "
+                    f"{batch.place} has {width_of(batch)} columns, but training had {table.width}. Without a header, "
                     "only their positions name them; give it the same columns in the same order"
                 )
 
@@ -345,85 +345,3 @@ class TableEncoder:
     def encoded(self, waiting: Waiting, keeps_zeros: bool = False) -> RowBatch:
         values = [column.final(waiting.values[column.name]) for column in self.columns]
         return replace(self._other_columns(waiting), rows=self.table.encoded(values, keeps_zeros))
-
-
-def _width(batch: TableBatch) -> int:
-    return len(batch.columns.keys() - batch.untyped)
-
-
-def _has_values(batch: TableBatch, name: str) -> bool:
-    return batch.column(name).null_count < len(batch.rows)
-
-
-def _as_in_header(roles: Roles, first: TableBatch) -> Roles:
-    def spelt(name: str | None) -> Any:
-        return name if name is None or name in first.columns else spelt_as(name, first.columns)
-
-    drop, categorical = (tuple(map(spelt, names)) for names in (roles.drop, roles.categorical))
-    named = {role: spelt(name) for role, name in roles.named.items()}
-    return replace(roles, **named, drop=drop, categorical=categorical)
-
-
-def _with_roles(followed: Followed, first: TableBatch, roles: Roles, is_appended: bool) -> TableEncoding:
-    known = followed.table
-    if changed := [one.name for one in known.columns if one.name in roles.drop] + [
-        one.name for one in known.columns if one.name in roles.categorical and one.kind != "category"
-    ]:
-        raise ValueError(
-            f"the column {changed[0]!r} keeps the encoding that it was given; drop or categorical cannot apply"
-        )
-    names: dict[str, Any] = {}
-    for role in ROLES:
-        stated, stored = getattr(roles, role), getattr(known, role)
-        if any(column.name == stated for column in known.columns):
-            raise ValueError(
-                f"the column {stated!r} is a feature in the encoding that is followed, so it cannot be the {role} too; "
-                "convert the table without like= (--like)"
-            )
-        is_free = stored not in (*roles.drop, *roles.named.values()) or _is_shared(role, stored, roles)
-        names[role] = stated or (stored if stored in first.columns and is_free else None)
-        if is_appended and role in ("weight", "group", "time") and stored is not None and names[role] is None:
-            raise ValueError(
-                f"{first.place} has no column {stored!r}, which has the {role}s of the rows already there; "
-                f"add it, or name another in {role}= (--{role})"
-            )
-        if role in ("group", "time") and stored is not None and names[role] is None and is_free:
-            lack = f"{first.place} has no column {stored!r}, the {role} of the encoding that is followed"
-            if followed.grows:
-                raise ValueError(
-                    f"{lack}; add it, name another in {role}= (--{role}), or do without by --drop {stored}"
-                )
-            if known.label in first.columns:
-                warnings.warn(f"{lack}, so a validation on these rows cannot honour it", stacklevel=2)
-        if is_appended and role in ("group", "time") and stored is None and stated is not None:
-            raise ValueError(f"the rows already there have no {role}; convert all the tables again with --{role}")
-    return replace(known, **names)
-
-
-def _is_shared(role: str, name: str | None, roles: Roles) -> bool:
-    """Whether the column is both the id and the group or the time."""
-    return name in (roles.group, roles.time) if role == "id" else role in ("group", "time") and name == roles.id
-
-
-def _feature_names(first: TableBatch, roles: Roles, form: TextForm) -> list[str]:
-    for name in roles.categorical:
-        first.column(name)
-    named = set(roles.named.values())
-    numeric = [name for name in first.columns if _NUMBER.fullmatch(name)]
-    is_doubtful = numeric and named <= set(numeric)
-    if first.is_text and form.header and is_doubtful and numeric != list(map(str, range(len(numeric)))):
-        raise ValueError(
-            f"{first.place}: the first line has the number {numeric[0]}, so it seems to be no header. Add one, or give "
-            "header=False (--no-header), which names the columns 1, 2 and so on"
-        )
-    if lacking := [name for name in roles.drop if name not in first.columns]:
-        warnings.warn(f"{first.place} has no column {lacking[0]!r} to drop", stacklevel=6)
-    spare = first.spare - {*roles.categorical}
-    for name in sorted(spare - {*named, *roles.drop}):
-        if _has_values(first, name):
-            message = (
-                f"{first.place}: the column {name!r} is left out, since it is an index or without a name, "
-                "and such a one usually numbers the rows"
-            )
-            warnings.warn(message, stacklevel=6)
-    return [name for name in first.columns if name not in named and name not in roles.drop and name not in spare]

@@ -26,7 +26,7 @@ class Shop:
 
     @classmethod
     def of(cls, plan: Plan, threads: ThreadGroup) -> "Shop":
-        """On a worker."""
+        """For work on rows that are in memory."""
         return cls(plan, Workspace(plan.budget), threads)
 
     def each(self, task: Callable[..., Any], calls: Any, task_bytes: float) -> Iterator[Any]:

@@ -4,13 +4,12 @@ A stage's metrics, global members and top trees are each fitted by one task, to 
 takes every row to its bucket in each of the trees, and another brings the results back beside their rows.
 """
 
-import heapq
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, pairwise
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -26,26 +25,27 @@ from streamsvm.problems.folds import workspace
 from streamsvm.rows.source import RowSource, spans
 from streamsvm.storage.files.column import PIECE_BYTES, Column, MemoryColumn
 from streamsvm.trainers.staged.bench import Bench, Order
+from streamsvm.trainers.staged.buckets import (
+    Layout,
+    branches_of,
+    dealt,
+    placed,
+    returned_type,
+    sent_type,
+    solved_buckets,
+    to_buckets,
+    to_parts,
+)
 from streamsvm.trainers.staged.centres import Centred, global_member, logistic_member
 from streamsvm.trainers.staged.examples import Examples, StoredExamples
 from streamsvm.trainers.staged.learning.descent import Family
 from streamsvm.trainers.staged.learning.learn import Learned, learn
-from streamsvm.trainers.staged.local import BucketSolver, top_tree
+from streamsvm.trainers.staged.local import top_tree
 from streamsvm.trainers.staged.members import Member, Shop
 from streamsvm.trainers.staged.plan import Plan
 from streamsvm.trainers.staged.trees import grafted
 
 _log = logging.getLogger(__name__)
-
-
-class _Layout(NamedTuple):
-    """Of a stage's local members. Their buckets are numbered through them all."""
-
-    plan: Plan
-    orders: Sequence[Order]
-    tops: list[CellTree]
-    firsts: np.ndarray  # each member's first bucket, and then the number of buckets
-    receivers: np.ndarray  # each bucket's
 
 
 class ClusterBench(Bench):
@@ -67,11 +67,24 @@ class ClusterBench(Bench):
         return list(self._cluster.map("metric", _learned, calls, self._plan.at_once(self._plan.learner_bytes)))
 
     def members(self, orders: Sequence[Order]) -> Iterator[float | Member]:
-        calls = [(self._shared_plan, self._mean, order, *self._pooled()) for order in orders]
-        begun = zip(orders, self._cluster.map("centres", _begun, calls, 1), strict=True)
-        for is_local, group in groupby(begun, lambda pair: pair[0].kind == "local"):
-            own, found = zip(*group, strict=True)
-            yield from self._local_members(own, found) if is_local else map(self._global_member, found)
+        """The logistic one would keep all workers but one waiting, so the driver fits it while they solve the cells."""
+        centred, local, logistic = (
+            [one for one in orders if one.kind == kind] for kind in ("global", "local", "logistic")
+        )
+        yield from map(self._global_member, self._begun(centred))
+        pieces = (
+            self._positions.link.results([LazyBlock(unchanged, (one,)) for one in self._pooled()]) if logistic else []
+        )
+        solving = self._local_members(local, list(self._begun(local))) if local else iter(())
+        shop, last = Shop.of(self._plan, self._cluster.threads), []
+        for _, learned, seed in logistic:
+            last.append((yield from logistic_member(self._mean, shop, _stored(pieces), learned, seed)))
+        yield from solving
+        yield from map(self._global_member, last)
+
+    def _begun(self, orders: Sequence[Order]) -> Iterator[Any]:
+        calls = [(self._shared_plan, order, *self._pooled()) for order in orders]
+        return self._cluster.map("centres", _begun, calls, 1) if orders else iter(())
 
     def _global_member(self, centred: Centred) -> Member:
         """Its outputs are computed when they are needed, which for most members is only on the held-out rows."""
@@ -126,21 +139,26 @@ class ClusterBench(Bench):
         return [self._cluster.values(column, span) for column in self.examples.columns]
 
     def _local_members(self, orders: Sequence[Order], begun: Sequence[Any]) -> Iterator[Member]:
+        """The workers begin at once. The result waits for them."""
         cluster, plan, (tops, shares) = self._cluster, self._plan, zip(*begun, strict=True)
-        sent, returned = _sent_type(plan), _returned_type(plan)
+        sent, returned = sent_type(plan), returned_type(plan)
         most = part_rows(plan.budget, cluster.n_threads, sent.itemsize)
         firsts = np.cumsum([0, *(top.n_cells for top in tops)])
         count = min(part_count(len(orders) * plan.n_rows, most, cluster.slots), int(firsts[-1]))
-        layout = _Layout(plan, orders, list(tops), firsts, _dealt(np.concatenate(shares), count))
+        layout = Layout(plan, orders, list(tops), firsts, dealt(np.concatenate(shares), count))
         shared, step = cluster.share("trees", unchanged, layout), max(2 * most // len(orders), 1)
         ranges = [(low + a, low + b) for low, high in self._spans for a, b in spans(high - low, step)]
         senders = [(shared, span[0], *self._values(span)[:4]) for span in ranges]
-        solved = cluster.shuffle("cells", sent, _to_buckets, senders, _solved, [(shared,)] * count)
+        solved = cluster.shuffle("cells", sent, to_buckets, senders, solved_buckets, [(shared,)] * count)
         starts = self._positions.starts
         receivers = [(len(orders), *span) for span in self._spans]
-        parts = cluster.shuffle("return", returned, _to_parts, [(one, starts) for one in solved], _placed, receivers)
-        branches: dict[int, CellTree] = {}
-        for found in cluster.map("branches", _branches, zip(solved), cluster.n_threads):
+        parts = cluster.shuffle("return", returned, to_parts, [(one, starts) for one in solved], placed, receivers)
+        return self._collected(layout, solved, parts)
+
+    def _collected(self, layout: Layout, solved: list[Any], parts: list[Any]) -> Iterator[Member]:
+        cluster, (plan, orders, tops, firsts, _), starts = self._cluster, layout, self._positions.starts
+        returned, branches = returned_type(plan), dict[int, CellTree]()
+        for found in cluster.map("branches", branches_of, zip(solved), cluster.n_threads):
             branches |= found
         for number, (order, top) in enumerate(zip(orders, tops, strict=True)):
             coefficients, outputs = (
@@ -151,30 +169,6 @@ class ClusterBench(Bench):
                 top, [branches.get(one, CellTree.of_one_cell()) for one in range(*firsts[number : number + 2])]
             )
             yield Member(order.learned.metric, coefficients, outputs, np.zeros(plan.n_outputs), tree=tree)
-
-
-def _sent_type(plan: Plan) -> np.dtype:
-    own = [
-        ("positions", "f4", (plan.n_axes,)),
-        ("targets", "f4", (2, plan.n_outputs)),
-        ("weights", "f4"),
-        ("folds", "i1"),
-    ]
-    return np.dtype([("row", np.min_scalar_type(plan.n_rows)), ("bucket", "u4"), *own], align=True)
-
-
-def _returned_type(plan: Plan) -> np.dtype:
-    own = [("coefficients", "f4", (plan.n_outputs,)), ("outputs", "f4", (2, plan.n_outputs))]
-    return np.dtype([("row", np.min_scalar_type(plan.n_rows)), ("member", "u4"), *own])
-
-
-def _dealt(sizes: np.ndarray, count: int) -> np.ndarray:
-    """A receiver for each bucket. The largest go first, each to the receiver that has least."""
-    loads, receivers = [(0.0, number) for number in range(count)], np.zeros(len(sizes), np.int64)
-    for bucket in np.argsort(-sizes, kind="stable"):
-        load, receivers[bucket] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[bucket], loads[0][1]))
-    return receivers
 
 
 def _in_pool(share: float, first_row: int, *columns: np.ndarray) -> Examples:
@@ -192,14 +186,13 @@ def _learned(threads: ThreadGroup, plan: Plan, family: Family, seed: list[int], 
         return learn(threads, plan.axes, plan, _stored(pool), 0, family, seed)
 
 
-def _begun(threads: ThreadGroup, plan: Plan, mean: float, order: Order, *pool: Examples) -> Any:
+def _begun(threads: ThreadGroup, plan: Plan, order: Order, *pool: Examples) -> Any:
     """All of a member that takes only a sample of the rows: its centres' coefficients, or else its top tree."""
     shop, examples = Shop.of(plan, threads), _stored(pool)
     with serial_blas():
         if order.kind == "local":
             return top_tree(plan, examples, order.learned.metric, order.seed)
-        parts = shop, examples, order.learned, order.seed
-        steps = global_member(*parts) if order.kind == "global" else logistic_member(mean, *parts)
+        steps = global_member(shop, examples, order.learned, order.seed)
         try:
             while True:
                 next(steps)
@@ -218,65 +211,3 @@ def _left(threads: ThreadGroup, weights: list[float], targets: np.ndarray, *outp
 
 def _unseen(*outputs: np.ndarray) -> list[np.ndarray]:
     return [own[:, 1] for own in outputs]
-
-
-def _to_buckets(threads: ThreadGroup, layout: _Layout, first_row: int, *columns: np.ndarray) -> tuple:
-    plan, n_rows = layout.plan, len(positions := columns[0])
-    records = np.empty((len(layout.orders), n_rows), _sent_type(plan))
-    records["row"][0] = np.arange(first_row, first_row + n_rows)
-    for name, values in zip(Examples._fields, columns, strict=False):
-        records[name][0] = values
-    records.view(np.uint8)[1:] = records.view(np.uint8)[0]
-    for buckets, order, top, first in zip(records["bucket"], layout.orders, layout.tops, layout.firsts, strict=False):
-        for start, stop in spans(n_rows, min(plan.block_rows, Centred.STEP)):
-            threads.check()
-            with serial_blas():
-                buckets[start:stop] = first + top.cells(
-                    order.learned.metric.points(plan.axes, positions[start:stop], np.float64)
-                )
-    return records.ravel(), layout.receivers[records["bucket"].ravel()]
-
-
-def _solved(threads: ThreadGroup, pieces: list[np.ndarray], layout: _Layout) -> tuple[np.ndarray, dict[int, CellTree]]:
-    """The results for these rows, and the branch of each bucket."""
-    plan, shop = layout.plan, Shop.of(layout.plan, threads)
-    results, branches, done = np.empty(sum(map(len, pieces)), _returned_type(plan)), {}, 0
-    numbers, names = [np.ascontiguousarray(piece["bucket"]) for piece in pieces], Examples._fields[:4]
-    for bucket in np.unique(np.concatenate(list(map(np.unique, numbers)))).tolist():
-        places = [np.flatnonzero(own == bucket) for own in numbers]
-        own, member = (
-            results[done : (done := done + sum(map(len, places)))],
-            np.searchsorted(layout.firsts, bucket, "right") - 1,
-        )
-        examples, start = StoredExamples(*(shop.work.column(len(own), pieces[0].dtype[name]) for name in names)), 0
-        for records in (piece.take(at) for piece, at in zip(pieces, places, strict=True) if len(at)):
-            for column, name in zip(examples.columns, names, strict=True):
-                column.write(start, records[name])
-            own["row"][start : (start := start + len(records))] = records["row"]
-        own["member"] = member
-        order = layout.orders[member]
-        solver = BucketSolver(
-            shop, order.learned, examples, MemoryColumn(own["coefficients"]), MemoryColumn(own["outputs"])
-        )
-        with serial_blas():
-            branches[bucket] = solver.solve(threads, 0, len(own), [*order.seed, bucket - int(layout.firsts[member])])
-    return results, branches
-
-
-def _branches(threads: ThreadGroup, solved: tuple) -> dict[int, CellTree]:
-    return solved[1]
-
-
-def _to_parts(threads: ThreadGroup, solved: tuple, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return solved[0], np.searchsorted(starts, solved[0]["row"], "right") - 1
-
-
-def _placed(threads: ThreadGroup, pieces: list[np.ndarray], n_members: int, start: int, stop: int) -> dict:
-    """Each member's coefficients and outputs for the rows of one part."""
-    found: dict[tuple[int, str], np.ndarray] = {}
-    for name in ("coefficients", "outputs"):
-        values = np.empty((n_members, stop - start), pieces[0].dtype[name])
-        for piece in pieces:
-            values[piece["member"], piece["row"] - start] = piece[name]
-        found |= {(member, name): own for member, own in enumerate(values)}
-    return found

@@ -64,26 +64,28 @@ class StagedTraining(SumTraining):
         least = self.plan.least_explained(max(one.explained for one in metrics))
         chosen: list[Any] = [("global", one) for one in metrics if not stage]
         chosen += [("local", one) for one in metrics if one.explained > least] * self.plan.n_trees(len(metrics))
-        has_logistic = self.rows.has_two_classes and not stage
+        n_global, has_logistic = len(metrics) * (not stage), self.rows.has_two_classes and not stage
+        orders = [Order(kind, one, [self.seed, stage, number, 1]) for number, (kind, one) in enumerate(chosen)]
 
-        def fitted(first: int, own: list[Any], into: list[Member]) -> Iterator[None]:
-            orders = [Order(kind, one, [self.seed, stage, number, 1]) for number, (kind, one) in enumerate(own, first)]
-            for found in bench.members(orders):
+        def fitted(own: list[Order]) -> Iterator[None]:
+            for found in bench.members(own):
                 if isinstance(found, Member):
-                    into.append(found)
+                    (self._pending if len(self._pending) < len(orders) else self._logistic).append(found)
                 done = (
                     len(self._pending)
-                    + (has_logistic and len(self._logistic))
+                    + has_logistic * len(self._logistic)
                     + (0 if isinstance(found, Member) else found)
                 )
-                self.tell(name, int(1000 * done), 1000 * (len(chosen) + has_logistic), score)
+                self.tell(name, int(1000 * done), 1000 * (len(orders) + has_logistic), score)
                 yield
 
-        yield from fitted(len(self._pending), chosen[len(self._pending) :], self._pending)
+        yield from fitted(orders[len(self._pending) : n_global])
+        logistic = []
         if has_logistic and not self._logistic and len(self.held_targets):
-            left = (self.held_targets - own for own in self._held_outputs(self._pending)[: len(metrics)])
+            left = (self.held_targets - own for own in self._held_outputs(self._pending[:n_global]))
             best = metrics[np.argmin([squared_errors(own, self.held_weights).sum() for own in left])]
-            yield from fitted(len(chosen), [("logistic", best)], self._logistic)
+            logistic = [Order("logistic", best, [self.seed, stage, len(orders), 1])]
+        yield from fitted(orders[len(self._pending) :] + logistic)
 
     def _held_outputs(self, members: list[Member]) -> list[np.ndarray]:
         new = [one for one in members if one not in self._held]

@@ -95,7 +95,8 @@ class Blocks:
     def solve(self, active: ActiveSet, count: int, goal: float, gap: float) -> None:
         """Take one step of so many blocks."""
         context = self.context
-        block, rows_of = context.rows(active.rows), context.rows
+        block = context.rows(active.rows)
+        rows_of: Any = context.rows
         if not (context.shards and context.shards.are_replicated):
             shared = SharedRows(context.executor, "active-rows", active.rows, block)
             block, rows_of = shared.block, shared.some
