@@ -40,25 +40,31 @@ def _on_one_thread(n_rows: int) -> dict[str, Any]:
     with tables(n_rows) as folder:
         import_module(PRELOADED)
         started = time.process_time()
-        accuracy = job(folder, None, "auto")
-    return {"critical path, s": time.process_time() - started, "accuracy": accuracy}
+        found = job(folder, None, "auto")
+    return {"critical path, s": time.process_time() - started} | found
 
 
 def _on_workers(count: int, n_rows: int) -> dict[str, Any]:
     with tables(n_rows) as folder, workers(count) as client:
         release_freed(), peak_bytes()
         before = peak_bytes()
-        cost, accuracy = cost_of(client, partial(job, folder, client, _MEMORY))
+        cost, found = cost_of(client, partial(job, folder, client, _MEMORY))
         growth, best = peak_bytes() - before, best_speed_up(client)
-    cells = {"critical path, s": cost.critical_path, "accuracy": accuracy, "if divided perfectly": best}
-    cells |= cost.serial_cells() | {"total CPU, s": cost.cpu, "tasks": cost.tasks, "sent, GB": cost.network_bytes / 1e9}
+    cells = {"critical path, s": cost.critical_path} | found | {"if divided perfectly": best}
+    cells |= cost.serial_cells() | {
+        "total CPU, s": cost.cpu,
+        "scheduler's CPU, s": cost.scheduler_cpu,
+        "tasks": cost.tasks,
+        "sent, GB": cost.network_bytes / 1e9,
+    }
     return cells | {"driver's growth, MB": round(growth / 1e6)}
 
 
-def job(folder: Path, client: Any, memory: str) -> str:
-    """Train, save, and write and score the predictions for other rows. Returns their accuracy."""
+def job(folder: Path, client: Any, memory: str) -> dict[str, Any]:
+    """Train, save, and write and score the predictions for other rows."""
     model = streamsvm.AutoSVC(client=client, memory=memory, n_jobs=1).fit(folder / "train", "late")
     model.save(saved := f"{folder}/model/")
+    n_cells = model.report_.iterations
     del model
     options = [
         "--memory",
@@ -70,7 +76,7 @@ def job(folder: Path, client: Any, memory: str) -> str:
     ]
     with contextlib.redirect_stdout(text := io.StringIO()):
         assert not main(["predict", f"{folder}/test", saved, f"{folder}/predictions.parquet/", *options])
-    return f"{json.loads(text.getvalue())['accuracy']:.2%}"
+    return {"cells solved": n_cells, "accuracy": f"{json.loads(text.getvalue())['accuracy']:.2%}"}
 
 
 @contextlib.contextmanager
