@@ -19,7 +19,7 @@ def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: 
     Each keyword is the `Kind` of its paths, in lower case. `reads` has the inputs that are not among DATA's options.
     """
     from streamsvm.storage.files.atomic import is_stream, require_writable
-    from streamsvm.storage.files.folders import is_folder_name, require_empty
+    from streamsvm.storage.files.folders import is_folder_name, require_new
     from streamsvm.storage.files.paths import expand
     from streamsvm.storage.outputs import Kind, require_apart, require_replaceable
 
@@ -36,7 +36,7 @@ def require_outputs(arguments: Namespace, reads: Iterable[str] = (), **outputs: 
             written[path] = kind
     for path, kind in written.items():
         if is_folder_name(path) and kind in ("model", "text"):
-            require_empty(path)
+            require_new(path)
             continue
         require_writable(path)
         if kind not in ("run", "rows"):  # a checkpoint is read before it is replaced, and `scale` judges its rows

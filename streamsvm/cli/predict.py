@@ -87,7 +87,7 @@ def _scores(summary: Any, n_rows: int, is_table: bool) -> tuple[dict[str, Any], 
 
 
 def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Iterator[tuple]) -> None:
-    from streamsvm.cli.prediction_folder import part_path
+    from streamsvm.cli.prediction_folder import part_name
     from streamsvm.storage.files.folders import is_folder_name, new_folder
 
     if path is None:
@@ -95,7 +95,7 @@ def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Itera
             pass
     elif is_folder_name(path):
         with new_folder(path) as folder:
-            form.write(part_path(folder, 0), data, blocks)
+            form.write(folder.file(part_name(folder, 0)), data, blocks)
     else:
         form.write(path, data, blocks)
 

@@ -16,8 +16,8 @@ from streamsvm.evaluation.scoring import Summary
 from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
-from streamsvm.fitting.stretches import is_sent_whole, on_stretches
-from streamsvm.passes.model_folder import require_seen
+from streamsvm.fitting.stretches import is_sent_whole, on_stretches, without_named_rows
+from streamsvm.passes.model_folder import why_unseen
 from streamsvm.storage.datasets.dataset import DatasetView
 from streamsvm.storage.files.folders import NewFolder, new_folder
 from streamsvm.storage.tables.listing import PARQUET, suffix_of
@@ -54,10 +54,10 @@ class _Stretch(NamedTuple):
         return None if self.names is None else self.names[start:stop]
 
 
-def part_path(folder: NewFolder, first_row: int) -> str:
+def part_name(folder: NewFolder, first_row: int) -> str:
     """The names sort as the rows do. The files are CSV, unless the folder is named as one of another format."""
     suffix = suffix_of(folder.path) if suffix_of(folder.path) in (*PARQUET, ".tsv") else ".csv"
-    return folder.file(f"part-{first_row:012}{suffix}")
+    return f"part-{first_row:012}{suffix}"
 
 
 def predicted_by_workers(
@@ -70,10 +70,11 @@ def predicted_by_workers(
             raise ValueError(
                 "--reasons needs the whole model in one process, and it is too large for a worker; write to a file"
             )
-        if folder is not None:
-            require_seen(session, folder)
+        if folder is not None and (fault := why_unseen(session, folder)):
+            raise ValueError(fault)
         blank = TableOutput(options, fitted).empty_row() if folder and data.left_out[:, 1].any() else {}
         task = partial(_predicted, _Job(options, folder, data.table, data.left_out, data.n_rows, seeks_twins, blank))
+        fitted = fitted if arguments.reasons else without_named_rows(fitted)
         places = data.positions if isinstance(data, DatasetView) else None
         summaries, counts = zip(
             *on_stretches(session, fitted, inputs, task, places, data.reader("ids")).taken(), strict=True
@@ -94,5 +95,6 @@ def _predicted(job: _Job, fitted: Fitted, inputs: Input, first_row: int, places:
         rows_before = job.left_out[:, 0] - np.arange(len(job.left_out))
         is_own = (rows_before >= first_row) & (rows_before < stop + (stop == job.n_rows))
         rows = _Stretch(job.table, job.left_out, np.arange(first_row, stop) if places is None else places, ids)
-        write_table(part_path(job.folder, first_row), form.tables(rows, job.left_out[is_own], blocks))
+        with job.folder.adding(part_name(job.folder, first_row)) as path:
+            write_table(path, form.tables(rows, job.left_out[is_own], blocks))
     return (summary.without_rows(), form.n_written), None

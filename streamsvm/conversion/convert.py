@@ -214,6 +214,7 @@ def _add_tables(builder: DatasetBuilder, source: Any, request: Request, memory: 
     from streamsvm.storage.tables.reading import file_batches
 
     if client is not None and (found := _on_workers(source, request, memory, client, earlier_in(builder))):
+        builder.classes, builder.left_out, _ = found.earlier
         builder.describe(found.encoder.table)
         for batch in found.batches():
             builder.add(batch)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -51,7 +52,8 @@ class _Stretch(NamedTuple):
 def encoded_on_workers(resources: Resources, source: Any, request: Request, earlier: Earlier) -> Encoded | None:
     """`source` is a list of paths, or the `Partitions` of a Dask frame.
 
-    None if the driver has to read it: because the workers cannot, or to find out why it has no rows.
+    None if the driver has to read it: because the workers cannot, to find out why it has no rows, or because a frame
+    may end in a line of totals, which only the sums of all its partitions can prove.
     """
     with Session(resources) as session:
         cluster = session.cluster
@@ -62,14 +64,15 @@ def encoded_on_workers(resources: Resources, source: Any, request: Request, earl
         firsts = (next(cluster.map("header", _first_batch, [(one, request)], 1)) for one in sources)
         if (first := next(filter(None, firsts), None)) is None:
             return None
-        encoder = TableEncoder(first, request, earlier)
+        encoder = TableEncoder(first, request, earlier := deepcopy(earlier))
         start, trial = encoder.for_stretch(), encoder.for_stretch()
         with _naming(source, 0):
             for _ in trial.add(first):
                 pass
         for one in (start, encoder):
             one.adopt(trial)
-        read = _read(session, source, sources, request, encoder, start)
+        if not (read := _read(session, source, sources, request, encoder, start)):
+            return None
         encoder.settle()
         if encoder.has_unsettled:
             shared = cluster.share("encoding", unchanged, encoder)
@@ -100,6 +103,7 @@ def _read(
     """Join the stretches in their order. `start` is the encoder that each begins with.
 
     A column whose first values come late may be taken in another way by a later stretch, which is then read again.
+    The result is empty if a frame's last partition has a fault or a doubtful line.
     """
     executor, read = session.executor, list[_Stretch]()
     while len(read) < len(sources):
@@ -110,6 +114,9 @@ def _read(
             is_faulty = isinstance(found, ValueError)
             if start.readings != readings and (is_faulty or not encoder.agrees_with(found.encoder)):
                 break
+            is_end = not isinstance(source, list) and len(read) == len(sources) - 1 > 0
+            if is_end and (is_faulty or found.encoder.finder.has_doubts):
+                return []
             with _naming(source, len(read)):
                 if is_faulty:
                     raise found

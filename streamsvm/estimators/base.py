@@ -276,7 +276,7 @@ class Predictor(Estimator):
 
     @documented(method='"predict", "decision_function" or "predict_proba".')
     def predict_dask(self, X: Any, method: str = "predict") -> Any:
-        """A method's result as a Dask array, which stays on the workers of `client`.
+        """A method's result as a Dask array, which stays on the workers of `client`. That must be no mere address.
 
         For a Dask frame it has a chunk for each partition, so it can be assigned to a column.
         """

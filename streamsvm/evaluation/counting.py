@@ -20,7 +20,7 @@ from streamsvm.execution.ranges import each_range
 from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
-from streamsvm.fitting.stretches import on_stretches
+from streamsvm.fitting.stretches import on_stretches, without_named_rows
 from streamsvm.storage.files.column import Column, MemoryColumn
 from streamsvm.storage.keys import STEP, Workspace, blocks_of
 
@@ -59,7 +59,10 @@ def evaluated_by_workers(verdicts: Verdicts, inputs: Input, coverage: float | No
         whole = _Whole(n_rows, min(_most_points(session.budget), _MOST_SENT_POINTS), coverage)
         positive = None if verdicts.positive is None else verdicts.classes[verdicts.positive]
         task, counts = partial(_of_stretch, positive, verdicts.threshold, whole), twin_counts(None)
-        stretches, tallies = on_stretches(session, fitted, inputs, task), _tallies(verdicts, whole, 0, n_rows)
+        stretches, tallies = (
+            on_stretches(session, without_named_rows(fitted), inputs, task),
+            _tallies(verdicts, whole, 0, n_rows),
+        )
         for own_tallies, own_counts in stretches.taken():
             counts += own_counts
             for tally, own in zip(tallies, own_tallies, strict=True):

@@ -18,7 +18,7 @@ from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import is_dask
 from streamsvm.fitting.raw_tables import on_its_rows
-from streamsvm.fitting.stretches import on_stretches
+from streamsvm.fitting.stretches import on_stretches, without_named_rows
 from streamsvm.fitting.targets import real_values, require_weight, weights_between
 from streamsvm.model.model import Model
 from streamsvm.rows.validation import column_names
@@ -131,7 +131,10 @@ def score_of(fitted: Fitted, X: Any, y: Any, sample_weight: Any) -> float:
     require_unseen(fitted, X, inputs)
     if isinstance(inputs.labels, Held) and sample_weight is None:
         with Session(fitted.resources) as session:
-            return reduce(type(empty_score(fitted)).join, on_stretches(session, fitted, inputs, _scored).taken()).value
+            return reduce(
+                type(empty_score(fitted)).join,
+                on_stretches(session, without_named_rows(fitted), inputs, _scored).taken(),
+            ).value
     score = _scored(fitted, replace(inputs, weights=None) if sample_weight is None else inputs)[0]
     require_weight(score.weight)
     return score.value

@@ -14,7 +14,7 @@ from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, read_input, require_names
 from streamsvm.fitting.raw_tables import encoding_of, in_features_of, is_numbered_frame, opened
-from streamsvm.fitting.stretches import on_stretches
+from streamsvm.fitting.stretches import on_stretches, without_named_rows
 from streamsvm.model.errors import COVERAGES
 from streamsvm.model.model import Model, Scheme, class_scores, most_voted
 from streamsvm.model.probability import probabilities
@@ -169,7 +169,7 @@ class Fitted:
 
         inputs = replace(self.rows(X), labels=None)
         with Session(self.resources) as session:
-            stretches = on_stretches(session, self, inputs, partial(_answers, method))
+            stretches = on_stretches(session, without_named_rows(self), inputs, partial(_answers, method))
             (dtype,) = set(stretches.taken())
             return as_dask_array(stretches.held(dtype), X)
 

@@ -80,6 +80,11 @@ def on_stretches(session: Session, fitted: Any, inputs: Input, task: Callable[..
     return Stretches(session, parts, [0, *(stop for _, stop in ranges)])
 
 
+def without_named_rows(fitted: Any) -> Any:
+    """For tasks that list no similar rows, and so need no copy of every training row."""
+    return replace(fitted, model=replace(fitted.model, named_rows=None))
+
+
 def _without_vectors(model: Model) -> Model:
     n_outputs = model.expansion.n_outputs
     nothing = MemoryRows(np.zeros((0, model.n_features))), sparse.csr_array((0, n_outputs)), np.zeros(n_outputs)

@@ -1,5 +1,6 @@
 """Save a model as a folder. On a cluster, the workers write its parts side by side."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from streamsvm.storage.model_file import StoredModel, write_model
 from streamsvm.storage.model_parts import HEAD, PartRows, part_name, write_part
 
 
-def require_seen(session: Session, folder: NewFolder) -> None:
-    if session.cluster and (fault := next(filter(None, session.cluster.everywhere(folder.why_unseen)), None)):
-        raise ValueError(fault)
+def why_unseen(session: Session, folder: NewFolder) -> str | None:
+    """By some worker of the session's cluster."""
+    return next(filter(None, session.cluster.everywhere(folder.why_unseen) if session.cluster else ()), None)
 
 
 def write_model_folder(resources: Resources, path: str, stored: StoredModel) -> None:
@@ -28,9 +29,12 @@ def write_model_folder(resources: Resources, path: str, stored: StoredModel) -> 
         *(one.coefficients for one in local if one.vectors is local[0].vectors),
     ]
     with new_folder(path) as folder, Session(resources) as session:
-        executor, in_parts = session.executor, {}
+        in_parts = {}
         if stages is not None and sources:
-            require_seen(session, folder)
+            if fault := why_unseen(session, folder):
+                logging.getLogger(__name__).warning("%s. The driver writes the model's parts instead", fault)
+                session = session.unhurried()
+            executor = session.executor
             most = part_rows(session.budget, executor.n_threads, sum(one.row_bytes for one in sources))
             ranges = (
                 session.cluster.stretches(sources[0], most) if session.cluster else list(spans(sources[0].n_rows, most))
@@ -50,4 +54,5 @@ def write_model_folder(resources: Resources, path: str, stored: StoredModel) -> 
 
 def _write(threads: ThreadGroup, folder: NewFolder, number: int, *blocks: Any) -> None:
     threads.check()
-    write_part(folder.file(part_name(number)), folder.mark, [np.asarray(block, np.float32) for block in blocks])
+    with folder.adding(part_name(number)) as path:
+        write_part(path, folder.mark, [np.asarray(block, np.float32) for block in blocks])

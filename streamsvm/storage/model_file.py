@@ -29,7 +29,7 @@ from streamsvm.storage.hdf5.archive import Archive, ArchiveWriter, read_archive,
 from streamsvm.storage.hdf5.arrays import StoredArray
 from streamsvm.storage.hdf5.file import has_hdf5_name
 from streamsvm.storage.hdf5.matrix import CSR_PARTS
-from streamsvm.storage.model_parts import HEAD, PartRows
+from streamsvm.storage.model_parts import HEAD, LoadedPartRows, PartRows
 from streamsvm.storage.records import record_named, record_of
 from streamsvm.storage.stage_checks import is_sound
 
@@ -161,7 +161,9 @@ class _Decoder:
             "csr": lambda content: _checked_csr(archive.path, *content),
             "object rows": MemoryRows,
             "rows": cache(lambda name: self._held(archive.rows(name))),
-            "rows in parts": cache(lambda content: self._held(PartRows(folder, *json.loads(content)), _SMALL_PARTS)),
+            "rows in parts": cache(
+                lambda content: self._held(LoadedPartRows(folder, *json.loads(content)), _SMALL_PARTS)
+            ),
             "keys": lambda name: _keys(archive.stored(name)),
             "function": functions.__getitem__,
         }

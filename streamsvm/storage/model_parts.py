@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from streamsvm.rows.source import RowSource
+from streamsvm.rows.source import MemoryRows, RowSource
 from streamsvm.storage.files.paths import is_folder
 from streamsvm.storage.files.remote import exists
 from streamsvm.storage.hdf5.archive import read_archive, write_archive
@@ -78,6 +78,17 @@ class PartRows:
     def take(self, index: np.ndarray) -> np.ndarray:
         runs = (own for own in np.split(index, np.searchsorted(index, self.starts[1:-1])) if len(own))
         return np.concatenate([self.read(0, 0), *(self.read(own[0], own[-1] + 1)[own - own[0]] for own in runs)])
+
+
+class LoadedPartRows(PartRows):
+    """A model's pickle must not depend on the folder, so this one has the values."""
+
+    def __reduce__(self) -> tuple:
+        return MemoryRows, (self.read(0, self.n_rows),)
+
+    @property
+    def by_path(self) -> PartRows:
+        return PartRows(**vars(self))
 
 
 @lru_cache(4)

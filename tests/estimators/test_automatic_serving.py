@@ -12,6 +12,7 @@ import pytest
 import streamsvm
 from streamsvm import AutoSVC, AutoSVR
 from streamsvm.cli.main import main
+from streamsvm.storage.files.folders import new_folder
 from tests.export.exported import METHODS, assert_same, onnx_results
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "model-v1-automatic.h5"
@@ -66,6 +67,31 @@ def test_version_1_folder_still_gives_its_predictions(folder, capsys):
         streamsvm.load(folder).predict(table(3)[0]), [0.024626459, 0.139063171, 0.33424084], rtol=1e-6
     )
     assert not main(["info", str(folder)]) and "AutoSVR" in capsys.readouterr().out
+
+
+def test_the_pickle_of_a_model_in_parts_outlasts_its_folder(folder, monkeypatch):
+    monkeypatch.setattr("streamsvm.storage.model_file._SMALL_PARTS", 0)
+    X, model = table(9)[0], streamsvm.load(folder)
+    expected, pickled = model.predict(X), pickle.dumps(streamsvm.load(folder))
+    shutil.rmtree(folder)
+    assert b"part-" not in pickled and str(folder).encode() not in pickled
+    np.testing.assert_array_equal(pickle.loads(pickled).predict(X), expected)
+
+
+def test_a_file_that_comes_after_its_folder_has_failed_is_removed(tmp_path):
+    with pytest.raises(ZeroDivisionError), new_folder(f"{tmp_path}/out/") as folder:
+        Path(folder.file("early")).write_text("1")
+        raise ZeroDivisionError
+    with folder.adding("late") as path:
+        Path(path).write_text("2")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_fit(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(AutoSVC, "fit", None)
+    (path := tmp_path / "table.csv").write_text("x,y\n1,a\n2,b\n")
+    assert main(["tune", str(path), f"{path}/model/", "--label", "y"])
+    assert "does not exist" in capsys.readouterr().err
 
 
 def test_a_folder_with_a_foreign_or_a_missing_part_is_refused(folder, tmp_path):

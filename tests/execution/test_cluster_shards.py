@@ -99,7 +99,7 @@ def test_a_problem_is_divided_only_if_that_saves_more_than_it_costs(site, stored
 def test_no_worker_sends_a_broadcast_value_to_more_than_six_others():
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with (
-        LocalCluster(n_workers=20, processes=False, **options) as site,
+        LocalCluster(n_workers=20, processes=False, memory_limit=0, **options) as site,
         Client(site, set_as_default=False) as client,
         closing(Cluster(client, ThreadGroup())) as cluster,
     ):

@@ -4,6 +4,7 @@ import logging
 import warnings
 from dataclasses import replace
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,6 +158,15 @@ def test_the_workers_write_reasons_and_held_out_rows_from_a_dataset_file(
     parts = sorted((tmp_path / "out").glob("part-*"))
     assert len(parts) == 2
     pd.testing.assert_frame_equal(pd.concat(map(pd.read_csv, parts), ignore_index=True), pd.read_csv("one.csv"))
+
+
+@pytest.mark.parametrize("label", ["a", None])
+def test_a_dask_frames_line_of_totals_is_no_row(client, label):
+    table = pd.DataFrame(
+        {"shop": list("uvw") * 10, "x": np.arange(100.0, 130), "z": np.arange(30.0) ** 2, "y": list("ab") * 15}
+    )
+    table.loc[30] = ["Total", table["x"].sum(), table["z"].sum(), label]
+    assert len(converted(dd.from_pandas(table, 3), client, label="y")[0]) == 30
 
 
 def test_files_that_the_workers_cannot_see_are_read_by_the_driver(client, tmp_path, monkeypatch, caplog):

@@ -254,9 +254,16 @@ def test_a_folder_of_predictions_has_the_lines_of_one_file(site, brief, tmp_path
     )
 
 
-def test_a_folder_that_the_workers_cannot_see_is_refused_and_left_empty(brief, two_classes, tmp_path, monkeypatch):
-    model = AutoSVC(client=brief, id="name").fit(two_classes[0], "size")
+def test_a_folder_that_the_workers_cannot_see_gets_the_model_but_no_predictions(
+    site, brief, two_classes, tmp_path, monkeypatch, capsys
+):
+    (old, new), there = two_classes, ["--scheduler", site.address]
+    with in_parts():
+        model = AutoSVC(client=brief, id="name").fit(old, "size")
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ValueError, match="name a folder on a shared disk, or a URL"):
-        model.save("/proc/self/cwd/model/")
-    assert not list((tmp_path / "model").iterdir())
+    model.save("/proc/self/cwd/model/")
+    np.testing.assert_allclose(streamsvm.load("model").predict_proba(new), model.predict_proba(new), atol=1e-12)
+    assert main(["predict", new, "model", "/proc/self/cwd/out/", *there])
+    assert "name a folder on a shared disk, or a URL" in capsys.readouterr().err and not list(
+        (tmp_path / "out").iterdir()
+    )

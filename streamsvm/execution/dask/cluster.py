@@ -105,7 +105,7 @@ class Cluster(ClusterTasks):
         if (rows := getattr(source, "fileless_rows", None)) is not None:
             return rows if isinstance(rows, View) or self.holds(rows) else self._sent_rows(source)
         if hasattr(source, "check_visible"):
-            pickled = pickle.dumps(source)
+            pickled = pickle.dumps(getattr(source, "by_path", source))
             if (error := next(filter(None, self.everywhere(why_unreadable, pickled)), None)) is None:
                 return pickled  # a slow worker finds out at its first read
             if not getattr(source, "is_temporary", False):

@@ -130,8 +130,12 @@ def perform(pieces: list[bytes], values: list[Any]) -> Any:
 
 def from_file(job: str, pickled: bytes, selection: Selection) -> Block:
     """Rows of a source that pickles by its path. The job's first read opens it, or says that it cannot."""
+    return select(_opened(job, pickled), selection)
+
+
+def _opened(job: str, pickled: bytes) -> Any:
     files = _job(job).files
-    return select(files.get(pickled) or files.setdefault(pickled, pickle.loads(pickled)), selection)
+    return files.get(pickled) or files.setdefault(pickled, pickle.loads(pickled))
 
 
 def from_copy(job: str, pickled: bytes, selection: Selection) -> Block:
@@ -141,7 +145,7 @@ def from_copy(job: str, pickled: bytes, selection: Selection) -> Block:
         if (rows := state.copies.get(pickled)) is None:
             if state.stop.is_set():  # nothing would let go of the copy
                 return from_file(job, pickled, selection)
-            source = pickle.loads(pickled)
+            source = _opened(job, pickled)
             rows = state.copies[pickled] = MemoryRows(source.read(0, source.n_rows))
     return select(rows, selection)
 

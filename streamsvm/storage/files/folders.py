@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from uuid import uuid4
 
+from streamsvm.storage.files.atomic import require_writable
 from streamsvm.storage.files.remote import exists, is_url, located
 
 
@@ -15,14 +16,15 @@ def is_folder_name(path: str | os.PathLike) -> bool:
     return os.fspath(path).endswith("/")
 
 
-def require_empty(folder: str) -> None:
-    """Among earlier files, the new ones could not be told from stale ones."""
+def require_new(folder: str) -> None:
+    """Raise now the error that writing it would end in. Earlier files in it could not be told from new ones."""
     with located(folder) as (system, name):
         is_used = system.exists(name) and (system.isfile(name) or bool(system.ls(name)))
     if is_used:
         raise FileExistsError(
             errno.EEXIST, "A folder to write must be new or empty; name another, or remove it", folder
         )
+    require_writable(f"{folder}_SUCCESS" if is_url(folder) or os.path.isdir(folder) else folder)
 
 
 class NewFolder(NamedTuple):
@@ -31,6 +33,14 @@ class NewFolder(NamedTuple):
 
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
+
+    @contextmanager
+    def adding(self, name: str) -> Iterator[str]:
+        """The path of a file to write. It is removed again if the job has failed meanwhile, and emptied the folder."""
+        yield self.file(name)
+        if not (exists(self.file(self.mark)) or exists(self.file("_SUCCESS"))):
+            with suppress(FileNotFoundError), located(self.file(name)) as (system, path):
+                system.rm_file(path)
 
     def why_unseen(self) -> str | None:
         """By this process."""
@@ -47,7 +57,7 @@ class NewFolder(NamedTuple):
 @contextmanager
 def new_folder(path: str) -> Iterator[NewFolder]:
     """It gets the file _SUCCESS if the block succeeds. If not, what has been written is removed."""
-    require_empty(path)
+    require_new(path)
     folder = NewFolder(path.rstrip("/") if is_url(path) else os.path.abspath(path), f"_started_{uuid4().hex}")
     if not is_url(path):
         os.makedirs(path, exist_ok=True)
@@ -57,6 +67,7 @@ def new_folder(path: str) -> Iterator[NewFolder]:
         yield folder
     except BaseException:
         with suppress(OSError), located(folder.path) as (system, name):
+            system.rm_file(f"{name}/{folder.mark}")
             system.rm(system.find(name))
         raise
     with located(folder.path) as (system, name):

@@ -24,6 +24,7 @@ class RowFinder:
         self._n_lines = self._file_start = n_earlier + len(left_out) // 2
         self._n_rows = self._n_named = 0
         self._named: list[str] = []
+        self.has_doubts = False  # about the last file's lines, as in `Summaries`
         self._summaries: Summaries | None = None
 
     def without_empty_lines_and_headers(self, batch: TableBatch) -> TableBatch:
@@ -67,6 +68,7 @@ class RowFinder:
     def end_file(self) -> None:
         if self._summaries is not None:
             self._summaries.end()
+            self.has_doubts = self._summaries.has_doubts
         self._summaries, self._file_start = None, self._n_lines
 
     def blank(self) -> "RowFinder":

@@ -153,6 +153,11 @@ class Summaries:
         else:
             self._add(line.values[:, None])
 
+    @property
+    def has_doubts(self) -> bool:
+        """Whether a row looks like a summary in all but its numbers, as one of rows that came before these would."""
+        return any(line.is_alone or line.is_odd for _, line in self._doubtful)
+
     def end(self) -> None:
         """Refuse a summary that was taken for a row, because its rows came later or are not all there."""
         for where, line in self._doubtful:
