@@ -90,7 +90,7 @@ def test_a_file_that_comes_after_its_folder_has_failed_is_removed(tmp_path):
 def test_a_folder_that_cannot_be_written_is_refused_before_the_fit(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(AutoSVC, "fit", None)
     (path := tmp_path / "table.csv").write_text("x,y\n1,a\n2,b\n")
-    assert main(["tune", str(path), f"{path}/model/", "--label", "y"])
+    assert main(["tune", str(path), f"{tmp_path}/absent/model/", "--label", "y"])
     assert "does not exist" in capsys.readouterr().err
 
 
