@@ -22,7 +22,7 @@ from tools.benchmarks.critical_path import PRELOADED, best_speed_up, cost_of, wo
 from tools.benchmarks.harness import SCALE, Row, peak_bytes
 
 ROWS, _FILES, _MEMORY = int(SCALE * 10_000_000), 64, "1GB"
-_COPIES, _SHIFT = 4, pd.Timedelta(weeks=26)
+_COPIES, _SHIFT, _STRETCH = 4, pd.Timedelta(weeks=26, minutes=97), 0.07
 
 
 def run() -> list[Row]:
@@ -81,16 +81,25 @@ def job(folder: Path, client: Any, memory: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def tables(n_rows: int) -> Any:
-    """A folder with files of so many flights to train on, and with files of a fifth as many to predict."""
+    """A folder with files of so many flights to train on, and with files of a fifth as many to predict.
+
+    Each copy of the flights has its own airports, distances and times. No copy of a flight to predict is trained on.
+    """
     flights = pd.read_parquet(Path(os.environ["STREAMSVM_DATA"], "flights.parquet"))
     flights["late"] = flights.pop("delay") > 0
-    chosen_rows = np.random.default_rng(0).permutation(_COPIES * len(flights))[: n_rows + n_rows // 5]
+    chosen_rows = np.random.default_rng(0).permutation(len(flights))[: (n_rows + n_rows // 5) // _COPIES]
     with tempfile.TemporaryDirectory() as folder:
-        for name, rows in zip(("train", "test"), np.split(chosen_rows, [n_rows]), strict=True):
+        for name, rows in zip(("train", "test"), np.split(chosen_rows, [n_rows // _COPIES]), strict=True):
             Path(folder, name).mkdir()
-            for number, own in enumerate(np.array_split(np.sort(rows), _FILES)):
-                part = flights.iloc[own % len(flights)]
-                part = part.assign(date=part["date"] + own // len(flights) * _SHIFT)
-                part.to_parquet(Path(folder, name, f"{number:02}.parquet"), index=False)
-        del flights, chosen_rows, rows, own, part
+            for number, own in enumerate(np.array_split(np.sort(rows), _FILES // _COPIES)):
+                for copy in range(_COPIES):
+                    path = Path(folder, name, f"{copy}-{number:02}.parquet")
+                    _copy_of(flights.iloc[own], copy).to_parquet(path, index=False)
+        del flights, chosen_rows, rows, own
         yield Path(folder)
+
+
+def _copy_of(flights: pd.DataFrame, copy: int) -> pd.DataFrame:
+    airports = {name: flights[name] + f"-{copy}" for name in ("origin", "destination")}
+    distance = (flights["distance"] * (1 + _STRETCH * copy)).round()
+    return flights.assign(date=flights["date"] + copy * _SHIFT, distance=distance, **airports)

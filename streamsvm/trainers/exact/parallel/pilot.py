@@ -22,9 +22,11 @@ from streamsvm.trainers.exact.tasks import DualTask, Outcome, solve_block
 
 _PILOT_ROWS = 2000  # in the smaller sample
 _STEPS_A_ROW = 10  # a pilot that needs more is cut short
+_NARROW_STEPS_A_ROW = 40  # with fewer to spare, it would not be solved by sweeps, as the whole problem is
 _VALUES_A_PAIR = 2  # under a wide kernel, each row meets each support vector about so often
 _VALUE_WORK = 16  # of a kernel value, beside its features
-_NARROW_COST = 2  # a narrow kernel's values come in small tiles, which must be searched for
+_NARROW_COST = 4  # a narrow kernel's values come in small tiles, which must be searched for
+_NARROW_POWERS = 1.3, 1.4  # of the rows; samples skip too few tiles to show how a narrow kernel's work grows
 # The rounds of a divided problem cost the driver and the scheduler as long as so much work: in all, and for each row.
 _FIXED_WORK, _ROW_WORK = 7.5e10, 1e6
 _HARMLESS_SHARE = 0.2  # of a fit's time; to be ready for workers that join later is worth so much
@@ -58,23 +60,24 @@ def expected_evaluations(context: Context) -> float:
         data, index = context.data.subset(rows), np.arange(len(rows))
         (state,) = cold_states(data, [replace(problem.lenient(), only=None)])
         start = Iterate(state.beta.at(index), np.full(len(rows), np.nan), np.zeros(len(rows)))
-        dual, most_steps = state.problem.dual(data.labels(index)), _STEPS_A_ROW * len(rows)
+        dual = state.problem.dual(data.labels(index))
+        most_steps = len(rows) * (_NARROW_STEPS_A_ROW if context.is_narrow else _STEPS_A_ROW)
         task = DualTask(index, dual, start, context.tol, "whole", plan.working_set, most_steps)
         spare_bytes = (plan.active_rows - len(rows)) * plan.row_bytes
         task = replace(task, spare_bytes=spare_bytes, cache_bytes=min(spare_bytes, context.method.cache_bytes))
         return context.kernel, context.rows(rows), [task]
 
-    def grown(smaller: int, larger: int, least_power: float) -> float:
-        power = np.clip(math.log2(max(larger, 1) / max(smaller, 1)), least_power, least_power + 1)
+    def grown(smaller: int, larger: int, powers: tuple[float, float]) -> float:
+        power = np.clip(math.log2(max(larger, 1) / max(smaller, 1)), *powers)
         return float(larger * (len(members) / (2 * size)) ** power)
 
     calls = [call(np.sort(chosen[:count])) for count in (size, 2 * size)]
     (small,), (large,) = context.executor.map("pilot", solve_block, calls, 1)
-    evaluations = grown(small.evaluations, large.evaluations, 1)
+    evaluations = grown(small.evaluations, large.evaluations, _NARROW_POWERS if context.is_narrow else (1, 2))
     if context.is_narrow:
         return evaluations
     # A sample's cache holds most of its Gram matrix, and so hides how often a large problem computes a value again.
-    n_vectors = grown(_n_vectors(small), _n_vectors(large), 0)
+    n_vectors = grown(_n_vectors(small), _n_vectors(large), (0, 1))
     return max(evaluations, _VALUES_A_PAIR * len(members) * n_vectors)
 
 
