@@ -27,7 +27,7 @@ def covtype(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 _COVTYPE = partial(streamsvm.SVC, C=32, gamma=32)
 LARGE = (  # a name, the rows, how many, the estimator, and the numbers of workers
-    ("flights, default gamma", flights, 450_000, streamsvm.SVC, (8, 32)),
+    ("flights, default gamma", flights, 540_000, streamsvm.SVC, (8, 32)),
     ("covtype, C=32, gamma=32", covtype, COVTYPE_ROWS, _COVTYPE, (8,)),
     ("flights, narrow gammas", flights, 1_000_000, partial(streamsvm.SVC, gamma=NARROW_GAMMAS), (8,)),
 )
