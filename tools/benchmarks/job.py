@@ -6,8 +6,10 @@ import json
 import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,13 @@ def _on_one_thread(n_rows: int) -> dict[str, Any]:
 
 
 def _on_workers(count: int, n_rows: int) -> dict[str, Any]:
-    with tables(n_rows) as folder, workers(count) as client:
+    """The driver is a fresh process, which cannot reuse the memory of making the tables or of an earlier job."""
+    with tables(n_rows) as folder, ProcessPoolExecutor(1, get_context("spawn")) as driver:
+        return driver.submit(_driven, count, folder).result()
+
+
+def _driven(count: int, folder: Path) -> dict[str, Any]:
+    with workers(count) as client:
         release_freed(), peak_bytes()
         before = peak_bytes()
         cost, found = cost_of(client, partial(job, folder, client, _MEMORY))

@@ -41,18 +41,18 @@ SMALL = (
 
 
 def run() -> list[Row]:
-    alone = {case: result(f"{case[0]}, {case[2]} rows, one thread", partial(_alone, case)) for case in LARGE + SMALL}
+    alone = {case: result(f"{case[0]}, {case[2]} rows, one thread", partial(_alone, case)) for case in LARGE}
     found = {}
     for count in chosen("WORKERS", (2, 8, 32)):
         with ExitStack() as stack:
             client = cache(partial(stack.enter_context, workers(count)))  # only if some result is not known yet
-            for case in (case for case in alone if count in case[4]):
+            for case in (case for case in LARGE + SMALL if count in case[4]):
                 found[case, count] = result(
                     f"{case[0]}, {case[2]} rows, {count} workers", partial(_shared, case, client)
                 )
     return [
-        _row(case, count, alone[case], found[case, count])
-        for case in alone
+        _row(case, count, alone.get(case), found[case, count])
+        for case in LARGE + SMALL
         for count in case[4]
         if (case, count) in found
     ]
@@ -67,18 +67,22 @@ def _alone(case: tuple) -> dict[str, Any]:
 
 
 def _shared(case: tuple, connect: Callable[[], Any]) -> dict[str, Any]:
-    client = connect()
+    """A small fit is run on one thread just before and after, since the machine's speed drifts over minutes."""
+    client, before = connect(), case in SMALL and _alone(case)
     with stored(*case[1](int(SCALE * case[2]))) as data:
         cost, model = cost_of(client, partial(case[3](client=client, random_state=0).fit, data))
     assert model.report_.converged or model.report_.objective is None
     cells = {"critical path, s": cost.critical_path} | cost.serial_cells() | {"total CPU, s": cost.cpu}
-    if case in LARGE:
+    if before:
+        cells = {"alone": before | {"seconds": (before["seconds"] + _alone(case)["seconds"]) / 2}} | cells
+    else:
         cells |= {"if divided perfectly": best_speed_up(client), "passes": model.report_.passes, "tasks": cost.tasks}
         cells |= {"most sent by a process, MB": cost.most_sent_bytes / 1e6}
     return cells | {"objective": model.report_.objective}
 
 
-def _row(case: tuple, count: int, alone: dict[str, Any], shared: dict[str, Any]) -> Row:
+def _row(case: tuple, count: int, alone: Any, shared: dict[str, Any]) -> Row:
+    alone = alone or (shared := dict(shared)).pop("alone")
     cells = {"data": case[0], "rows": int(SCALE * case[2]), "one thread, s": alone["seconds"], "workers": count}
     cells |= {"speed-up": alone["seconds"] / shared["critical path, s"]} | shared
     objective = cells.pop("objective")
