@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
             "`train --n-basis N` makes a model of N vectors"
         )
     require_savable_when_compressed(estimator, arguments.small)
-    with opened_data(arguments, estimator, needs_labels=False) as data, progress_bar(arguments):
+    with opened_data(arguments, estimator.fitted_, needs_labels=False) as data, progress_bar(arguments):
         small = estimator.compress(data, n_vectors=arguments.vectors)
     small.save(arguments.small)
     lost = small.report_.compression

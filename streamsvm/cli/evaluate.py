@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
     options = {
         name: getattr(arguments, name) for name in ("positive", "threshold", "importance", "holdout", "coverage")
     }
-    with opened_data(arguments, estimator) as data, progress_bar(arguments):
+    with opened_data(arguments, estimator.fitted_) as data, progress_bar(arguments):
         require_labels(data, arguments.data)
         found = streamsvm.evaluate(estimator, data, **options)
     saved = {"plot": save_picture(found.plot(), arguments.plot)} if arguments.plot else {}

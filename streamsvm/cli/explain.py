@@ -25,8 +25,8 @@ def run(arguments: Namespace) -> None:
 
     require_outputs(arguments, [arguments.model], picture=arguments.plot)
     estimator = loaded_model(arguments)
-    with opened_data(arguments, estimator, needs_labels=False) as whole, progress_bar(arguments):
-        data = parts_of(arguments, whole, estimator)[1]
+    with opened_data(arguments, estimator.fitted_, needs_labels=False) as whole, progress_bar(arguments):
+        data = parts_of(arguments, whole, estimator.fitted_)[1]
         if arguments.row is None:
             rows = np.random.default_rng(0).choice(data.n_rows, min(data.n_rows, _SAMPLE_ROWS), replace=False)
             why = estimator.explain(data[np.sort(rows)], similar=0)

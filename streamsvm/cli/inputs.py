@@ -56,8 +56,8 @@ def resource_parameters(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = True) -> "streamsvm.Dataset":
-    """Open DATA. Text and tables are first converted to a temporary dataset, a table as the `model` encodes it."""
+def opened_data(arguments: Namespace, fitted: Any = None, needs_labels: bool = True) -> "streamsvm.Dataset":
+    """Open DATA. Text and tables are first converted to a temporary dataset, a table as a `fitted` model encodes it."""
     from streamsvm.storage.datasets.formats import part_class
     from streamsvm.storage.files.paths import expand
     from streamsvm.storage.files.remote import require_local
@@ -67,7 +67,7 @@ def opened_data(arguments: Namespace, model: Any = None, needs_labels: bool = Tr
         raise ValueError(f"--holdout must be a share between 0 and 1, such as 0.2; got {arguments.holdout:g}")
     paths = expand([arguments.data, *arguments.more_data])
     return (
-        _opened(arguments, paths) if any(map(part_class, paths)) else _converted(arguments, paths, model, needs_labels)
+        _opened(arguments, paths) if any(map(part_class, paths)) else _converted(arguments, paths, fitted, needs_labels)
     )
 
 
@@ -104,7 +104,7 @@ def _opened(arguments: Namespace, paths: list[str]) -> "streamsvm.Dataset":
     return data
 
 
-def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels: bool) -> "streamsvm.Dataset":
+def _converted(arguments: Namespace, paths: list[str], fitted: Any, needs_labels: bool) -> "streamsvm.Dataset":
     from streamsvm.conversion.convert import temporary_dataset
     from streamsvm.storage.tables.listing import is_table
     from streamsvm.storage.tables.options import Followed
@@ -112,9 +112,9 @@ def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels:
     if arguments.labels_file or arguments.one_hot or arguments.transpose:
         raise ValueError("--labels-file, --one-hot and --transpose are for arrays, in HDF5, .npy or zarr")
     options = table_options(arguments)
-    if model is not None and (model.fitted_.model.table or options or any(map(is_table, paths))):
-        table, is_update = model.fitted_.encoding(), vars(arguments).get("update") is not None
-        table = (model.fitted_.model.table or table) if is_update else table  # with its group and time
+    if fitted is not None and (fitted.model.table or options or any(map(is_table, paths))):
+        table, is_update = fitted.encoding(), vars(arguments).get("update") is not None
+        table = (fitted.model.table or table) if is_update else table  # with its group and time
         if "output" in arguments.after_data:  # only predictions are written, for which weights do not count
             table, options["weight"] = replace(table, weight=None), None
         options = {"like": Followed(table, needs_labels=needs_labels, grows=is_update)} | options
@@ -126,19 +126,31 @@ def _converted(arguments: Namespace, paths: list[str], model: Any, needs_labels:
 def loaded_model(arguments: Namespace) -> Any:
     """Load MODEL, and set it to use this command's memory, threads and workers."""
     estimator = streamsvm.load(arguments.model, memory=arguments.memory, first_index=arguments.first_index)
-    if not hasattr(estimator, "predict"):
-        raise ValueError(
-            f"{arguments.model} is a {type(estimator).__name__}, which only Python's `transform` can apply"
-        )
+    _require_predictor(arguments.model, type(estimator).__name__)
     return estimator.set_params(**resource_parameters(arguments))
 
 
-def parts_of(arguments: Namespace, data: "streamsvm.Dataset", model: Any = None) -> tuple[Any, Any]:
-    """The rows for training and those for testing: new ones, or a fitted `model`'s. Without --holdout, both are all."""
+def loaded_fitted(arguments: Namespace) -> Any:
+    """The same as a `Fitted`, which is enough to predict and much sooner to load."""
+    from streamsvm.estimators.saving import load_fitted
+    from streamsvm.execution.settings import Resources
+
+    fitted = load_fitted(arguments.model, Resources(**resource_parameters(arguments)), arguments.first_index)
+    _require_predictor(arguments.model, fitted.name)
+    return fitted
+
+
+def _require_predictor(path: str, estimator: str) -> None:
+    if estimator == "KernelPCA":
+        raise ValueError(f"{path} is a {estimator}, which only Python's `transform` can apply")
+
+
+def parts_of(arguments: Namespace, data: "streamsvm.Dataset", fitted: Any = None) -> tuple[Any, Any]:
+    """The rows for training and those for testing: new ones, or a `fitted` model's. Without --holdout, both are all."""
     from streamsvm.evaluation.holdout import recovered_split
 
     if arguments.holdout is None:
         return data, data
-    if model is not None:
-        return recovered_split(model.fitted_, data, arguments.holdout)
+    if fitted is not None:
+        return recovered_split(fitted, data, arguments.holdout)
     return data.split(arguments.holdout, memory=arguments.memory, scratch=arguments.scratch)

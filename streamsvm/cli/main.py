@@ -13,6 +13,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.abc import MetaPathFinder
 from typing import NoReturn
 
 from streamsvm import __version__
@@ -35,6 +36,7 @@ COMMANDS = {
     "compile": "compile ahead, so that no later run has to",
     "demo": "generate data, then convert, train and score it",
 }
+_BRIEF = "predict", "info", "convert"  # the commands whose time on a small file is all start-up
 
 
 class _Terminated(KeyboardInterrupt):
@@ -44,10 +46,21 @@ class _Terminated(KeyboardInterrupt):
     """
 
 
+class _WithoutPandas(MetaPathFinder):
+    """Arrow imports pandas if it can, only to ask whether a value is a frame. That would be a third of a short run."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("this command runs without pandas", name=name)
+
+
 def program(argv: Sequence[str] | None = None) -> int:
     """Run `main` as a process of its own, which removes its temporary files before SIGTERM or SIGHUP ends it."""
-    gc.set_threshold(2000, 10, 1000)  # full collections would walk the libraries' many objects, to no purpose
+    gc.set_threshold(20_000, 10, 1000)  # full collections would walk the libraries' many objects, to no purpose
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own allocator keeps what is freed
+    words = sys.argv[1:] if argv is None else argv
+    if words and words[0] in _BRIEF and not any(word.startswith("--scheduler") for word in words):
+        sys.meta_path.insert(0, _WithoutPandas())
     signals = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
     for number in signals:
         signal.signal(number, _terminate)

@@ -6,7 +6,7 @@ from typing import Any
 
 import streamsvm
 from streamsvm.cli.console import Parser, add_console_options, progress_bar, show
-from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_model, opened_data, parts_of
+from streamsvm.cli.inputs import add_data_options, add_worker_options, loaded_fitted, opened_data, parts_of
 from streamsvm.cli.outputs import require_outputs
 from streamsvm.cli.parameters import add_threshold_options, count, flag
 
@@ -36,12 +36,12 @@ def run(arguments: Namespace) -> None:
     from streamsvm.storage.files.folders import is_folder_name
 
     require_outputs(arguments, [arguments.model], text=arguments.output)
-    estimator = loaded_model(arguments)
-    notes, has_more = _notes(arguments, estimator), arguments.reasons or arguments.interval is not None
+    fitted = loaded_fitted(arguments)
+    notes, has_more = _notes(arguments, fitted), arguments.reasons or arguments.interval is not None
     if arguments.interval is not None:
-        estimator.fitted_.require_intervals(arguments.interval)
-    with opened_data(arguments, estimator, needs_labels=False) as whole:
-        data, is_table = parts_of(arguments, whole, estimator)[1], whole.table is not None
+        fitted.require_intervals(arguments.interval)
+    with opened_data(arguments, fitted, needs_labels=False) as whole:
+        data, is_table = parts_of(arguments, whole, fitted)[1], whole.table is not None
         output = arguments.output or (None if data.has_labels and not has_more else "-")
         if output == "-" and arguments.json:
             raise ValueError("--json needs standard output to itself; name a file for the predictions")
@@ -52,19 +52,17 @@ def run(arguments: Namespace) -> None:
         )
         with progress_bar(arguments):
             if arguments.client is not None and (is_folder or (output is None and data.side is None and is_table)):
-                summary, n_written = predicted_by_workers(arguments, estimator.fitted_, data, output, seeks_twins)
+                summary, n_written = predicted_by_workers(arguments, fitted, data, output, seeks_twins)
             else:
                 is_in_columns = is_table or has_more or is_folder
-                form: Any = (
-                    TableOutput(arguments, estimator.fitted_) if is_in_columns else LibsvmOutput(arguments, estimator)
-                )
-                summary = Summary.of(estimator.fitted_, data, seeks_twins)
+                form: Any = TableOutput(arguments, fitted) if is_in_columns else LibsvmOutput(arguments, fitted)
+                summary = Summary.of(fitted, data, seeks_twins)
                 _write(form, output, data, summary.scored(form.blocks(data)))
                 n_written = form.n_written if is_in_columns else 0
         summary.warn()
     if output != "-":
         report, lines = _scores(summary, data.n_rows, is_table)
-        sigma = estimator.fitted_.model.error_scale
+        sigma = fitted.model.error_scale
         if is_table and arguments.probability is not False and sigma is not None:
             report["error_scale"] = sigma
             lines.append(f"A prediction's error has about a Laplace distribution, with the scale sigma={sigma:g}")
@@ -100,9 +98,9 @@ def _write(form: Any, path: str | None, data: "streamsvm.Dataset", blocks: Itera
         form.write(path, data, blocks)
 
 
-def _notes(arguments: Namespace, estimator: Any) -> list[str]:
+def _notes(arguments: Namespace, fitted: Any) -> list[str]:
     """What svm-predict says about probability estimates, before its score."""
-    sigma = (model := estimator.fitted_.model).error_scale
+    sigma = (model := fitted.model).error_scale
     has_estimates = sigma is not None or model.has_probabilities
     if not arguments.probability:
         return ["Model supports probability estimates, but disabled in prediction."] if has_estimates else []

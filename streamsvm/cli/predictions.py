@@ -23,17 +23,17 @@ from streamsvm.rows.view import View
 class LibsvmOutput:
     """A line for each row, as `svm-predict` writes it: the label, any probabilities, then any decision values."""
 
-    def __init__(self, arguments: Namespace, estimator: Any) -> None:
-        self.estimator, model = estimator, estimator.fitted_.model
+    def __init__(self, arguments: Namespace, fitted: Fitted) -> None:
+        self.fitted, model = fitted, fitted.model
         self.classes = None if model.classes is None else model.classes[model.label_order]
-        self.verdicts = Verdicts(estimator.fitted_, arguments.positive, arguments.threshold)
+        self.verdicts = Verdicts(fitted, arguments.positive, arguments.threshold)
         self.has_probabilities = bool(arguments.probability) and model.has_probabilities
-        self.has_values = arguments.decision_values and hasattr(estimator, "decision_function")
+        self.has_values = arguments.decision_values and "decision_function" in fitted.answers()
 
     def blocks(self, data: Dataset) -> Iterator[tuple]:
         if self.verdicts.threshold is not None or self.has_values or self.has_probabilities:
             return self._with_values(data)
-        return ((predicted,) for predicted in self.estimator.predict_blocks(data))
+        return ((predicted,) for predicted in self.fitted.blocks(data, "predict"))
 
     def _with_values(self, data: Dataset) -> Iterator[tuple]:
         verdicts, model = self.verdicts, self.verdicts.model

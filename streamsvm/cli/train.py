@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> None:
     require_outputs(arguments, model=path, run=arguments.checkpoint)
     check_options(arguments)
     updated = None if arguments.update is None else _to_update(arguments)
-    with opened_data(arguments, updated) as whole:
+    with opened_data(arguments, updated and updated.fitted_) as whole:
         data, test = parts_of(arguments, whole)
         estimator = estimator_of(arguments, whole, updated and with_new_categories(updated, whole.table))
         if path is not None and arguments.model is None and data.table is not None:

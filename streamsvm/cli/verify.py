@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> int:
         )
     if arguments.tol is not None:
         estimator.set_params(tol=arguments.tol)
-    with opened_data(arguments, estimator) as data, progress_bar(arguments):
-        report = estimator.verify(parts_of(arguments, data, estimator)[0], audit_all=arguments.audit_all)
+    with opened_data(arguments, estimator.fitted_) as data, progress_bar(arguments):
+        report = estimator.verify(parts_of(arguments, data, estimator.fitted_)[0], audit_all=arguments.audit_all)
     show(arguments, report.to_dict(), summary(report))
     return int(not report.converged)

@@ -26,6 +26,7 @@ _VERSIONS = (__version__, sys.version, np.__version__, numba.__version__, llvmli
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUGINFO_DEFAULT", "DEBUG_NRT")
 _UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # we compile no inner function or whole-array arithmetic
 ANY_ORDER = {"reassoc", "contract"}  # the `fastmath` that lets a sum be vectorised
+AHEAD = Path(__file__).with_name("ahead")  # has the machine code that was made when the wheel was built
 _config: Any = numba.config
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -132,24 +133,20 @@ class _DiskCache(caching.NullCache):
         self.dispatcher = dispatcher
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        path = self._path(signature, context.codegen())
-        if path is None or (content := _read_entry(path)) is None:
+        name, folders = self._name(signature, context.codegen()), filter(None, (AHEAD, cache_folder()))
+        if (content := next(filter(None, (_read_entry(folder / name) for folder in folders)), None)) is None:
             return None
-        context.refresh()
         return compiler.CompileResult._rebuild(context, *pickle.loads(content))
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        path = self._path(signature, result.codegen)
-        if path is not None and not result.library.has_dynamic_globals:  # those are addresses in this process
-            _write_entry(path, serialize.dumps(result._reduce()))
+        if (folder := cache_folder()) and not result.library.has_dynamic_globals:  # those are addresses in this process
+            _write_entry(folder / self._name(signature, result.codegen), serialize.dumps(result._reduce()))
 
-    def _path(self, signature: Any, generator: Any) -> Path | None:
-        if (folder := cache_folder()) is None:
-            return None
+    def _name(self, signature: Any, generator: Any) -> str:
         settings = [repr(getattr(_config, name, None)) for name in _SETTINGS]
         arguments = [_layout(kind) for kind in signature]
         key = fingerprint(self.dispatcher, arguments, generator.magic_tuple(), settings, _VERSIONS, _Compiler)
-        return folder / f"{self.dispatcher.__name__}-{key[:32]}.nbc"
+        return f"{self.dispatcher.__name__}-{key[:32]}.nbc"
 
 
 def _layout(kind: Any) -> Any:

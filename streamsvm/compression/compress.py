@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils import assert_all_finite
 
 from streamsvm.compression.moving import can_move, moved
 from streamsvm.evaluation.holdout import Recogniser
@@ -18,6 +17,7 @@ from streamsvm.execution.session import Session, reporting
 from streamsvm.execution.settings import Method, Progress
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.sklearn_checks import require_finite_labels
 from streamsvm.kernels.blas import serial_blas
 from streamsvm.model.expansion import Expansion
 from streamsvm.model.model import Model, most_voted
@@ -100,7 +100,7 @@ def compressed(large: Fitted, inputs: Input, n_vectors: int, seed: int) -> Model
         raise ValueError('a model with kernel="precomputed" cannot be compressed: it has no vectors of its own')
     _score(large, inputs, np.arange(1), _predicted(large, inputs.source.read(0, 1)))  # which refuses unfit labels first
     for span in spans(inputs.source.n_rows, LABEL_STEP) if inputs.labels and model.scheme != "novelty" else ():
-        assert_all_finite(inputs.labels and inputs.labels(*span), input_name="y")
+        require_finite_labels(inputs.labels and inputs.labels(*span))
     with Session(large.resources) as session:
         result = _compress(session, large, inputs, n_vectors, seed)
     if result.expansion is not model.expansion:

@@ -111,9 +111,7 @@ class Estimator(BaseEstimator, ABC):
     @property
     def fitted_(self) -> Fitted:
         """The model as plain data, with this estimator's resources and its way to count votes."""
-        own, resources = vars(self), self._resources().for_prediction()
-        voting = bool(own.get("break_ties")), own.get("decision_function_shape") == "ovo"
-        return Fitted(self._fitted(), type(self).__name__, resources, own.get("tol", np.inf), *voting)
+        return Fitted.of(self._fitted(), type(self).__name__, vars(self), self._resources().for_prediction())
 
     @property
     def report_(self) -> Report:

@@ -14,7 +14,6 @@ import numpy as np
 from streamsvm.kernels import Function
 from streamsvm.kernels.base import Kernel, named_kernels
 from streamsvm.rows.scaling import Scaling
-from streamsvm.trainers.exact.train import WARM_STARTS
 
 _Documented = TypeVar("_Documented", bound=Callable)
 
@@ -35,6 +34,12 @@ class Rule(NamedTuple):
 
 def one_of(*choices: str) -> Rule:
     return Rule(lambda value: isinstance(value, str) and value in choices, ", ".join(f'"{c}"' for c in choices))
+
+
+def _is_strategy(value: Any) -> bool:
+    from streamsvm.trainers.exact.train import WARM_STARTS  # loading a model needs this table, but not the solver
+
+    return value in ("auto", *WARM_STARTS)
 
 
 def whole(least: int) -> Rule:
@@ -189,7 +194,7 @@ PARAMETERS = {
     "max_iter": Parameter(whole(-1), "The most SMO steps for one problem; -1 sets a very high limit."),
     "max_time": Parameter(NONE | _POSITIVE, "Seconds after which `fit` warns and keeps the model that it has.", "run"),
     "strategy": Parameter(
-        Rule(lambda value: value in ("auto", *WARM_STARTS), one_of("auto", *WARM_STARTS).description),
+        Rule(_is_strategy, one_of("auto", "batch", "incremental", "hierarchical").description),
         'How to get near the optimum before the finish: "batch" takes all rows at once, "incremental" one chunk after '
         'another, and "hierarchical" solves clusters of rows and merges them. "auto" chooses.',
     ),

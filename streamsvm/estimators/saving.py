@@ -1,7 +1,7 @@
 """An estimator to a model file, and back."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 
 import streamsvm
 from streamsvm.budget import budget_bytes
-from streamsvm.estimators.parameters import LOCAL
+from streamsvm.estimators.parameters import LOCAL, PARAMETERS
 from streamsvm.execution.memory_plan import MODEL_SHARE
+from streamsvm.execution.settings import Method, Resources
+from streamsvm.fitting.fitted import Fitted
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.model import Scheme
 from streamsvm.passes.model_folder import write_model_folder
@@ -90,6 +92,24 @@ def load(
     vectors that would take too much of `memory` stay on disk, and are read in blocks. `first_index` is as for
     `convert`, and concerns only LIBSVM's files, since ours record it.
     """
+    stored = _read(path, kernel, memory, first_index)
+    kind = getattr(streamsvm, stored.estimator)
+    _require_known(path, stored.parameters, kind._get_param_names())
+    parameters = {name: value for name, value in stored.parameters.items() if name not in LOCAL}
+    estimator = kind(**parameters, memory=memory)
+    estimator._adopt(stored.model)
+    return estimator
+
+
+def load_fitted(path: str | os.PathLike, resources: Resources, first_index: int | None) -> Fitted:
+    """What `load(path).fitted_` gives, without the estimator, whose base classes take a second to import."""
+    stored = _read(path, None, resources.memory, first_index)
+    _require_known(path, stored.parameters, PARAMETERS)
+    defaults = {"tol": Method.tol} if stored.model.is_libsvms else {}
+    return Fitted.of(stored.model, stored.estimator, defaults | stored.parameters, resources)
+
+
+def _read(path: str | os.PathLike, kernel: Any, memory: str | float, first_index: int | None) -> StoredModel:
     require_first_index(first_index)
     budget = budget_bytes(memory)
     if is_folder(os.fspath(path)) or is_hdf5(path) or is_model_name(path):
@@ -97,14 +117,13 @@ def load(
     else:
         _functions(path, kernel, [])
         stored = read_libsvm_model(path, budget, MODEL_SHARE * budget, first_index)
-    kind = getattr(streamsvm, stored.estimator) if stored.estimator in _ESTIMATORS else None
-    unknown = [stored.estimator] if kind is None else set(stored.parameters) - set(kind._get_param_names())
-    if kind is None or unknown:
+    _require_known(path, [stored.estimator], _ESTIMATORS)
+    return stored
+
+
+def _require_known(path: str | os.PathLike, names: Iterable[str], known: Iterable[str]) -> None:
+    if unknown := set(names) - set(known):
         raise ValueError(f"{path} uses {min(unknown)!r}, which this streamsvm does not know; upgrade streamsvm")
-    parameters = {name: value for name, value in stored.parameters.items() if name not in LOCAL}
-    estimator = kind(**parameters, memory=memory)
-    estimator._adopt(stored.model)
-    return estimator
 
 
 def _functions(path: str | os.PathLike, kernel: Any, names: list[str]) -> list[Callable]:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import assert_all_finite
 
 from streamsvm.budget import budget_bytes
 from streamsvm.evaluation.curves import THRESHOLD_ROW, Thresholds, threshold_rows
@@ -20,6 +19,7 @@ from streamsvm.execution.ranges import each_range
 from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
+from streamsvm.fitting.sklearn_checks import require_finite_labels
 from streamsvm.fitting.stretches import on_stretches, without_named_rows
 from streamsvm.storage.files.column import Column, MemoryColumn
 from streamsvm.storage.keys import STEP, Workspace, blocks_of
@@ -147,7 +147,7 @@ def _blocks(verdicts: Verdicts, inputs: Input, coverage: float | None) -> Iterat
         return
     known = KnownLabels(model)
     for predicted, scores, chances in verdicts.aligned_blocks(inputs):
-        assert_all_finite(truth := inputs.labels(done, done := done + len(predicted)), input_name="y")
+        require_finite_labels(truth := inputs.labels(done, done := done + len(predicted)))
         known.require_same_case(truth)
         truth = comparable(fitted, predicted, truth, inputs.label_names)[1]
         if inputs.label_names is not None and model.scheme == "multilabel":  # only the model's labels are scored

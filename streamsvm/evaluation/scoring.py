@@ -9,7 +9,6 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import assert_all_finite
 
 from streamsvm.conversion.convert import temporary_dataset
 from streamsvm.evaluation.holdout import Twins, require_unseen, twin_counts, twin_figures, twins_in
@@ -18,6 +17,7 @@ from streamsvm.execution.session import Session
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import is_dask
 from streamsvm.fitting.raw_tables import on_its_rows
+from streamsvm.fitting.sklearn_checks import require_finite_labels
 from streamsvm.fitting.stretches import on_stretches, without_named_rows
 from streamsvm.fitting.targets import real_values, require_weight, weights_between
 from streamsvm.model.model import Model
@@ -144,7 +144,7 @@ def _scored(fitted: Fitted, inputs: Any, first_row: int = 0) -> tuple[Any, None]
     score, known = empty_score(fitted), KnownLabels(fitted.model)
     for predicted in fitted.predictions(inputs):
         span = score.rows, score.rows + len(predicted)
-        assert_all_finite(truth := inputs.labels(*span), input_name="y")
+        require_finite_labels(truth := inputs.labels(*span))
         known.require_same_case(truth)
         weights = None if inputs.weights is None else weights_between(inputs, *span)
         score.add(*comparable(fitted, predicted, truth, inputs.label_names), weights)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from streamsvm.explanation.shapley import Game
 from streamsvm.fitting.fitted import Fitted
 from streamsvm.fitting.inputs import Input
 from streamsvm.fitting.remembering import sample_from
-from streamsvm.passes.stages import row_work
+from streamsvm.passes.stages import in_float32, row_work
 from streamsvm.rows.block import Block, dense, is_sparse, placed
 from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
 
@@ -46,9 +46,15 @@ class Reasons:
                 f"reasons need at most {_MOST_COLUMNS:,} columns, or a linear model; there are {n_columns:,}"
             )
         self.background = self._shaped(self._usual_background() if background is None else _whole(fitted, background))
-        self._game = Game(self._outputs, self.starts, self.background, self._outputs(MemoryRows(self.background)))
-        self.base = self._game.bases.mean(axis=0)
+        self.base = self._outputs(MemoryRows(self.background)).mean(axis=0)
         self.n_pairs = self._n_pairs(permutations, n_rows or rows.n_rows)
+        # Beside the error of sampling, that of float32 is nothing.
+        played = replace(model, expansion=in_float32(model.expansion)) if self.n_pairs else model
+        outputs = partial(_outputs, replace(self.fitted, model=played))
+        self._game, self._is_rough = (
+            Game(outputs, self.starts, self.background, outputs(MemoryRows(self.background))),
+            played.expansion is not model.expansion,
+        )
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The [row, output] outputs and the [row, column, output] values of consecutive blocks of rows."""
@@ -59,8 +65,11 @@ class Reasons:
         own = self._outputs(MemoryRows(rows := self._shaped(rows)))
         if self._is_additive:
             return own, self._linear_values(rows)
-        values = self._game.sampled(rows, own, self.n_pairs, 0) if self.n_pairs else self._game.exact(rows)
-        return own, values.mean(axis=1)
+        if not self.n_pairs:
+            return own, self._game.exact(rows).mean(axis=1)
+        played = self._game.outputs(MemoryRows(rows)) if self._is_rough else own
+        values = self._game.sampled(rows, played, self.n_pairs, 0).mean(axis=1)
+        return own, _adding_up(values, own - self.base) if self._is_rough else values
 
     def errors(self) -> np.ndarray:
         """[column, output]: the standard error of a value, from how other orders change those of some rows."""
@@ -69,15 +78,13 @@ class Reasons:
             return squares
         sample = self._shaped(sample_from(self.rows, _ERROR_ROWS, self._budget))
         for start, stop in spans(sample.shape[0], self.step):
-            own = self._outputs(MemoryRows(rows := sample[start:stop]))
+            own = self._game.outputs(MemoryRows(rows := sample[start:stop]))
             first, second = (self._game.sampled(rows, own, self.n_pairs, seed) for seed in (0, 1))
             squares += ((first - second) ** 2 / 2).sum(axis=(0, 1))
         return np.sqrt(squares / sample.shape[0]) / self.background.shape[0]
 
     def _outputs(self, rows: RowSource) -> np.ndarray:
-        answers = self.fitted.predictions if self.fitted.model.scheme == "regression" else self.fitted.decisions
-        with reporting(None):
-            return np.concatenate(list(answers(Input(rows)))).reshape(rows.n_rows, -1)
+        return _outputs(self.fitted, rows)
 
     def _shaped(self, rows: Block) -> Block:
         """In the layout of the rows that are explained, and without any features that the model never saw."""
@@ -130,6 +137,18 @@ class Reasons:
             cache["weights"] = (expansion.linear_weights() * factor).T
         changes = dense(rows) - np.ravel(self.background.mean(axis=0, dtype=np.float64))
         return np.add.reduceat(changes[:, :, None] * cache["weights"], self.starts[:-1], axis=1)
+
+
+def _outputs(fitted: Fitted, rows: RowSource) -> np.ndarray:
+    answers = fitted.predictions if fitted.model.scheme == "regression" else fitted.decisions
+    with reporting(None):
+        return np.concatenate(list(answers(Input(rows)))).reshape(rows.n_rows, -1)
+
+
+def _adding_up(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """[row, column, output] values, with what rounding took from their totals shared out by their sizes."""
+    sizes = np.abs(values) + np.finfo(float).tiny
+    return values + (totals - values.sum(axis=1))[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
 
 
 def _whole(fitted: Fitted, X: Any) -> Block:

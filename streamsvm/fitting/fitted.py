@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +42,11 @@ class Fitted:
     tol: float = math.inf
     breaks_ties: bool = False  # whether decision values settle tied votes
     is_by_pairs: bool = False  # whether a one-vs-one model gives its decision values by pairs of classes
+
+    @classmethod
+    def of(cls, model: Model, name: str, parameters: dict[str, Any], resources: Resources) -> Self:
+        voting = bool(parameters.get("break_ties")), parameters.get("decision_function_shape") == "ovo"
+        return cls(model, name, resources, parameters.get("tol", math.inf), *voting)
 
     def encoding(self) -> TableEncoding:
         """How to read a table to predict. A model that was fitted to a frame of numbers takes its columns."""

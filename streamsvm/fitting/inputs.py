@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array
 
 from streamsvm.budget import budget_bytes
 from streamsvm.conversion.convert import temporary_rows
 from streamsvm.execution.memory_plan import FRAME_SHARE
 from streamsvm.execution.settings import Resources
+from streamsvm.fitting.sklearn_checks import check_array
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.model import Model
 from streamsvm.model.recoding import recoded

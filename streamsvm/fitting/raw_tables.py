@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from streamsvm.conversion.convert import temporary_dataset
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
 from streamsvm.fitting.inputs import Input, in_encoding, is_dask, on_its_cluster
+from streamsvm.fitting.sklearn_checks import check_array
 from streamsvm.kernels.base import Kernel
 from streamsvm.model.model import Model
 from streamsvm.model.table import TableColumn, TableEncoding

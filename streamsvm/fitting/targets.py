@@ -9,15 +9,13 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
 from streamsvm.execution.held import Held
 from streamsvm.execution.ranges import each_range
 from streamsvm.execution.session import Session
 from streamsvm.fitting.inputs import Input, Reader
 from streamsvm.fitting.inspection import AdviceWarning
+from streamsvm.fitting.sklearn_checks import as_column, is_classifier, require_classes, require_finite_labels
 from streamsvm.passes.groups import group_keys
 from streamsvm.problems.folds import workspace
 from streamsvm.problems.labels import Data
@@ -87,7 +85,7 @@ def strata_of(estimator: Any, inputs: Input) -> Iterator[np.ndarray]:
     read = inputs.labels if estimator is None or is_classifier(estimator) else None
     for start, stop in spans(inputs.source.n_rows, STRATA_STEP):
         labels = np.zeros(0) if read is None else read(start, stop)
-        assert_all_finite(labels, input_name="y")
+        require_finite_labels(labels)
         yield labels.reshape(-1) if labels.size == stop - start else np.zeros(stop - start)
 
 
@@ -189,7 +187,7 @@ def on_driver(session: Session, data: Data) -> Data:
 def real_values(labels: np.ndarray) -> np.ndarray:
     if isinstance(first := labels.item(0), str | bytes | complex):
         raise ValueError(f"regression needs real numbers for y, but it has {first!r}")
-    assert_all_finite(numbers := labels.astype(np.float64), input_name="y")
+    require_finite_labels(numbers := labels.astype(np.float64))
     return numbers
 
 
@@ -218,9 +216,7 @@ def _blocks(inputs: Input, warn: bool = True) -> Iterator[tuple[int, np.ndarray]
     """Blocks of labels, with their first rows. A block of long text labels makes the later blocks shorter."""
     start, n_rows, step = 0, inputs.source.n_rows, label_step(_labels(inputs)(0, 1).dtype)
     while start < n_rows:
-        labels = _labels(inputs)(start, min(start + step, n_rows))
-        if not (type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biufU"):  # it is slow
-            labels = column_or_1d(labels, warn=warn and start == 0)
+        labels = as_column(_labels(inputs)(start, min(start + step, n_rows)), warn and start == 0)
         yield start, labels
         start, step = start + step, min(step, label_step(labels.dtype))
 
@@ -230,10 +226,10 @@ def checked_classes(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "O":
         if 0 < len(others := [label for label in labels if not isinstance(label, str)]) < len(labels):
             raise ValueError(f"y mixes text with {others[0]!r}; every row needs a label, and all of one kind")
-        check_classification_targets(labels[:1])
+        require_classes(labels[:1])
     elif labels.dtype.kind == "c" or (labels.dtype.kind == "f" and not _are_whole(labels)):
-        assert_all_finite(labels, input_name="y")
-        check_classification_targets(labels[[np.argmax(np.abs(labels - np.round(labels)))]])
+        require_finite_labels(labels)
+        require_classes(labels[[np.argmax(np.abs(labels - np.round(labels)))]])
     return labels
 
 

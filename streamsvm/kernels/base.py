@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
+from streamsvm.kernels.broadcasting import PROBED_ROWS, may_broadcast
 from streamsvm.kernels.composite_operators import ProductOperator, SumOperator, bounded_product, bounded_sum
 from streamsvm.kernels.cpu.backend import operator_for
 from streamsvm.kernels.forms import Form, Formula
@@ -20,7 +21,8 @@ from streamsvm.rows.source import spans
 from streamsvm.rows.validation import as_array, require_valid
 
 Gamma = float | tuple[float, ...] | None
-_FORMULA_VALUES = 1 << 17  # the most that len(A) × len(B) × features comes to in one call of a formula
+_FORMULA_VALUES = 1 << 17  # in the largest array that one call of a formula is given or makes
+_FEW_CALLS = 8  # of a formula, which do not repay another to see how it works
 _NO_GAMMA = "{!r} has no gamma: give it one, or use it inside an estimator"
 
 
@@ -73,7 +75,8 @@ class Kernel:
     def formula(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """The len(A) × len(B) Gram matrix of two dense float64 arrays of scaled rows, which are equally wide.
 
-        The arrays are small enough to broadcast against each other. Several threads may call this at once.
+        The arrays are small enough to broadcast against each other. If the formula is seen not to do that, they are
+        larger. Several threads may call this at once.
         """
         raise NotImplementedError(f"{type(self).__name__} must define formula(self, A, B)")
 
@@ -107,6 +110,9 @@ class Kernel:
             raise ValueError(f"a formula gets dense rows, of up to {MAX_SCALED_FEATURES:,} features; got {width:,}")
         gram, error = np.empty((2, rows.shape[0], vectors.shape[0]), dtype)
         step = 1 + math.isqrt(_FORMULA_VALUES // max(width, 8))
+        if gram.size > _FEW_CALLS * step**2:
+            _, few = next(self._dense_pieces(rows, width, PROBED_ROWS))
+            step = step if may_broadcast(self.formula, few) else math.isqrt(_FORMULA_VALUES)
         for own, A in self._dense_pieces(rows, width, step):
             for theirs, B in self._dense_pieces(vectors, width, step * step // len(A)):
                 values = checked_gram(self.formula(A, B), A, B, f"the formula of {type(self).__name__}")

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from streamsvm.rows.block import Block, is_sparse
 from streamsvm.rows.scaling import Scaling
@@ -24,6 +23,8 @@ def squared_distances(
     rows: Block, vectors: Block, gamma: Any, scaling: Scaling | None, dtype: np.dtype
 ) -> tuple[np.ndarray, Any]:
     """Σ gamma × (factor × (x - z))² as [row, vector], by direct differences, and a bound on its relative error."""
+    from scipy.spatial.distance import cdist  # it is slow to import, and prediction seldom needs it
+
     weights = np.asarray(gamma, dtype) * (1.0 if scaling is None else scaling.factor.astype(dtype) ** 2)
     split = _ColumnSplit(rows, vectors, dtype)
     distances, own = np.empty((rows.shape[0], vectors.shape[0]), dtype), _at(weights, split.columns)

@@ -1,7 +1,6 @@
 """From decision values to probabilities: Platt's (1999) sigmoid, and pairwise coupling (Wu, Lin and Weng, 2004)."""
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
 
 from streamsvm.compiling.jit import compiled, subroutine
 from streamsvm.model.model import Model
@@ -21,6 +20,8 @@ def probabilities(model: Model, outputs: np.ndarray) -> np.ndarray:
         return linked_probabilities(model.link, model.label_order, outputs)
     if model.sigmoids is None or model.classes is None:
         raise ValueError("this model has no probabilities; train it with probability=True (-b 1)")
+    from scipy.special import expit, log_expit, softmax  # it is slow to import
+
     log_odds = -(model.sigmoids[:, 0] * outputs + model.sigmoids[:, 1])
     if model.scheme == "ovr":
         return softmax(log_expit(log_odds), axis=1)
@@ -49,7 +50,8 @@ def linked_probabilities(link: np.ndarray, order: np.ndarray, outputs: np.ndarra
     winners = np.arange(len(outputs)), order[outputs[:, order].argmax(axis=1)]
     gaps = (scores - scores[winners][:, None]).clip(*LINK_GAPS)
     gaps[winners] = 0
-    return softmax(gaps, axis=1)
+    odds = np.exp(gaps)
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def coupled(pairwise: np.ndarray, n_classes: int, order: np.ndarray | None = None) -> np.ndarray:

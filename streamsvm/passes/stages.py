@@ -77,7 +77,8 @@ class _Cells:
         """An order of the rows, and their sums in that order."""
         points, cells = self.space.located(positions)
         order, starts = _by_cell(cells, self.space.n_cells)
-        rows, vectors = points._replace(values=points.values.take(order, axis=0)), points._replace(values=self.values)
+        rows = points._replace(values=points.values.take(order, axis=0).astype(self.values.dtype, copy=False))
+        vectors = points._replace(values=self.values)
         sums = cell_sums(rows, starts, vectors, self.starts, self.coefficients, self.space.constant)
         return order, sums * self.space.weights
 
@@ -100,13 +101,13 @@ class Prepared:
     may_copy: bool = False
 
     @classmethod
-    def of(cls, spaces: list[Space], pieces: Iterable[_Piece], n_outputs: int) -> Self:
+    def of(cls, spaces: list[Space], pieces: Iterable[_Piece], n_outputs: int, dtype: type = np.float64) -> Self:
         """A term's pieces are joined, since the tiles are slow where a cell has few vectors."""
         terms = []
         for number, group in groupby(pieces, lambda piece: piece.number):
             values, coefficients, cells = map(np.concatenate, zip(*(piece[1:] for piece in group), strict=True))
             order, starts = _by_cell(cells, spaces[number].n_cells)
-            values = values.take(order, axis=0).astype(np.float64)
+            values = values.take(order, axis=0).astype(dtype, copy=False)
             terms.append(_Cells(spaces[number], values, coefficients.take(order, axis=0), starts))
         return cls(terms, n_outputs)
 
@@ -141,7 +142,7 @@ def stage_blocks(
     assert stages is not None
     axes, spaces, point_bytes = stages.axes, spaces_of(stages), point_sizes(stages, n_outputs)
     task_bytes = _COPIES * (max(point_bytes, default=8 * n_outputs) + 4 * axes.n_axes + 8)
-    tasks = executor.n_threads
+    tasks, dtype = executor.n_threads, expansion.cache.get("dtype", np.float64)
     require(budget, _LEAST_BYTES + 3 * (task_bytes + source.row_bytes) / _TASKS_SHARE, "predicting with this model")
     whole_bytes = sum(size * term.vectors.n_rows for size, term in zip(point_bytes, stages.terms, strict=True))
     is_whole = "stages" in expansion.cache or whole_bytes <= PREPARED_SHARE * budget
@@ -161,8 +162,9 @@ def stage_blocks(
         return executor.map("prepare", piece_of, calls, tasks)
 
     if is_whole and "stages" not in expansion.cache:
-        prepared = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs)
-        expansion.cache["stages"] = replace(prepared, may_copy=2 * whole_bytes <= PREPARED_SHARE * budget)
+        prepared = Prepared.of(spaces, pieces([None] * len(spaces)), n_outputs, dtype)
+        may_copy = dtype is np.float64 and 2 * whole_bytes <= PREPARED_SHARE * budget
+        expansion.cache["stages"] = replace(prepared, may_copy=may_copy)
     if is_whole:
         shared = executor.share("model", unchanged, expansion.cache["stages"])
         for sums in executor.map("predict", _sums_of_rows, ((shared, *read) for read in reads), tasks):
@@ -173,12 +175,22 @@ def stage_blocks(
         totals = [np.zeros((len(positions), n_outputs)) for positions in chunk]
         wanted = [wanted_cells(space, chunk) for space in spaces]
         for batch in in_groups(pieces(wanted), _prepared_bytes, batch_bytes):
-            shared = executor.share("model", Prepared.of, spaces, batch, n_outputs)
+            shared = executor.share("model", Prepared.of, spaces, batch, n_outputs, dtype)
             results = executor.map("predict", _sums, ((shared, positions) for positions in chunk), tasks)
             for total, sums in zip(totals, results, strict=True):
                 total += sums
             del batch, shared  # before the next is made
         yield from (then(stages.outputs(total) + expansion.intercepts) for total in totals)
+
+
+def in_float32(expansion: Expansion) -> Expansion:
+    """The same model, but if it is only stages, computed in float32, which takes a third of the time."""
+    if expansion.stages is None or len(expansion.terms) > 1:
+        return expansion
+    if "in float32" not in expansion.cache:
+        expansion.cache["in float32"] = copy = replace(expansion)
+        copy.cache["dtype"] = np.float32
+    return expansion.cache["in float32"]
 
 
 def spaces_of(stages: Stages) -> list[Space]:
