@@ -285,6 +285,11 @@ def reading_rows(budget: int, source: RowSource, n_threads: int) -> int:
     return int(np.clip(min(budget / (16 * (n_threads + 1)), 4e6) / max(source.row_bytes, 16), 1, _MOST_BLOCK_ROWS))
 
 
+def gram_lines(budget: int, source: RowSource, n_threads: int) -> int:
+    """Lines of a stored Gram matrix that a thread reads at a time. It makes a few dense copies of them."""
+    return max(int(min(budget / (32 * n_threads), 2e6) / max(source.row_bytes, 8 * source.n_features)), 1)
+
+
 def part_rows(budget: int, n_threads: int, row_bytes: float) -> int:
     """The most rows in a part that one task of a cluster takes whole."""
     return max(int(min(_PART_SHARE * budget / n_threads, _MOST_PART_BYTES) / max(row_bytes, 16)), 1)

@@ -20,7 +20,6 @@ from streamsvm.rows.source import spans
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 EXTENDED = np.dtype(np.longdouble)  # on some processors no wider than float64, and then equal to it
 ROUNDOFF = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}  # the most that one rounding changes a number, relative to it
-_STEP = 128
 
 
 class Sums(NamedTuple):
@@ -51,6 +50,7 @@ class KernelOperator(ABC):
     is_radial = False  # whether a larger value means a nearer row
     is_costly = True  # whether a kernel value is slower to compute than to fetch from a cache
     likely_error: float = 0.0  # the likely error of one kernel value, by which the precision is chosen
+    tile_shape = 128, 512  # the vectors and the rows that this class's `matvec` takes at a time
 
     @abstractmethod
     def prepare_like(self, block: Block) -> "KernelOperator":
@@ -89,10 +89,11 @@ class KernelOperator(ABC):
         """
         values, error = np.zeros((len(rows.index), *coefficients.shape[1:])), np.zeros(len(rows.index))
         weights = magnitudes(coefficients)
-        summation = ROUNDOFF[FLOAT64] * (min(len(index), _STEP) + len(index) / _STEP + 2)
-        for first, last in spans(len(index), _STEP):
+        n_vectors, n_rows = self.tile_shape
+        summation = ROUNDOFF[FLOAT64] * (min(len(index), n_vectors) + len(index) / n_vectors + 2)
+        for first, last in spans(len(index), n_vectors):
             own = coefficients[first:last].T
-            for start, stop in spans(len(rows.index), 4 * _STEP):
+            for start, stop in spans(len(rows.index), n_rows):
                 threads.check()
                 tile, errors = self.bounded_gram(
                     index[first:last], Subset(rows.operator, rows.index[start:stop]), threads

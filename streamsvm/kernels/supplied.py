@@ -65,12 +65,16 @@ class _PrecomputedOperator(SuppliedOperator):
 
     def values(self, index: np.ndarray, rows: Subset) -> tuple[np.ndarray, Any]:
         row_numbers, table = self.row_numbers[index], rows.operator.block
-        if len(row_numbers) and not 1 <= row_numbers.min() <= row_numbers.max() < table.shape[1]:
-            raise ValueError(
-                f"a precomputed kernel needs a column for each training row, but there are {table.shape[1] - 1} "
-                f"columns for row numbers {row_numbers.min()} to {row_numbers.max()}"
-            )
+        require_columns(row_numbers, table.shape[1])
         return dense(table[np.ix_(rows.index, row_numbers)]), 0.0
+
+
+def require_columns(row_numbers: np.ndarray, width: int) -> None:
+    if len(row_numbers) and not 1 <= row_numbers.min() <= row_numbers.max() < width:
+        raise ValueError(
+            f"a precomputed kernel needs a column for each training row, but there are {width - 1} "
+            f"columns for row numbers {row_numbers.min():.0f} to {row_numbers.max():.0f}"
+        )
 
 
 def mercer_violation(kernel: Kernel, sample: Block) -> str | None:

@@ -9,11 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from streamsvm.budget import require
-from streamsvm.execution.memory_plan import Plan, Problems
+from streamsvm.execution.memory_plan import Plan, Problems, gram_lines
 from streamsvm.execution.run import Run
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Checkpoint, Method
 from streamsvm.kernels.prepared import Prepared
+from streamsvm.kernels.stored_gram import StoredGram
+from streamsvm.kernels.supplied import Precomputed
 from streamsvm.model.expansion import Expansion
 from streamsvm.passes.statistics import plan_of, sample_of
 from streamsvm.problems.formulations import FEW_PROBLEMS, Separation
@@ -102,7 +104,10 @@ class ExactTrainer(Trainer):
         return super().train(session, formulation, checkpoint)
 
     def plan(self, run: Run, formulation: Formulation) -> Training:
-        return _Training(self, *open_run(run, formulation, self.method))
+        is_free = _implied_strategy(self.method) is None and not run.session.executor.is_remote
+        return _Training(
+            self, *open_run(run, _by_lines(run.session, formulation) if is_free else formulation, self.method)
+        )
 
     def train_folds(
         self, session: Session, formulation: Formulation, full: Trained, folds: Column, checkpoint: Checkpoint | None
@@ -135,13 +140,22 @@ def _is_outside(folds: Column, fold: int, labels: Labels) -> np.ndarray:
     return folds.take(labels.rows) != fold
 
 
+def _by_lines(session: Session, formulation: Formulation) -> Formulation:
+    """The same problems. A precomputed matrix that does not fit in memory becomes a part of the kernel."""
+    source, kernel = formulation.data.source, formulation.unfitted_kernel
+    if not kernel.is_precomputed or source.n_rows <= plan_of(session, source, kernel).active_rows:
+        return formulation
+    gram = StoredGram(source, gram_lines(session.budget, source, session.executor.n_threads))
+    return replace(formulation, data=replace(formulation.data, source=gram.rows()), kernel=gram)
+
+
 class _Training(Training):
     def __init__(self, trainer: ExactTrainer, context: Context, state: State) -> None:
         # A small one-class problem has to aim below tol. The context keeps the user's, which decides `converged`.
         method = trainer.method
         goal = min(dual.problem.tolerance(method.tol, dual.totals) for dual in state.duals)
         self.context = replace(context, method=replace(method, tol=goal))
-        self.state, self.kernel = state, context.kernel
+        self.state, self.kernel = state, Precomputed() if context.kernel.is_precomputed else context.kernel
         previous = trainer.previous if method.finish == "exact" else None
         self.known_k_beta = {} if previous is None else start_from(self.context, state, previous)
         self.keeps_gradients, self.gradients = trainer.keeps_gradients, list[StoredRows]()
@@ -168,7 +182,10 @@ class _Training(Training):
             with context.run.lock:
                 state.settle()
             fall_back_at_time_limit(context, state)
+        if isinstance(context.kernel, StoredGram):
+            state.passes = context.kernel.passes
         trained = result_of(context, state)
+        trained = replace(trained, expansion=replace(trained.expansion, kernel=self.kernel))
         is_sound = len(self.gradients) == len(state.duals) and not any(dual.has_failed_audit for dual in state.duals)
         if is_sound and kernel_identity(context) and (trained.scales == 1).all():
             return replace(trained, kept=KeptGradients.of(context, self.gradients))

@@ -16,6 +16,7 @@ from streamsvm.execution.memory_plan import reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.operator import FLOAT32
 from streamsvm.kernels.prepared import Prepared, Request
+from streamsvm.kernels.stored_gram import StoredGram
 from streamsvm.model.expansion import Expansion
 from streamsvm.passes.statistics import digest, each_row_key, keys_digest, row_keys
 from streamsvm.problems.coefficients import Coefficients, matches, union
@@ -140,7 +141,7 @@ def _correct(
 def kernel_identity(context: Context) -> str:
     """The kernel's text. It is empty, and so never a match worth having, if it does not define the kernel."""
     defined = not any(leaf.runs_user_code or leaf.scaling for leaf in context.kernel.leaves())
-    return repr(context.kernel) if defined else ""
+    return repr(context.kernel) if defined and not isinstance(context.kernel, StoredGram) else ""
 
 
 class _Matcher:
