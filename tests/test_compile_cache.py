@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -160,3 +161,16 @@ def test_the_compile_command_reaches_every_compiled_function():
     del counts["substitute"]  # only compiled code calls it, so it is not loaded once its callers are in the cache
     lacks = [] if jit.target_has("avx2") else ["run_integer_panels"]
     assert counts["run_panels"] == 2 and [name for name, count in counts.items() if not count] == lacks
+
+
+def test_code_that_was_compiled_in_another_place_is_loaded_from_the_package(tmp_path):
+    def cache_hits(root, cache):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / cache), "PYTHONPATH": str(root)}
+        words = [sys.executable, "-B", "-c", CHILD, "free"]
+        return subprocess.check_output(words, env=environment, cwd=root, text=True).split()[1]
+
+    package = Path(jit.__file__).parent.parent
+    shutil.copytree(package, copy := tmp_path / "installed" / "streamsvm")
+    assert cache_hits(package.parent, "built") == "0"
+    shutil.move(tmp_path / "built" / "streamsvm", copy / "compiling" / "ahead")
+    assert cache_hits(copy.parent, "empty") == "1" and not (tmp_path / "empty").exists()

@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in (texts | tables).items():
             (folder / name).write_bytes(text)
-        print(f"Wrote {', '.join(tables | texts)} to {folder}. The first run after installing also compiles.")
+        print(f"Wrote {', '.join(tables | texts)} to {folder}.")
         with chdir(folder):
             for step in _STEPS:
                 print(f"\n$ streamsvm {step}", flush=True)

@@ -7,6 +7,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,6 @@ _VERSIONS = (__version__, sys.version, np.__version__, numba.__version__, llvmli
 _SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML", "DEBUGINFO_DEFAULT", "DEBUG_NRT")
 _UNUSED_PASSES = ("InlineClosureLikes", "NopythonRewrites")  # we compile no inner function or whole-array arithmetic
 ANY_ORDER = {"reassoc", "contract"}  # the `fastmath` that lets a sum be vectorised
-AHEAD = Path(__file__).with_name("ahead")  # has the machine code that was made when the wheel was built
 _config: Any = numba.config
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -77,6 +77,11 @@ def cache_folder() -> Path | None:
     """Where machine code is kept. None for a user with no home."""
     folder = Path(_config.CACHE_DIR, "streamsvm") if _config.CACHE_DIR else Path(user_cache_dir("streamsvm"))
     return folder if _config.CACHE_DIR or folder.is_absolute() else None
+
+
+def _wheel_folder() -> Path:
+    """Has the machine code that was made when the wheel was built. As a global, its path would be in every key."""
+    return Path(str(resources.files("streamsvm.compiling")), "ahead")
 
 
 class _Compiler(compiler.CompilerBase):
@@ -133,7 +138,7 @@ class _DiskCache(caching.NullCache):
         self.dispatcher = dispatcher
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        name, folders = self._name(signature, context.codegen()), filter(None, (AHEAD, cache_folder()))
+        name, folders = self._name(signature, context.codegen()), filter(None, (_wheel_folder(), cache_folder()))
         if (content := next(filter(None, (_read_entry(folder / name) for folder in folders)), None)) is None:
             return None
         return compiler.CompileResult._rebuild(context, *pickle.loads(content))

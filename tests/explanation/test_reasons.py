@@ -140,3 +140,13 @@ def test_what_cannot_be_explained_is_refused():
         SVR(kernel="precomputed").fit(np.eye(200), y).explain(np.eye(200))
     with pytest.raises(ValueError, match="column of ids"):
         SVR(keep_ids=True).fit(X, y)
+
+
+def test_sampled_reasons_of_an_automatic_model_add_up_and_are_those_of_float64(brief_learning, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 12))
+    model = streamsvm.AutoSVR().fit(X, np.sin(2 * X[:, 0]) * X[:, 1])
+    why = model.explain(X[:20])
+    assert "in float32" in model.fitted_.model.expansion.cache
+    np.testing.assert_allclose(why.base + why.values.sum(axis=1), model.predict(X[:20]), atol=1e-12)
+    monkeypatch.setattr("streamsvm.explanation.reasons.in_float32", lambda expansion: expansion)
+    np.testing.assert_allclose(why.values, model.explain(X[:20]).values, atol=1e-3)

@@ -196,3 +196,18 @@ def test_mistakes_in_a_definition_are_named():
     ]:
         with pytest.raises(error, match=message):
             SVC(kernel=kernel()).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("values", "may_broadcast"),
+    [
+        (lambda A, B: np.exp(A @ B.T / 1000 - (A * A).sum(axis=1)[:, None] / 2000 - (B * B).sum(axis=1) / 2000), False),
+        (lambda A, B: np.exp(-((A[:, None] - B) ** 2).sum(axis=2) / 2000), True),
+        (lambda A, B: np.exp(-((np.asarray(A)[:, None] - np.asarray(B)) ** 2).sum(axis=2) / 2000), True),
+    ],
+)
+def test_a_formula_gets_large_blocks_only_if_it_is_seen_not_to_broadcast_them(monkeypatch, values, may_broadcast):
+    sizes, rows = [], np.random.default_rng(0).normal(size=(150, 1000))
+    monkeypatch.setattr(Cauchy, "formula", lambda self, A, B: sizes.append(len(A) * len(B)) or values(A, B))
+    np.testing.assert_allclose(Cauchy(1.0)(rows, rows), gram(rows, rows, gamma=1 / 2000))
+    assert max(sizes) < 200 if may_broadcast else max(sizes) > 10_000
