@@ -40,6 +40,7 @@ NEWTON_BLOCK_SHARE = 0.25  # the blocks of its passes, for all threads together
 MATRIX_SHARE = 0.62  # the basis × basis matrices of reduced models and of kernel PCA
 _REDUCED_PASS_SHARE = 0.12  # the blocks and tiles of their passes, for all threads together
 REDUCED_ROWS_SHARE = 0.1  # the rows that reduced-basis training reads once and then keeps
+REDUCED_VALUES_SHARE = 0.1  # their kernel values with the basis, if those fit too
 COMPRESSION_SHARE = 0.15  # the rows on which a model is compressed, with its outputs for them
 PILOT_SHARE = 0.1  # the rows of a pilot fit; more are read as they are needed
 LEARNING_SHARE = 0.5  # the matrices and the trial fits of gamma="learn", for all threads together

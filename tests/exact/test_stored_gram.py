@@ -11,7 +11,7 @@ from tests.oracle import blobs, gram
 
 X, y = blobs(1500, 4, spread=3)
 K = gram(X, X, gamma=0.1)
-TIGHT = {"kernel": "precomputed", "memory": "20MB", "tol": 1e-5}
+TIGHT = {"kernel": "precomputed", "memory": "24MB", "tol": 1e-5}
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -33,7 +33,7 @@ def test_it_reaches_libsvms_optimum_in_few_passes_and_saves(tmp_path, form):
 def test_other_problems_agree_with_those_in_memory(model, labels):
     answer = "predict_proba" if hasattr(model, "predict_proba") else "predict"
     tight, ample = (
-        getattr(model.set_params(**TIGHT | {"memory": m}).fit(K, labels), answer)(K) for m in ("20MB", "1GB")
+        getattr(model.set_params(**TIGHT | {"memory": m}).fit(K, labels), answer)(K) for m in ("24MB", "1GB")
     )
     np.testing.assert_allclose(tight, ample, atol=2e-3)
 

@@ -1,16 +1,17 @@
 """A reduced model's loss: passes over the rows give it and its gradient, and a sample of them its Hessian.
 
 A pass makes each kernel value once, and uses it at several step lengths for every problem. So a line search costs
-no further pass.
+no further pass. If the values of all the rows fit in memory, only the first pass makes them.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from streamsvm.execution.memory_plan import ReducedPlan
+from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.execution.memory_plan import REDUCED_VALUES_SHARE, ReducedPlan
 from streamsvm.execution.settings import Progress
 from streamsvm.kernels.blas import serial_blas
 from streamsvm.kernels.cpu.simd import padded
@@ -113,6 +114,9 @@ class Objective:
             single = basis.operator(FLOAT32)
             self.dtype = self.rough_dtype = single.dtype if single.likely_error < _MOST_ERROR else FLOAT64
 
+        fits = 8 * self.size * context.n_rows <= REDUCED_VALUES_SHARE * context.session.budget
+        self._kept: dict[tuple, list[np.ndarray]] | None = {} if fits and not executor.is_remote else None
+
     def evaluate(self, trials: Sequence[Trial], stride: int) -> tuple[list[Totals], Sample]:
         """One pass over about one row in `stride`, weighted to stand for all. With no direction, there is one step."""
         context, session = self.context, self.context.session
@@ -123,8 +127,7 @@ class Objective:
         factor = context.costs.C * context.n_rows / n_rows
         request = _Request(self.loss, trials, steps, factor, self.plan.tile_rows * 8 // self.dtype.itemsize, self.dtype)
         calls = (
-            (self.shared, request, executor.rows(context.data.source, piece), context.data.labels(piece))
-            for piece in pieces
+            (self.shared, request, *self._rows_or_tiles(piece, stride), context.data.labels(piece)) for piece in pieces
         )
         sums, sampled, ceiling = 0.0, [np.zeros(0, np.int64)], 1.0
         most = _MOST_SAMPLED * self.sample_rows * min(len(trials), _MOST_SAMPLED)
@@ -136,7 +139,6 @@ class Objective:
                 sampled = [rows[noise(rows) < ceiling] for rows in sampled]
             session.report(Progress("reduced", self.state.passes + 1, done, n_rows, self.size, None))
         self.state.passes += 1
-        self.state.feature_values += n_rows * self.size
         totals = [Totals._make([steps, *one[:, :4].T, one[:, 4:]]) for one in np.swapaxes(sums, 0, 1)]
         return totals, Sample(np.concatenate(sampled), ceiling, factor)
 
@@ -172,6 +174,16 @@ class Objective:
 
         return Factor(build), n_used
 
+    def _rows_or_tiles(self, piece: slice, stride: int) -> tuple[Any, list[np.ndarray] | None]:
+        """What stands for the rows, unless their tiles are kept already; and the list that keeps those, if any."""
+        tiles = None
+        if self._kept is not None and stride == 1 and self.dtype == FLOAT64:
+            if tiles := self._kept.get(span := (piece.start, piece.stop)):
+                return None, tiles
+            tiles = self._kept[span] = []
+        self.state.feature_values += (piece.stop - piece.start) * self.size
+        return self.context.session.executor.rows(self.context.data.source, piece), tiles
+
     def _pieces(self, stride: int) -> Iterator[slice]:
         n_rows, slots = self.context.n_rows, self.context.session.executor.slots
         step = max(-(-n_rows // (2 * slots)), int(_LEAST_TASK_VALUES / self.size))
@@ -190,37 +202,78 @@ def _chances(intervals: Intervals, trials: Sequence[Trial]) -> np.ndarray:
 
 
 def _sums(
-    threads: ThreadGroup, basis: Prepared, request: _Request, block: Block, labels: Labels
+    threads: ThreadGroup, basis: Prepared, request: _Request, block: Block, kept: list | None, labels: Labels
 ) -> tuple[np.ndarray, np.ndarray]:
     """[step, problem, the fields of `Totals` side by side], and the rows that are drawn for the Hessians."""
-    trials, steps, size = request.trials, request.steps[:, None, None], basis.block.shape[0]
+    trials, steps, size = request.trials, request.steps, basis.block.shape[0]
     intervals = _intervals(request.loss, labels, trials, request.factor)
     is_drawn = noise(labels.rows) < _chances(intervals, trials)
     points = np.array([[trial.weights for trial in trials], [trial.direction for trial in trials]])
-    intercepts, coefficients = points[..., :1], points[..., 1:].astype(dtype := request.dtype).reshape(-1, size)
-    sums, operator = np.zeros((len(steps), len(trials), 5 + size)), basis.operator(dtype)
-    rows, buffer = operator.prepare_like(block), np.empty(size * padded(request.tile_rows, dtype), dtype)
+    intercepts, coefficients = points[..., :1], points[..., 1:].astype(request.dtype).reshape(-1, size)
+    sums, tiles = np.zeros((len(steps), len(trials), 5 + size)), kept or _tiles(threads, basis, request, block, kept)
     with serial_blas():
-        for start, stop in spans(block.shape[0], request.tile_rows):
+        for (start, stop), tile in zip(spans(len(labels.rows), request.tile_rows), tiles, strict=True):
             threads.check()
-            tile = buffer[: size * padded(stop - start, dtype)].reshape(size, -1)
-            operator.fill_gram(np.arange(size), Subset(rows, np.arange(start, stop)), tile, threads)
-            tile, own = tile[:, : stop - start], intervals.between(start, stop)
+            own = intervals.between(start, stop)
             before, change = _times(coefficients, tile).reshape(2, len(trials), -1) + intercepts
-            was_active = own.are_active(before)
-            may_be_active = was_active | own.are_active(before + steps[0] * change)  # at any shorter step too
+            slopes, may_be_active = np.empty((len(steps), *before.shape)), np.empty(before.shape, bool)
+            _add_losses(np.array(own), np.array([before, change], float), steps, sums, slopes, may_be_active)
             is_drawn[:, start:stop] &= may_be_active
             if 2 * len(near := np.flatnonzero(may_be_active.any(axis=0))) < stop - start:
-                tile, before, change, was_active = (part[:, near] for part in (tile, before, change, was_active))
-                own = Intervals(*(part[:, near] for part in own))
-            outputs = before + steps * change
-            residuals, active = own.residuals(outputs), own.are_active(outputs)
-            slopes = 2 * own.cost * residuals
-            parts = (slopes * residuals / 2, active, active * own.cost, (active != was_active) * own.cost)
-            for column, part in enumerate((*parts, slopes)):
-                sums[..., column] += part.sum(axis=2)
-            sums[..., 5:] += _gradients(slopes, tile, request.steps)
+                tile, slopes = tile[:, near], slopes[..., near]
+            sums[..., 5:] += _gradients(slopes, tile, steps)
     return sums, labels.rows[is_drawn.any(axis=0)]
+
+
+def _tiles(threads: ThreadGroup, basis: Prepared, request: _Request, block: Block, kept: list | None) -> Iterator:
+    """[vector, row] values for `tile_rows` at a time. Unless they are to be kept, each takes the last one's place."""
+    operator, size, dtype = basis.operator(request.dtype), basis.block.shape[0], request.dtype
+    rows, buffer, made = operator.prepare_like(block), None, []
+    for start, stop in spans(block.shape[0], request.tile_rows):
+        n_values = size * padded(stop - start, dtype)
+        buffer = np.empty(n_values, dtype) if buffer is None or kept is not None else buffer
+        tile = buffer[:n_values].reshape(size, -1)
+        operator.fill_gram(np.arange(size), Subset(rows, np.arange(start, stop)), tile, threads)
+        made.append(tile[:, : stop - start])
+        yield made[-1]
+    if kept is not None:
+        kept += made
+
+
+@compiled(fastmath=ANY_ORDER)
+def _add_losses(
+    intervals: np.ndarray,
+    outputs: np.ndarray,
+    steps: np.ndarray,
+    sums: np.ndarray,
+    slopes: np.ndarray,
+    may_be_active: np.ndarray,
+) -> None:
+    """Add to the first five fields of `sums`. `outputs` has those before the step, and their change in a whole one."""
+    for problem in range(outputs.shape[1]):
+        low, high, cost = intervals[0, problem], intervals[1, problem], intervals[2, problem]
+        before, change, may = outputs[0, problem], outputs[1, problem], may_be_active[problem]
+        for step in range(len(steps)):
+            loss = n_active = active_cost = changed_cost = total = 0.0
+            length, own = steps[step], slopes[step, problem]
+            for row in range(len(cost)):
+                output = before[row] + length * change[row]
+                residual = output - min(max(output, low[row]), high[row])
+                was_active = _is_active(before[row], low[row], high[row], cost[row])
+                is_active = _is_active(output, low[row], high[row], cost[row])
+                own[row] = slope = 2 * cost[row] * residual
+                loss, total = loss + slope * residual / 2, total + slope
+                n_active, active_cost = n_active + is_active, active_cost + is_active * cost[row]
+                changed_cost += (is_active != was_active) * cost[row]
+                may[row] = was_active | is_active | ((step > 0) & may[row])
+            totals = sums[step, problem]
+            totals[0], totals[1], totals[2] = totals[0] + loss, totals[1] + n_active, totals[2] + active_cost
+            totals[3], totals[4] = totals[3] + changed_cost, totals[4] + total
+
+
+@subroutine
+def _is_active(output: float, low: float, high: float, cost: float) -> bool:
+    return ((output <= low) | (output >= high)) & (cost > 0)
 
 
 def _gradients(slopes: np.ndarray, tile: np.ndarray, steps: np.ndarray) -> np.ndarray:
