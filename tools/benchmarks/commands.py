@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+
+from sklearn.datasets import load_wine
 
 from tools.benchmarks.harness import SCALE, Row, data_file, timed
 
 OURS = [sys.executable, "-m", "streamsvm"]
-IMPORTS = [sys.executable, "-c", "import h5py, numba, scipy.sparse, sklearn.base, sklearn.utils.validation"]
+BASE = "import sklearn.svm"
 CASES = {"dna": "-c 8 -g 0.015625", "svmguide1": "-c 1", "a4a": "-c 1 -g 0.05"}
 
 
@@ -24,19 +27,35 @@ def unpacked(name: str, folder: Path) -> Path:
 
 
 def start_up(folder: Path) -> list[Row]:
+    """In a fresh environment, as the README makes one."""
+    call(sys.executable, "-m", "venv", folder / "fresh")
+    python, ours = folder / "fresh/bin/python", folder / "fresh/bin/streamsvm"
+    seconds = {"pip install .": timed(lambda: call(python, "-m", "pip", "install", Path(__file__).parents[2]))[0]}
+    caches = {"NUMBA_CACHE_DIR": str(folder / "compiled"), "MPLCONFIGDIR": str(folder / "fonts"), "PYTHONPATH": ""}
+    for which in ("first", "second"):
+        seconds[f"the {which} streamsvm demo"] = timed(lambda: call(ours, "demo", **caches))[0]
+    heart, wine = unpacked("heart_scale", folder), folder / "wine.csv"
+    load_wine(as_frame=True).frame.to_csv(wine, index=False)
+    call(ours, "tune", wine, folder / "automatic.h5", "--label", "target", **caches)
     lines = {
-        "importing the dependencies": IMPORTS,
-        "streamsvm --help": [*OURS, "--help"],
-        "streamsvm train heart_scale": [*OURS, "train", unpacked("heart_scale", folder), folder / "model.h5"],
+        BASE: [python, "-c", BASE],
+        "streamsvm --help": [ours, "--help"],
+        "train, 270 rows of LIBSVM text": [ours, "train", heart, folder / "model.h5"],
+        "predict, the same": [ours, "predict", heart, folder / "model.h5", folder / "labels"],
+        "predict, 178 rows of CSV, automatic model": [
+            ours,
+            "predict",
+            wine,
+            folder / "automatic.h5",
+            folder / "out.csv",
+        ],
     }
-    seconds = {name: timed(lambda line=line: call(*line), 5)[0] for name, line in lines.items()}
-    fresh = {"NUMBA_CACHE_DIR": str(folder / "compiled")}
-    seconds["the first streamsvm demo, which compiles"] = timed(lambda: call(*OURS, "demo", **fresh))[0]
-    fresh = {"NUMBA_CACHE_DIR": str(folder / "ahead")}
-    seconds["streamsvm compile"] = timed(lambda: call(*OURS, "compile", **fresh))[0]
-    seconds["the first streamsvm demo after that"] = timed(lambda: call(*OURS, "demo", **fresh))[0]
-    base = seconds["importing the dependencies"]
-    return [Row("Start-up", {"command": name, "seconds": s, "× imports": s / base}) for name, s in seconds.items()]
+    rounds = [[timed(partial(call, *line, **caches))[0] for line in lines.values()] for _ in range(7)]
+    seconds |= dict(zip(lines, map(min, *rounds), strict=True))
+    return [
+        Row("Start-up", {"command": name, "seconds": s, "÷ the import": s / seconds[BASE]})
+        for name, s in seconds.items()
+    ]
 
 
 def interchange(name: str, folder: Path) -> list[Row]:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from streamsvm.compiling.jit import call_llvm, compiled, subroutine, target_has
+from streamsvm.compiling.jit import ANY_ORDER, call_llvm, compiled, subroutine, target_has
 from streamsvm.kernels.cpu.simd import add, claim, filled, fma, intrinsic, item, lanewise, load, pack_lanes, store
 from streamsvm.kernels.cpu.tiles import DENSE, GROUP, TILE, Buffers, Packed, TileJob, activate_tile, consume, fill_panel
-from streamsvm.rows.source import spans
 
 INTEGER_PAIRS = 2  # a layout, after those of `tiles.py`
 LEAST_FEATURES = 257  # shorter rows may be searched by bounding boxes, and gain little
@@ -39,13 +38,23 @@ def as_integers(rows: Packed, norms: np.ndarray, unit: float) -> Packed | None:
     if not unit or not norms.max(initial=0) < (_LARGEST * unit) ** 2:
         return None
     values, whole = rows.values.reshape(-1, rows.width), np.zeros((len(norms), (rows.width + 1) // 2 * 2), np.int16)
-    for start, stop in spans(len(norms), 1 + _VALUES_AT_ONCE // rows.width):
-        exact = np.multiply(values[start:stop], 1 / unit, dtype=np.float64)
-        whole[start:stop, : rows.width] = nearest = np.rint(exact)
-        exact -= nearest
-        if not (np.einsum("ij,ij->i", exact, exact) <= (_MOST_ERROR / unit) ** 2 * norms[start:stop]).all():
-            return None
+    if not _round_rows(values, 1 / unit, (_MOST_ERROR / unit) ** 2 * norms, whole):
+        return None
     return rows._replace(layout=INTEGER_PAIRS, width=whole.shape[1] // 2, values=whole.view(np.float32).reshape(-1))
+
+
+@compiled(fastmath=ANY_ORDER)
+def _round_rows(values: np.ndarray, factor: float, most_squares: np.ndarray, whole: np.ndarray) -> bool:
+    """False at the first row whose squared rounding errors add up to more than it may have."""
+    for row in range(len(values)):
+        own, out, squares = values[row], whole[row], 0.0
+        for feature in range(len(own)):
+            exact = own[feature] * factor
+            out[feature] = np.int32(nearest := np.rint(exact))
+            squares += (exact - nearest) * (exact - nearest)
+        if not squares <= most_squares[row]:
+            return False
+    return True
 
 
 def _add_pair_products(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, sums: ir.Value) -> ir.Value:
