@@ -50,7 +50,8 @@ def _round_rows(values: np.ndarray, factor: float, most_squares: np.ndarray, who
         own, out, squares = values[row], whole[row], 0.0
         for feature in range(len(own)):
             exact = own[feature] * factor
-            out[feature] = np.int32(nearest := np.rint(exact))
+            nearest = np.rint(exact)
+            out[feature] = np.int32(nearest)
             squares += (exact - nearest) * (exact - nearest)
         if not squares <= most_squares[row]:
             return False
