@@ -1,5 +1,7 @@
 """Cells as spreadsheets and word processors leave them, in training, in scores and in the exports."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -146,7 +148,8 @@ def test_compress_does_not_call_the_models_training_rows_held_out(capsys):
 def test_a_category_in_another_letter_case_is_the_known_one_also_in_the_exports():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"x": random.choice(["Yes", "not sure", "AB", "ab"], 200)})
-    model = SVR().fit(frame, frame.x.map({"Yes": 1.0, "not sure": 5.0, "AB": 9.0, "ab": 13.0}).to_numpy())
+    with pytest.warns(UserWarning, match="'x' has categories that differ only in letter case, such as 'AB' and 'ab'"):
+        model = SVR().fit(frame, frame.x.map({"Yes": 1.0, "not sure": 5.0, "AB": 9.0, "ab": 13.0}).to_numpy())
     expected = model.predict(pd.DataFrame({"x": ["Yes", "Yes", "not sure", "AB", "ab"]}))
     other = pd.DataFrame({"x": ["YES", "yes", "Not Sure", "AB", "ab"]})
     assert len(set(expected)) == 4
@@ -154,6 +157,15 @@ def test_a_category_in_another_letter_case_is_the_known_one_also_in_the_exports(
         np.testing.assert_allclose(found, expected, rtol=1e-6)
     with pytest.warns(UserWarning, match="never saw"):
         model.predict(pd.DataFrame({"x": ["Ab"]}))
+
+
+@pytest.mark.parametrize("cells", [["Store", "store", "web"], ["Store", "STORE", "web"]])
+def test_categories_that_differ_in_letter_case_are_named_unless_the_column_is_stated(cells):
+    with pytest.warns(UserWarning, match="rows.csv.*differ only in letter case"):
+        converted(cells * 4)
+    with warnings.catch_warnings(action="error"):
+        converted(cells * 4, "stated", categorical=["x"])
+        converted(["a", "A", "web"] * 4, "letters")
 
 
 def test_labels_in_another_letter_case_are_not_scored_as_errors():

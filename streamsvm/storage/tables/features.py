@@ -248,6 +248,7 @@ class NewColumn(FeatureColumn):
             if self.is_id:
                 return None
             self._warn_of_amounts(distinct)
+            self._warn_of_letter_case(distinct)
         if self.levels.is_cut:
             warnings.warn(
                 f"{self._place}: the column {self.name!r} keeps the commonest {len(words):,} of about "
@@ -288,6 +289,17 @@ class NewColumn(FeatureColumn):
             warnings.warn(
                 f"{self._place}: the column {self.name!r} is taken for {len(distinct):,} categories, such as "
                 f"{amounts[0]!r}. If they are amounts or dates, save them as plain ones; if not, name the column in "
+                "categorical= (--categorical)",
+                stacklevel=6,
+            )
+
+    def _warn_of_letter_case(self, distinct: list[str]) -> None:
+        known = set(distinct)
+        pairs = ((word, other) for word in distinct for other in (word.lower(), word.upper()) if len(word) > 1)
+        if pair := min((sorted(pair) for pair in pairs if pair[0] != pair[1] and pair[1] in known), default=None):
+            warnings.warn(
+                f"{self._place}: the column {self.name!r} has categories that differ only in letter case, such as "
+                f"{pair[0]!r} and {pair[1]!r}. If they are one, spell them alike; if not, name the column in "
                 "categorical= (--categorical)",
                 stacklevel=6,
             )
