@@ -198,12 +198,23 @@ def test_mistakes_in_a_definition_are_named():
             SVC(kernel=kernel()).fit(X, y)
 
 
+def _squares(A, B):
+    return (np.einsum("if,if->i", A, A)[:, None] + np.linalg.norm(B, axis=1) ** 2 - 2 * np.dot(A, B.T)) / 2000
+
+
 @pytest.mark.parametrize(
     ("values", "may_broadcast"),
     [
         (lambda A, B: np.exp(A @ B.T / 1000 - (A * A).sum(axis=1)[:, None] / 2000 - (B * B).sum(axis=1) / 2000), False),
         (lambda A, B: np.exp(-((A[:, None] - B) ** 2).sum(axis=2) / 2000), True),
         (lambda A, B: np.exp(-((np.asarray(A)[:, None] - np.asarray(B)) ** 2).sum(axis=2) / 2000), True),
+        (lambda A, B: np.exp(-((np.asarray(A)[:, None] - np.asarray(B)) ** 2).sum(axis=2) / 2000 + 0 * A @ B.T), True),
+        (lambda A, B: np.exp(-((np.where(A, A, 0)[:, None] - B) ** 2).sum(axis=2) / 2000), True),
+        (
+            lambda A, B: np.exp(-_squares(A[:, 60:], B[:, 60:]) - ((A[:, None, :60] - B[:, :60]) ** 2).sum(2) / 2000),
+            True,
+        ),
+        (lambda A, B: np.exp(-_squares(np.where(A != 0, A, 0), B.astype(float))), False),
     ],
 )
 def test_a_formula_gets_large_blocks_only_if_it_is_seen_not_to_broadcast_them(monkeypatch, values, may_broadcast):
