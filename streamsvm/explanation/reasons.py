@@ -22,6 +22,7 @@ from streamsvm.rows.source import MemoryRows, RowSource, rows_within, spans
 
 _BACKGROUND_ROWS, _CANDIDATES = 16, 128
 _MOST_COLUMNS, _MOST_EXACT_COLUMNS, _USUAL_EXACT_COLUMNS, _FEW_COLUMNS = 5000, 16, 10, 4
+_MOST_ROUNDING = 2e-4  # of the outputs' spread: what float32 may add to the error of sampling
 _EXACT_WORK, _ROW_WORK = 5e9, 300  # in kernel values; the latter is what a mixture costs beside those
 _WORTH_BYTES = 64  # for each worth and output, with the arrays that lead to it
 _MOST_WORTHS = 1 << 20  # at a time, so that results keep coming
@@ -48,13 +49,9 @@ class Reasons:
         self.background = self._shaped(self._usual_background() if background is None else _whole(fitted, background))
         self.base = self._outputs(MemoryRows(self.background)).mean(axis=0)
         self.n_pairs = self._n_pairs(permutations, n_rows or rows.n_rows)
-        # Beside the error of sampling, that of float32 is nothing.
-        played = replace(model, expansion=in_float32(model.expansion)) if self.n_pairs else model
-        outputs = partial(_outputs, replace(self.fitted, model=played))
-        self._game, self._is_rough = (
-            Game(outputs, self.starts, self.background, outputs(MemoryRows(self.background))),
-            played.expansion is not model.expansion,
-        )
+        rough = self._in_float32() if self.n_pairs else None
+        outputs, self._is_rough = partial(_outputs, rough or self.fitted), rough is not None
+        self._game = Game(outputs, self.starts, self.background, outputs(MemoryRows(self.background)))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The [row, output] outputs and the [row, column, output] values of consecutive blocks of rows."""
@@ -104,6 +101,14 @@ class Reasons:
             return rows
         return rows[_herded(rows, self._outputs(MemoryRows(rows)))]
 
+    def _in_float32(self) -> Fitted | None:
+        """The model in float32, if it has that form and the background's outputs hardly change in it."""
+        model, rows = self.fitted.model, MemoryRows(self.background)
+        if (expansion := in_float32(model.expansion)) is model.expansion:
+            return None
+        rough, outputs = replace(self.fitted, model=replace(model, expansion=expansion)), self._outputs(rows)
+        return rough if (_outputs(rough, rows) - outputs).std() <= _MOST_ROUNDING * outputs.std(axis=0).mean() else None
+
     def _n_pairs(self, permutations: int | str, n_rows: int) -> int:
         """0 for every set."""
         n_columns, expansion = len(self.starts) - 1, self.fitted.model.expansion
@@ -147,8 +152,8 @@ def _outputs(fitted: Fitted, rows: RowSource) -> np.ndarray:
 
 def _adding_up(values: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """[row, column, output] values, with what rounding took from their totals shared out by their sizes."""
-    sizes = np.abs(values) + np.finfo(float).tiny
-    return values + (totals - values.sum(axis=1))[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
+    sizes = np.abs(values)
+    return values + sizes * ((totals - values.sum(axis=1)) / np.where(sizes.any(axis=1), sizes.sum(axis=1), 1))[:, None]
 
 
 def _whole(fitted: Fitted, X: Any) -> Block:

@@ -142,11 +142,17 @@ def test_what_cannot_be_explained_is_refused():
         SVR(keep_ids=True).fit(X, y)
 
 
-def test_sampled_reasons_of_an_automatic_model_add_up_and_are_those_of_float64(brief_learning, monkeypatch):
+@pytest.mark.parametrize("most_rounding", [0, 1])
+def test_sampled_reasons_add_up_and_use_float32_only_if_it_is_precise_enough(
+    brief_learning, monkeypatch, most_rounding
+):
+    monkeypatch.setattr("streamsvm.explanation.reasons._MOST_ROUNDING", most_rounding)
     X = np.random.default_rng(0).normal(size=(300, 12))
     model = streamsvm.AutoSVR().fit(X, np.sin(2 * X[:, 0]) * X[:, 1])
-    why = model.explain(X[:20])
-    assert "in float32" in model.fitted_.model.expansion.cache
-    np.testing.assert_allclose(why.base + why.values.sum(axis=1), model.predict(X[:20]), atol=1e-12)
+    X[:, 5] = 0
+    why = model.explain(X[:20], background=X[20:36])
+    assert not why.values[:, 5].any()
+    np.testing.assert_allclose(why.base + why.values.sum(axis=1), model.predict(X[:20]), atol=1e-10)
     monkeypatch.setattr("streamsvm.explanation.reasons.in_float32", lambda expansion: expansion)
-    np.testing.assert_allclose(why.values, model.explain(X[:20]).values, atol=1e-3)
+    difference = np.abs(why.values - model.explain(X[:20], background=X[20:36]).values).max()
+    assert 0 < difference < 1e-3 if most_rounding else difference == 0
