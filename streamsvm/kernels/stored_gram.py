@@ -15,6 +15,8 @@ from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block, dense
 from streamsvm.rows.source import MemoryRows, RowSource, spans
 
+_SAMPLE, _ROUNDING = 64, 1e-5
+
 
 @dataclass(frozen=True, eq=False)
 class StoredGram(Precomputed):
@@ -28,6 +30,12 @@ class StoredGram(Precomputed):
         require_columns(numbers, self.lines.n_features)
         self.n_read[0] += len(numbers)
         return MemoryRows(np.column_stack([numbers, np.arange(len(numbers))]))
+
+    def is_symmetric(self, rows: Block) -> bool:
+        """Whether it is but for rounding, judged by a sample of its `rows`."""
+        sample = rows[np.arange(_SAMPLE) * len(rows) // _SAMPLE]
+        gram = self.entries(sample, sample)
+        return bool(np.abs(gram - gram.T).max() <= _ROUNDING * np.abs(gram).max())
 
     @property
     def passes(self) -> int:

@@ -38,6 +38,11 @@ def test_other_problems_agree_with_those_in_memory(model, labels):
     np.testing.assert_allclose(tight, ample, atol=2e-3)
 
 
+def test_a_matrix_that_is_not_quite_symmetric_is_certified_as_in_memory():
+    uneven = K + np.random.default_rng(0).normal(0, 0.01, K.shape)
+    assert SVC(**TIGHT | {"tol": 1e-3}).fit(uneven, y).report_.converged
+
+
 def test_a_warm_start_on_other_values_keeps_no_old_gradient(caplog):
     model = SVC(**TIGHT, warm_start=True).fit(K, y).fit(other := gram(X, X, gamma=0.2), y)
     assert model.report_.objective == pytest.approx(SVC(**TIGHT).fit(other, y).report_.objective, rel=1e-6)

@@ -141,12 +141,14 @@ def _is_outside(folds: Column, fold: int, labels: Labels) -> np.ndarray:
 
 
 def _by_lines(session: Session, formulation: Formulation) -> Formulation:
-    """The same problems. A precomputed matrix that does not fit in memory becomes a part of the kernel."""
+    """The same problems. A symmetric precomputed matrix that does not fit in memory becomes a part of the kernel."""
     source, kernel = formulation.data.source, formulation.unfitted_kernel
     if not kernel.is_precomputed or source.n_rows <= plan_of(session, source, kernel).active_rows:
         return formulation
     gram = StoredGram(source, gram_lines(session.budget, source, session.executor.n_threads))
-    return replace(formulation, data=replace(formulation.data, source=gram.rows()), kernel=gram)
+    if not gram.is_symmetric((rows := gram.rows()).read(0, source.n_rows)):
+        return formulation
+    return replace(formulation, data=replace(formulation.data, source=rows), kernel=gram)
 
 
 class _Training(Training):
