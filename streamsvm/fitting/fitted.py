@@ -1,7 +1,7 @@
 """A model, applied to whatever users pass as rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -44,7 +44,7 @@ class Fitted:
     is_by_pairs: bool = False  # whether a one-vs-one model gives its decision values by pairs of classes
 
     @classmethod
-    def of(cls, model: Model, name: str, parameters: dict[str, Any], resources: Resources) -> Self:
+    def of(cls, model: Model, name: str, parameters: Mapping[str, Any], resources: Resources) -> Self:
         voting = bool(parameters.get("break_ties")), parameters.get("decision_function_shape") == "ovo"
         return cls(model, name, resources, parameters.get("tol", math.inf), *voting)
 
