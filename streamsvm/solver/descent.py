@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from streamsvm.kernels.operator import Subset
-from streamsvm.solver.dual import KKTSummary
+from streamsvm.solver.dual import Iterate, KKTSummary
 from streamsvm.solver.selection import ViolationScan, neighbourhoods, worst_violators
 from streamsvm.solver.subproblem import Subproblem, distinct
 from streamsvm.solver.sweeps import suits_sweeps, sweep
@@ -23,6 +23,8 @@ _REDUCTION = 0.03
 _FULL_REDUCTION = 3e-4  # for a working set that holds all the violators
 _GOAL_SHARE = 0.98
 _NEIGHBOURHOOD_GOAL_SHARE = 0.7  # less, since the rows around a neighbourhood will disturb it again
+
+_NEWEST_WEIGHT, _MEAN_SHARE = 0.2, 0.7  # in the running mean of the gradient; of a working set that this selects
 
 _SHRINK_BELOW = 0.45  # a problem is shrunk when less than this share of its rows are violators
 _LEAST_SHRUNK_ROWS = 96
@@ -39,7 +41,7 @@ _NONE = np.zeros(0, np.int64)
 
 def descend(problem: Subproblem, goal: float) -> bool:
     """Bring the gap down to `goal`. False if the limit on steps, or that of the precision, came first."""
-    limits, kept = problem.whole.limits, _NONE
+    limits, selector = problem.whole.limits, _Selector(problem)
     while True:
         limits.threads.check()
         scan = _scan(problem)
@@ -51,18 +53,16 @@ def descend(problem: Subproblem, goal: float) -> bool:
         if limits.is_exhausted:
             return False
         if _should_shrink(len(problem), scan.n_violators):
-            progress, kept = _solve_shrunk(problem, scan, goal), _NONE
+            progress, selector = _solve_shrunk(problem, scan, goal), _Selector(problem)
         elif _is_one_working_set(problem, len(problem)):
             progress = problem.solve(np.arange(problem.at.beta.size), max(_GOAL_SHARE * goal, _FULL_REDUCTION * gap))
         elif suits_sweeps(problem):
             sweep(problem, goal)
-            progress, kept = True, _NONE  # a sweep that gains little counts toward giving sweeps up
+            progress, selector = True, _Selector(problem)  # a sweep that gains little counts toward giving sweeps up
         elif _suits_neighbourhoods(problem, scan):
-            progress, kept = _solve_neighbourhoods(problem, gap, goal), _NONE
+            progress, selector = _solve_neighbourhoods(problem, gap, goal), _Selector(problem)
         else:
-            working_set = _select_working_set(problem, scan, kept)
-            progress = problem.solve(distinct(working_set), max(_GOAL_SHARE * goal, _REDUCTION * gap))
-            kept = problem.free_among(working_set)[: limits.working_set // 2]  # against zigzagging between sets
+            progress = problem.solve(selector.next_set(scan), max(_GOAL_SHARE * goal, _REDUCTION * gap))
         if not progress:
             return False
 
@@ -110,12 +110,38 @@ def _suits_neighbourhoods(problem: Subproblem, scan: ViolationScan) -> bool:
     return whole.skip_error > 0 or (whole.operator.is_radial and has_many_free)
 
 
-def _select_working_set(problem: Subproblem, scan: ViolationScan, kept: np.ndarray) -> np.ndarray:
-    """The maximal violating pairs and the worst other violators, followed by the variables kept from the last set."""
-    whole = problem.whole
-    size = whole.limits.working_set - len(kept) - len(scan.worst)
-    violators = worst_violators(problem.flat_dual, problem.flat, whole.multipliers, kept, size, whole.limits.steps)
-    return np.concatenate([distinct(np.concatenate([violators, scan.maximal_violators])), kept])
+class _Selector:
+    """Selects working sets that follow one another.
+
+    Under a wide kernel, each set's solution swings the gradient of every row, so most violators are only the last
+    swing's. The mean gradient of the recent sets shows which variables are really on the wrong bound.
+    """
+
+    def __init__(self, problem: Subproblem) -> None:
+        self.problem, self.last = problem, _NONE
+
+    def next_set(self, scan: ViolationScan) -> np.ndarray:
+        """With the maximal violating pairs and, against zigzagging, the last set's free variables."""
+        problem, limits, multipliers = self.problem, self.problem.whole.limits, self.problem.whole.multipliers
+        chosen = problem.free_among(self.last)[: limits.working_set // 2]
+        room = limits.working_set - len(scan.worst)
+        if len(self.last):
+            self.mean.k_beta[:] += _NEWEST_WEIGHT * (problem.flat.k_beta - self.mean.k_beta)
+            self.mean_multipliers += _NEWEST_WEIGHT * (multipliers - self.mean_multipliers)
+            chosen = self._joined(chosen, self.mean, self.mean_multipliers, int(_MEAN_SHARE * (room - len(chosen))))
+        else:
+            self.mean: Iterate = problem.flat._replace(k_beta=problem.flat.k_beta.copy())
+            self.mean_multipliers: np.ndarray = multipliers.copy()
+        self.last = self._joined(chosen, problem.flat, multipliers, room - len(chosen), scan.maximal_violators)
+        return distinct(self.last)
+
+    def _joined(
+        self, chosen: np.ndarray, at: Iterate, multipliers: np.ndarray, size: int, others: np.ndarray = _NONE
+    ) -> np.ndarray:
+        """The newly chosen variables come first, so that they are the ones to be kept."""
+        seed = self.problem.whole.limits.steps + len(chosen)
+        violators = worst_violators(self.problem.flat_dual, at, multipliers, chosen, size, seed)
+        return np.concatenate([distinct(np.concatenate([violators, others])), chosen])
 
 
 def _solve_shrunk(problem: Subproblem, scan: ViolationScan, goal: float) -> bool:
