@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from streamsvm.budget import too_small
+from streamsvm.compiling.jit import compiled
 from streamsvm.execution.memory_plan import SAMPLE_SHARE, Plan, part_rows, reading_rows
 from streamsvm.execution.session import Session
 from streamsvm.kernels.base import Gamma, Kernel
 from streamsvm.kernels.threads import ThreadGroup
-from streamsvm.rows.block import Block, is_sparse
+from streamsvm.rows.block import Block, is_sparse, read_only_float64
 from streamsvm.rows.scaling import ColumnStatistics, Scaling
 from streamsvm.rows.source import RowSource, rows_within, spans
 from streamsvm.rows.view import ToScale
@@ -99,14 +100,26 @@ def row_keys(block: Block) -> np.ndarray:
     if block.ndim == 1:
         return mixed(np.array([zlib.crc32(repr(row).encode()) for row in block], np.uint64))
     if not is_sparse(block):
-        factors, step = _odd(np.arange(block.shape[1])), 1 + _CACHED_VALUES // (1 + block.shape[1])
-        parts = np.split(block, range(step, len(block), step))
-        return mixed(np.concatenate([mixed(bits_of(part)) @ factors for part in parts]))
+        factors, keys = _odd(np.arange(block.shape[1])), np.empty(len(block), np.uint64)
+        for start, stop in spans(len(block), 1 + _CACHED_VALUES // (1 + block.shape[1])):
+            _sum_mixed(read_only_float64(block[start:stop]), factors, keys[start:stop])
+        return mixed(keys)
     running = np.zeros(block.nnz + 1, np.uint64)
     for start, stop in spans(block.nnz, _CACHED_VALUES):
         running[1:][start:stop] = mixed(bits_of(block.data[start:stop])) * _odd(block.indices[start:stop])
     np.cumsum(running, out=running)
     return mixed(np.diff(running[block.indptr]))
+
+
+@compiled
+def _sum_mixed(rows: np.ndarray, factors: np.ndarray, sums: np.ndarray) -> None:
+    """mixed(bits_of(rows)) @ factors"""
+    for row in range(len(rows)):
+        total = np.uint64(0)
+        for feature in range(len(factors)):
+            bits = np.float64(rows[row, feature] + 0.0).view(np.uint64)
+            total += (bits ^ (bits >> np.uint64(32))) * factors[feature]
+        sums[row] = total * np.uint64(_SCRAMBLE)
 
 
 def each_row_key(session: Session, source: RowSource) -> Iterator[tuple[int, np.ndarray]]:

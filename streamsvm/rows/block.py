@@ -120,3 +120,10 @@ def require_finite(block: Block, first_row: int, name: str) -> None:
         row, column = divmod(at, block.shape[1])
     what = "NaN" if np.isnan(values[at]) else "infinity"
     raise ValueError(f"{name} contains {what} in row {first_row + row:,}, column {column:,} (counting from 0)")
+
+
+def read_only_float64(rows: np.ndarray) -> np.ndarray:
+    """Dense rows as one type of array, so that their readers compile once."""
+    rows = np.ascontiguousarray(rows, np.float64).view()
+    rows.flags.writeable = False
+    return rows

@@ -24,6 +24,7 @@ from streamsvm.solver.second_order.stalls import StallBreaker
 from streamsvm.solver.subproblem import SolverLimits, Subproblem, WholeProblem
 
 AIM = 0.8  # of tol, which leaves room for rounding
+_PRECISE_AIM = 0.95  # after a recheck, when each variable that moves costs a line of kernel values in float64
 _MANY_ROWS = 5000  # from which preparing all of them in float64 takes noticeable time
 _DISTINCT_SHARE = 0.97  # of the rows, under which merging the duplicates repays its copies
 
@@ -89,7 +90,7 @@ class InMemorySolver:
     def solve(self, summaries: Summaries, attempts: Mapping[int, Attempt]) -> list[int]:
         self.multipliers[:] = summaries[0].multipliers
         problem = self._problem(self.rows.operator(FLOAT64), self.index)
-        return [] if self.stalls.descend(problem, AIM * attempts[0].goal(self.tol)) else [0]
+        return [] if self.stalls.descend(problem, _PRECISE_AIM * attempts[0].goal(self.tol)) else [0]
 
     def recheck(self, summaries: Summaries) -> None:
         """If the rechecked rows and the support vectors are few of many, only they are prepared in float64."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamsvm.compiling.jit import compiled, subroutine
-from streamsvm.kernels.cpu.simd import PACK_BYTES
+from streamsvm.kernels.cpu.simd import PACK_BYTES, larger, load, pack_lanes, smaller, store
 from streamsvm.kernels.cpu.tiles import COARSE, GROUP, SPARSE, Packed, expand, separation
 
 MAX_WIDTH = 256  # beyond this, boxes cost much and separate little
@@ -21,9 +21,10 @@ def box_width(rows: Packed) -> int:
 
 def bounding_boxes(rows: Packed, index: np.ndarray, group: int = GROUP, coarse: int = COARSE) -> np.ndarray:
     """Flat (low, high) corners: for each `coarse` rows their box, then the boxes of their groups."""
-    boxes = np.zeros((-(-len(index) // coarse), coarse // group + 1, 2, box_width(rows)), rows.values.dtype)
-    _enclose(rows, index, group, coarse, boxes, np.zeros(rows.width, rows.values.dtype))
-    return boxes.reshape(-1)
+    width, dtype = box_width(rows), rows.values.dtype
+    boxes = np.zeros(-(-len(index) // coarse) * (coarse // group + 1) * 2 * width, dtype)
+    _enclose(rows, index, group, coarse, boxes, np.zeros(group * width, dtype))
+    return boxes
 
 
 class BoxTree:
@@ -93,23 +94,28 @@ def _coordinate(rows: Packed, row: int, feature: int) -> float:
 
 
 @subroutine
-def _widen(boxes: np.ndarray, coarse: int, box: int, low: np.ndarray, high: np.ndarray, is_first: bool) -> None:
-    for feature in range(len(low)):
-        own = boxes[coarse, box, 0, feature]
-        boxes[coarse, box, 0, feature] = low[feature] if is_first | (low[feature] < own) else own
-    for feature in range(len(high)):
-        own = boxes[coarse, box, 1, feature]
-        boxes[coarse, box, 1, feature] = high[feature] if is_first | (high[feature] > own) else own
+def _widen(boxes: np.ndarray, box: int, corners: np.ndarray, low: int, high: int, width: int, is_first: bool) -> None:
+    """Make the box that starts at `box` enclose two corners, which start at `low` and `high`."""
+    for at in range(0, width, pack_lanes(boxes)):
+        lows, highs = load(corners, low + at), load(corners, high + at)
+        if not is_first:
+            lows, highs = smaller(lows, load(boxes, box + at)), larger(highs, load(boxes, box + width + at))
+        store(boxes, box + at, lows)
+        store(boxes, box + width + at, highs)
 
 
 @compiled
-def _enclose(rows: Packed, index: np.ndarray, group: int, size: int, boxes: np.ndarray, point: np.ndarray) -> None:
+def _enclose(rows: Packed, index: np.ndarray, group: int, size: int, boxes: np.ndarray, points: np.ndarray) -> None:
+    """A group's rows are all written out before any is read, since a wide read waits for the narrow writes."""
+    width = len(points) // group
     for start in range(0, len(index), group):
-        coarse, box = start // size, 1 + start % size // group
-        for position in range(start, min(start + group, len(index))):
-            expand(rows, index[position], point)
-            _widen(boxes, coarse, box, point, point, position == start)
-        _widen(boxes, coarse, 0, boxes[coarse, box, 0], boxes[coarse, box, 1], box == 1)
+        count, coarse = min(group, len(index) - start), 2 * width * (start // size) * (size // group + 1)
+        box = coarse + 2 * width * (1 + start % size // group)
+        for own in range(count):
+            expand(rows, index[start + own], points[own * width :])
+        for own in range(count):
+            _widen(boxes, box, points, own * width, own * width, width, own == 0)
+        _widen(boxes, coarse, boxes, box, box + width, width, start % size == 0)
 
 
 @compiled

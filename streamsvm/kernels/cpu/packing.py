@@ -6,7 +6,7 @@ import numpy as np
 
 from streamsvm.compiling.jit import compiled
 from streamsvm.kernels.cpu.tiles import DENSE, SPARSE, Packed
-from streamsvm.rows.block import Block, csr, dense, is_sparse, widened
+from streamsvm.rows.block import Block, csr, dense, is_sparse, read_only_float64, widened
 from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import spans
 
@@ -67,7 +67,7 @@ class RowPacking:
         values = np.empty((block.shape[0], width), dtype)
         for start, stop in spans(block.shape[0], max(1, _CHUNK // width)):
             rows, own = block[start:stop], slice(start, stop)
-            inside = _read_only(dense(widened(rows, width) if given <= width else rows[:, :width]))
+            inside = read_only_float64(dense(widened(rows, width) if given <= width else rows[:, :width]))
             _move_rows(inside, self.centre, self.scale, self.shift, (values[own], norms[own], extras[own]))
             if self.is_distance and given > width:
                 unseen = rows[:, width:].astype(np.float64) * self.scale[-1]
@@ -145,18 +145,11 @@ def _entries(block: Block, start: int, stop: int) -> tuple[np.ndarray, np.ndarra
         first, last = block.indptr[start], block.indptr[stop]
         starts = block.indptr[start : stop + 1].astype(np.int64) - first
         return block.data[first:last].astype(np.float64), block.indices[first:last].astype(np.int32), starts
-    rows = _read_only(block[start:stop])
+    rows = read_only_float64(block[start:stop])
     data, features = np.empty(rows.size + 1), np.empty(rows.size + 1, np.int32)
     starts = np.zeros(len(rows) + 1, np.int64)
     _compress(rows, data, features, starts)
     return data[: starts[-1]], features[: starts[-1]], starts
-
-
-def _read_only(rows: np.ndarray) -> np.ndarray:
-    """Dense rows as one type of array, so that their readers compile once."""
-    rows = np.ascontiguousarray(rows, np.float64).view()
-    rows.flags.writeable = False
-    return rows
 
 
 @compiled

@@ -96,11 +96,14 @@ def dense_roundings(width: int) -> int:
 @subroutine
 def expand(rows: Packed, row: int, point: np.ndarray) -> None:
     """Write out one row in full."""
+    if rows.layout != SPARSE:
+        for feature in range(rows.width):
+            point[feature] = item(rows.values, row * rows.width + feature)
+        return
     for feature in range(rows.width):
-        point[feature] = 0.0 if rows.layout == SPARSE else rows.values[row * rows.width + feature]
-    if rows.layout == SPARSE:
-        for at in range(rows.indptr[row], rows.indptr[row + 1]):
-            point[rows.indices[at]] = rows.values[at]
+        point[feature] = 0.0
+    for at in range(item(rows.indptr, row), item(rows.indptr, row + 1)):
+        point[np.uint64(item(rows.indices, at))] = item(rows.values, at)
 
 
 @subroutine

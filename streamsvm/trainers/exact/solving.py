@@ -28,6 +28,7 @@ from streamsvm.trainers.exact.tasks import DualTask, Outcome, Scope, solve_block
 
 _SLICE_SECONDS = 0.1, 60.0  # the least and the most that a worker solves between two messages to the driver
 _WATCHED_SECONDS = 2.0  # the first slice, if the progress is shown
+_LISTENING_SHARE = 0.02  # of a short solve's time, for copying its β into the history
 _BATCH_ROWS, _BATCHES_A_SLOT = 16_000, 4
 _LEAST_COUNTED_ROWS = 100  # a smaller problem takes about as long
 _ROUGH_GAP = 0.3  # of the targets' standard deviation, which for two classes is about the margin
@@ -198,16 +199,16 @@ def _slice_seconds(context: Context) -> float:
 
 def _listener(context: Context, active: ActiveSet) -> Callable[[Callable[[], Outcome]], None]:
     """Takes over a running solve's β now and then, ever less often, for the history and the checkpoint."""
-    heard = time.monotonic()
+    heard, taken = time.monotonic(), 0.0
 
     def listen(so_far: Callable[[], Outcome]) -> None:
-        nonlocal heard
-        pause = min(max(context.session.seconds / 4, 0.04), 1.0)
-        if time.monotonic() - heard >= pause or context.run.is_save_due():
+        nonlocal heard, taken
+        pause = min(max(context.session.seconds / 4, 0.04, taken / _LISTENING_SHARE), 1.0)
+        if (now := time.monotonic()) - heard >= pause or context.run.is_save_due():
             with context.run.lock:
                 context.monitor.running[id(active)] = (outcome := so_far()).evaluations
                 _take_coefficients(context, active, outcome)
-            heard = time.monotonic()
+            heard, taken = time.monotonic(), time.monotonic() - now
 
     return listen
 
