@@ -237,3 +237,21 @@ def test_a_budget_that_trains_also_predicts():
     X, y = blobs(3000)
     model = LinearSVC(memory="6MB", n_jobs=2).fit(X, y)
     np.testing.assert_allclose(model.decision_function(X), X @ model.coef_[0] + model.intercept_, atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [*SOLVERS, {"penalty": "l1"}])
+def test_empty_features_get_no_weight_also_from_a_warm_start_or_a_checkpoint(tmp_path, options):
+    X, y = blobs(200, 5, spread=3)
+
+    def spread_out(first):
+        columns = np.tile(first + 100 * np.arange(5), len(X))
+        return sparse.csr_array((X.ravel(), columns, np.arange(0, X.size + 1, 5)), (len(X), 1000))
+
+    expected = LinearSVC(**options, tol=1e-8).fit(X, y)
+    warm = LinearSVC(**options, tol=1e-8, warm_start=True).fit(spread_out(3), y).fit(spread_out(7), y)
+    saving = {"tol": 1e-8, "checkpoint": tmp_path / "run.h5"}
+    first, resumed = (LinearSVC(**options, **saving).fit(spread_out(7), y) for _ in range(2))
+    for model in (warm, first, resumed):
+        np.testing.assert_allclose(model.coef_[:, 7:500:100], expected.coef_, atol=1e-3)
+        np.testing.assert_allclose(model.intercept_, expected.intercept_, atol=1e-3)
+        assert np.count_nonzero(model.coef_) == np.count_nonzero(expected.coef_)

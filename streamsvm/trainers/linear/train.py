@@ -25,7 +25,7 @@ from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.model.expansion import Expansion
 from streamsvm.passes.statistics import sample_of
 from streamsvm.problems.formulations import FEW_PROBLEMS
-from streamsvm.rows.block import Block
+from streamsvm.rows.block import Block, csr
 from streamsvm.rows.classes import LABEL_STEP
 from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import MemoryRows, spans
@@ -123,10 +123,13 @@ class _Training(Training):
         start, has_beta = trainer.start, is_dual or trainer.power == 1
         self.beta = _starting_beta(context, self.state, start, self.in_memory) if has_beta else None
         self.state.weights = np.zeros((len(problems), width)) if start is None else start.weights
+        self.is_solved_for = np.ones(width, bool)  # the features that the state has weights for
 
     def train(self) -> Iterator[None]:
         self.context = self.context.loaded() if self.in_memory else self.context
         yield
+        if self.in_memory and self.context.data.source.is_sparse and self.features.scaling is None:
+            self._leave_out_empty_features()
         with nullcontext() if _is_tiny(self.context, self.state) else serial_blas():
             if self.is_l1:
                 self._minimise_l1()
@@ -142,7 +145,7 @@ class _Training(Training):
             "stage": "done" if self.state.is_over else "weights",
             "passes": self.state.passes,
         }
-        return Snapshot(header | {"has_column": self.beta is not None}, {"weights": self.state.weights}, self.beta)
+        return Snapshot(header | {"has_column": self.beta is not None}, {"weights": self._weights()}, self.beta)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.state.weights = snapshot.arrays["weights"]
@@ -154,13 +157,32 @@ class _Training(Training):
         # With many classes, a first pass that `max_time` cut short has seen too few of them to give a usable model.
         if unsolved := state.primals if len(state.primals) > FEW_PROBLEMS and not state.passes else state.unstarted():
             _fall_back(context, RunState(unsolved), self.features)
-        solution = LinearSolution(state.weights, self.beta, context.costs.C)
+        solution = LinearSolution(self._weights(), self.beta, context.costs.C)
         weights, intercepts = self.features.folded(solution.weights)
         each = np.arange(len(weights) + 1)
         identity = sparse.csr_array((np.ones(len(weights)), each[:-1], each))
         expansion = Expansion(Linear(), MemoryRows(weights), identity, intercepts)
         judged = Judged(context.power, bool(self.features.constant))
         return Trained(expansion, primal_report(context, state, self.in_memory), kept=solution, judged=judged)
+
+    def _leave_out_empty_features(self) -> None:
+        """Their best weight is 0. In a few rows of text or of hashed features, they are nearly all."""
+        context = self.context
+        block, is_used = context.data.source.read(0, context.n_rows), np.zeros_like(self.is_solved_for)
+        is_used[block.indices] = is_used[0] = is_used[-1] = True
+        if 2 * (width := np.count_nonzero(is_used)) < len(is_used):
+            places = np.cumsum(is_used, dtype=block.indices.dtype) - 1
+            rows = MemoryRows(csr(block.data, places[block.indices], block.indptr, int(width) - 1))
+            with context.run.lock:
+                self.context, self.is_solved_for = replace(context, data=replace(context.data, source=rows)), is_used
+                for primal in self.state.primals:
+                    primal.weights = primal.weights[is_used]
+
+    def _weights(self) -> np.ndarray:
+        """[problem, feature], with all the features."""
+        weights = np.zeros((len(self.state.primals), len(self.is_solved_for)))
+        weights[:, np.flatnonzero(self.is_solved_for)] = self.state.weights
+        return weights
 
     def _minimise_l1(self) -> None:
         context, state = self.context, self.state
