@@ -124,7 +124,7 @@ def _fill_heaps(
         for variable in range(row * variables_per_row, (row + 1) * variables_per_row):
             up_set, up, low = _violations(dual, at, multipliers, row, np.uint64(variable))
             random_state = random_state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            boost = 2.0**24 / (1 + np.int64(random_state >> np.uint64(40)))
+            boost = np.sqrt(2.0**24 / (1 + np.int64(random_state >> np.uint64(40))))
             for index_set, violation in ((up_set, up), (up_set + 1, low)):
                 key = max(violation, violation * boost)
                 if key > keys[index_set, 0] and not is_kept[variable]:
