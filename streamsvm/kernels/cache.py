@@ -40,6 +40,9 @@ class CachedOperator(KernelOperator):
     def limits(self) -> tuple[float, float]:
         return self.operator.limits()
 
+    def closeness(self, index: np.ndarray, rows: Subset, threads: ThreadGroup) -> np.ndarray:
+        return self.operator.closeness(index, Subset(self.operator, rows.index), threads)
+
     def fill_gram(self, index: np.ndarray, rows: Subset, out: np.ndarray, threads: ThreadGroup) -> int:
         lines, columns = self.line_of[index], self.columns[rows.index]
         missing = np.flatnonzero(lines < 0)

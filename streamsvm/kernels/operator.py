@@ -109,6 +109,10 @@ class KernelOperator(ABC):
         """
         return self.limits()[1] * weights.sum() + summation * sizes
 
+    def closeness(self, index: np.ndarray, rows: Subset, threads: ThreadGroup) -> np.ndarray:
+        """For one vector, a number for each row, which is larger the more their coefficients depend on each other."""
+        return self.gram(index, rows, threads)[0]
+
     def lines(self) -> Lines | None:
         """What lets compiled code compute single lines of the Gram matrix, within `limits`, if that is cheap."""
         return None

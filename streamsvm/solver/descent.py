@@ -35,6 +35,7 @@ _CHEAP_UPDATE = 3e6  # an update of fewer kernel values costs less than shrinkin
 _SAFE_DISTANCE, _SHRUNK_REDUCTION = 0.3, 0.2
 
 _NEIGHBOURHOODS_FROM = 1.5  # working sets are neighbourhoods once the free variables would fill so many of them
+_SLOW_STEPS = 12  # for each free variable. Texts, which are nearly orthogonal and have no neighbours, need fewer.
 _NEARLY_VIOLATING = 0.02  # a row within this share of the gap of violating may join a neighbourhood
 _NONE = np.zeros(0, np.int64)
 
@@ -104,10 +105,11 @@ def _is_one_working_set(problem: Subproblem, n_rows: int) -> bool:
 
 
 def _suits_neighbourhoods(problem: Subproblem, scan: ViolationScan) -> bool:
-    """Whether the kernel is narrow, or is radial and leaves too many free variables for one working set."""
+    """Whether the kernel is narrow, or leaves too many free variables for one working set and is radial or slow."""
     whole = problem.whole
     has_many_free = scan.n_free > _NEIGHBOURHOODS_FROM * whole.limits.working_set
-    return whole.skip_error > 0 or (whole.operator.is_radial and has_many_free)
+    is_slow = whole.limits.steps > _SLOW_STEPS * scan.n_free
+    return whole.skip_error > 0 or (has_many_free and (whole.operator.is_radial or is_slow))
 
 
 class _Selector:

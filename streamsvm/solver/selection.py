@@ -154,7 +154,7 @@ def neighbourhoods(
     while len(found) < most and len(worst) and (not found or violations[worst[0]] > threshold):
         start = max(min(worst[0] - reach // 2, len(violations) - reach), 0)
         around = Subset(rows.operator, rows.index[start : start + reach])
-        closeness = rows.operator.gram(rows.index[worst[:1]], around, threads)[0]
+        closeness = rows.operator.closeness(rows.index[worst[:1]], around, threads)
         close = start + np.argpartition(-closeness, n_close)[:n_close]
         covered[close] = True
         others = worst[~covered[worst]]

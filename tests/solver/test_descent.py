@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from streamsvm import SVC
 from streamsvm.kernels import RBF
 from streamsvm.kernels.threads import Stopped, ThreadGroup
+from streamsvm.solver import descent
 from streamsvm.solver.descent import descend, start_from_samples
 from streamsvm.solver.subproblem import SolverLimits, Subproblem, WholeProblem
 from tests.solver.programs import GAMMA, SHAPES, program
@@ -68,3 +70,14 @@ def test_the_stop_signal_ends_the_descent_after_one_more_working_set():
     with pytest.raises(Stopped):
         descend(own, 1e-4)
     assert np.count_nonzero(own.whole.latest_beta) <= 64 and problem.gap(own.whole.latest_beta) > 1e-4
+
+
+def test_under_a_wide_kernel_the_mean_gradient_saves_working_sets(monkeypatch):
+    random, counts = np.random.default_rng(0), []
+    X = random.normal(size=(12_000, 10))
+    y, solve = X[:, 0] * X[:, 1] + X[:, 2] + 2 * random.normal(size=len(X)) > 0, Subproblem.solve
+    monkeypatch.setattr(Subproblem, "solve", lambda *arguments: counts.append(weight) or solve(*arguments))
+    for weight in (descent._NEWEST_WEIGHT, 1):
+        monkeypatch.setattr(descent, "_NEWEST_WEIGHT", weight)
+        assert SVC(gamma=0.05, C=3).fit(X, y).report_.converged
+    assert counts.count(counts[0]) < 0.8 * counts.count(1)

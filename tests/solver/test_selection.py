@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from streamsvm.solver.selection import ViolationScan, worst_violators
+from streamsvm.kernels import Polynomial
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.solver.selection import ViolationScan, neighbourhoods, worst_violators
 from tests.solver.programs import SHAPES, flattened, program, somewhere
 
 NONE = np.zeros(0, np.int64)
@@ -52,3 +54,11 @@ def test_the_choice_favours_the_worse_violators_and_varies_with_the_seed():
 def test_a_working_set_large_enough_for_all_has_every_variable():
     arguments, _ = scanned("nu regression")
     assert set(worst_violators(*arguments, NONE, 4 * 600, 0)) == set(range(600))
+
+
+def test_a_neighbourhood_under_a_polynomial_kernel_has_the_rows_in_the_violators_direction_however_short():
+    angles, lengths = np.linspace(0, 1.5, 100), np.linspace(1, 100, 100)
+    rows = np.vstack([lengths[:, None] * np.column_stack([np.cos(angles), np.sin(angles)]), [0, 0]])
+    operator = Polynomial(degree=3, gamma=1.0, coef0=0.0).prepare(rows)
+    (found,) = neighbourhoods(operator.all(), np.append(1.0, np.linspace(0, 0.5, 100)), 10, 1, ThreadGroup())
+    assert sorted(found[:8]) == list(range(8))

@@ -49,6 +49,11 @@ class PolynomialOperator(TiledOperator):
     def row_lengths(self, index: np.ndarray) -> np.ndarray:
         return self._length(self.norms[index])
 
+    def closeness(self, index: np.ndarray, rows: Subset, threads: ThreadGroup) -> np.ndarray:
+        """By the angle in the feature space, since a long row has large values with all others."""
+        lengths = self._powers(index, rows)[1]
+        return np.abs(super().closeness(index, rows, threads)) / np.where(lengths > 0, lengths, np.inf)
+
     def limits(self) -> tuple[float, float]:
         largest = float(self.longest_length ** (2 * self.activation.degree))
         return largest, self._per_value(self) * largest
