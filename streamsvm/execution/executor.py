@@ -59,8 +59,8 @@ class Executor(Protocol):
         may be reading its rows. Raises Stopped if the stop signal leaves tasks unfinished.
         """
 
-    def close(self) -> None:
-        """End whatever is still running."""
+    def close(self, has_succeeded: bool = False) -> None:
+        """End whatever is still running, unless the job has succeeded and that makes results which outlast it."""
 
 
 @dataclass(frozen=True)

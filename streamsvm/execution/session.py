@@ -118,8 +118,8 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.executor.close()
+    def __exit__(self, error: object, *_: object) -> None:
+        self.executor.close(has_succeeded=error is None)
         self.scratch.close()
 
 

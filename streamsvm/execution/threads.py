@@ -68,7 +68,7 @@ class ThreadExecutor:
         finally:
             pool.shutdown(wait=not pending, cancel_futures=True)
 
-    def close(self) -> None:
+    def close(self, has_succeeded: bool = False) -> None:
         self.threads.stop.set()
 
 

@@ -1,7 +1,7 @@
 """The executor's own promises: order, threads, memory, and where rows travel."""
 
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 
 import dask.array as da
 import numpy as np
@@ -12,9 +12,10 @@ from distributed import Client, LocalCluster
 from streamsvm import SVC, open_dataset
 from streamsvm.execution.dask.arrays import DaskRows
 from streamsvm.execution.dask.cluster import Cluster
+from streamsvm.execution.held import cut
 from streamsvm.execution.session import Session
 from streamsvm.execution.settings import Resources
-from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.rows.source import MemoryRows
 from streamsvm.rows.view import View
 from tests.execution.processes import Census, until
@@ -55,6 +56,26 @@ def test_nothing_stays_on_the_cluster_after_a_fit(client):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_lasting_result_that_is_being_made_is_stopped_only_if_its_job_fails(client, tmp_path, fails):
+    def slowly(threads):
+        (tmp_path / "begun").touch()
+        while not (tmp_path / "over").exists():
+            time.sleep(0.01)
+        threads.check()
+        return np.ones((3, 1))
+
+    with suppress(KeyError), Session(Resources(client=client)) as session:
+        rows = session.cluster.held(session.cluster.keep("slow", slowly, [()], 1), [0, 3], cut, np.zeros((0, 1)))
+        until((tmp_path / "begun").exists)
+        if fails:
+            raise KeyError
+    client.run(int)  # the workers have heard of the end
+    (tmp_path / "over").touch()
+    with pytest.raises(Stopped) if fails else nullcontext():
+        assert rows.read(0, 3).sum() == 3
+
+
 def test_arguments_of_any_size_arrive_as_they_were(cluster):
     values = [np.arange(5, 500), np.r_[0, 0, 2:100], np.random.default_rng(0).random(1_500_000)]
     for sent, returned in zip(values, cluster.map("echo", itself, zip(values), 1), strict=True):

@@ -66,7 +66,7 @@ def test_the_job_survives_the_death_of_a_worker_in_each_phase(start, tmp_path):
     start("scheduler", "scheduler", output=subprocess.DEVNULL)
     for name in ("one", "two"):
         start(name, "worker", name, output=subprocess.DEVNULL)
-    text = (driver := start("driver", "driver", str(traces), output=subprocess.PIPE)).communicate(timeout=900)[0]
+    text = (driver := start("driver", "driver", str(traces), output=subprocess.PIPE)).communicate(timeout=300)[0]
     assert not driver.returncode, (tmp_path / "log").read_text()[-6000:]
     found = json.loads(text)
     assert {path.name for path in traces.iterdir()} == set(PHASES)

@@ -33,9 +33,9 @@ class Cluster(ClusterTasks):
         self._replicated: set[bytes] = set()
         super().__init__(client, threads)
 
-    def close(self) -> None:
+    def close(self, has_succeeded: bool = False) -> None:
         self._locations.clear()
-        super().close()
+        super().close(has_succeeded)
 
     def rows(self, source: RowSource, selection: Selection) -> Any:
         if not (selection.stop - selection.start if isinstance(selection, slice) else len(selection)):

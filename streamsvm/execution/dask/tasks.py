@@ -209,9 +209,10 @@ class ClusterTasks:
         self._other_jobs.append(own._job)
         return own
 
-    def close(self) -> None:
+    def close(self, has_succeeded: bool = False) -> None:
+        spares = self._lasts and has_succeeded and not self.threads.stop.is_set()
         self.threads.stop.set()
-        self._connection.close(halt, [self._job, *self._other_jobs], self._lasts)
+        self._connection.close(halt, [self._job, *self._other_jobs], self._lasts, spares)
 
     def _await_a_worker(self) -> None:
         """With a task, because an adaptive cluster starts workers only for tasks."""

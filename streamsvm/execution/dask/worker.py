@@ -158,13 +158,15 @@ def why_unreadable(pickled: bytes) -> Exception | None:
     return None
 
 
-def halt(jobs: list[str], lasts: bool = False) -> None:
+def halt(jobs: list[str], lasts: bool = False, spares_running: bool = False) -> None:
     """Give the jobs' tasks the stop signal, and let go of their files.
 
     If their results are to last, tasks that begin later are not stopped, since Dask makes lost results again.
+    It may be doing so just now, and a result whose task is stopped would be lost for good.
     """
     for state in map(_job, jobs):
-        state.stop.set()
+        if not spares_running:
+            state.stop.set()
         state.stop = threading.Event() if lasts else state.stop
         state.files.clear()
         state.copies.clear()
