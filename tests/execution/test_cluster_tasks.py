@@ -76,6 +76,7 @@ def test_a_lasting_result_that_is_being_made_is_stopped_only_if_its_job_fails(cl
         assert rows.read(0, 3).sum() == 3
 
 
+@pytest.mark.filterwarnings("error")
 def test_arguments_of_any_size_arrive_as_they_were(cluster):
     values = [np.arange(5, 500), np.r_[0, 0, 2:100], np.random.default_rng(0).random(1_500_000)]
     for sent, returned in zip(values, cluster.map("echo", itself, zip(values), 1), strict=True):
