@@ -47,11 +47,11 @@ class Reasons:
                 f"reasons need at most {_MOST_COLUMNS:,} columns, or a linear model; there are {n_columns:,}"
             )
         self.background = self._shaped(self._usual_background() if background is None else _whole(fitted, background))
-        self.base = self._outputs(MemoryRows(self.background)).mean(axis=0)
+        precise = Game(self._outputs, self.starts, self.background, self._outputs(MemoryRows(self.background)))
+        self.base = precise.bases.mean(axis=0)
         self.n_pairs = self._n_pairs(permutations, n_rows or rows.n_rows)
-        rough = self._in_float32() if self.n_pairs else None
-        outputs, self._is_rough = partial(_outputs, rough or self.fitted), rough is not None
-        self._game = Game(outputs, self.starts, self.background, outputs(MemoryRows(self.background)))
+        self._game = self._in_float32(precise) if self.n_pairs else precise
+        self._is_rough = self._game is not precise
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The [row, output] outputs and the [row, column, output] values of consecutive blocks of rows."""
@@ -101,13 +101,15 @@ class Reasons:
             return rows
         return rows[_herded(rows, self._outputs(MemoryRows(rows)))]
 
-    def _in_float32(self) -> Fitted | None:
-        """The model in float32, if it has that form and the background's outputs hardly change in it."""
-        model, rows = self.fitted.model, MemoryRows(self.background)
+    def _in_float32(self, precise: Game) -> Game:
+        """The game in float32, if the model has that form and the background's outputs hardly change in it."""
+        model = self.fitted.model
         if (expansion := in_float32(model.expansion)) is model.expansion:
-            return None
-        rough, outputs = replace(self.fitted, model=replace(model, expansion=expansion)), self._outputs(rows)
-        return rough if (_outputs(rough, rows) - outputs).std() <= _MOST_ROUNDING * outputs.std(axis=0).mean() else None
+            return precise
+        outputs = partial(_outputs, replace(self.fitted, model=replace(model, expansion=expansion)))
+        rough = Game(outputs, self.starts, self.background, outputs(MemoryRows(self.background)))
+        is_close = (rough.bases - precise.bases).std() <= _MOST_ROUNDING * precise.bases.std(axis=0).mean()
+        return rough if is_close else precise
 
     def _n_pairs(self, permutations: int | str, n_rows: int) -> int:
         """0 for every set."""
