@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +26,20 @@ def until(condition, seconds=120):
         assert time.monotonic() < give_up, "waited in vain"
         time.sleep(0.02)
     return value
+
+
+def in_background(function, *arguments):
+    """The future of a call, on a thread that nothing waits for if the test fails."""
+
+    def call():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    future = Future()
+    threading.Thread(target=call, daemon=True).start()
+    return future
 
 
 def name_of(key):
@@ -88,7 +104,11 @@ class Site:
         return worker
 
     def staff(self, count):
-        """Keep the oldest workers that live, and add or kill others until there are `count`."""
+        """Keep the oldest workers that live, and add or kill others until the scheduler has just these `count`."""
+        until(lambda: self._adjust(count))
+
+    def _adjust(self, count):
+        """It is done again and again, since a dying process seems alive for a moment after its sockets close."""
         self.workers = [worker for worker in self.workers if worker.poll() is None]
         while len(self.workers) > count:
             worker = self.workers.pop()
@@ -96,7 +116,10 @@ class Site:
             worker.wait()
         while len(self.workers) < count:
             self.hire()
-        until(lambda: len(self.client.nthreads()) == count)
+        known = self.client.run_on_scheduler(
+            lambda dask_scheduler: {one.pid for one in dask_scheduler.workers.values()}
+        )
+        return known == {worker.pid for worker in self.workers}
 
     @contextmanager
     def watched_by(self, plugin):

@@ -5,12 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Future
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
@@ -19,7 +17,7 @@ from streamsvm.cli.main import main
 from streamsvm.execution.dask.cluster import Cluster
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.storage.checkpoint_file import read_checkpoint
-from tests.execution.processes import ENVIRONMENT, Census, Saboteur, Site, Starts, until
+from tests.execution.processes import ENVIRONMENT, Census, Saboteur, Site, Starts, in_background, until
 from tests.oracle import blobs, svc_certificate
 
 X, Y = blobs(2000)
@@ -71,20 +69,25 @@ def test_a_worker_killed_in_any_phase_leaves_the_optimum_as_it_was(site, stored,
     assert objective == pytest.approx(OPTIMUM, rel=1e-5) and gap <= 1e-3
 
 
+def test_the_site_replaces_a_worker_that_has_left_the_scheduler_before_its_process_ends(site):
+    leaving = site.workers[1]
+    leaving.kill()
+    until(lambda: len(site.client.nthreads()) == 1)
+    leaving.poll = iter([None, -signal.SIGKILL]).__next__
+    site.staff(2)
+    assert leaving not in site.workers and len(site.client.nthreads()) == 2
+    leaving.wait()
+
+
 @pytest.mark.parametrize("phase", ["solve", "scan"])
 def test_a_fit_outlives_all_its_workers(site, tmp_path, phase):
     site.staff(1)
     site.client.register_plugin(Saboteur(phase, tmp_path / "trace"), name="saboteur")
     model = SVC(gamma=0.3, n_partitions=4 if phase == "scan" else None, client=site.client)
-    with ThreadPoolExecutor(1) as background:
-        fit = background.submit(model.fit, X, Y)
-        until(lambda: (tmp_path / "trace").exists() and not site.client.nthreads())
-        site.staff(1)
-        try:
-            fit.result(90)
-        except TimeoutError:
-            site.client.cancel([Future(key, site.client) for key in site.client.futures])
-            raise
+    fit = in_background(model.fit, X, Y)
+    until(lambda: (tmp_path / "trace").exists() and not site.client.nthreads())
+    site.staff(1)
+    fit.result(90)
     assert model.report_.converged and svc_certificate(model, X, Y)[0] == pytest.approx(OPTIMUM, rel=1e-5)
 
 

@@ -5,7 +5,6 @@ import gc
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from streamsvm.storage.checkpoint_file import read_checkpoint
 from streamsvm.trainers.exact import train
 from streamsvm.trainers.exact.parallel import pilot
 from streamsvm.trainers.exact.parallel.gradients import ShardedStore
-from tests.execution.processes import Census, Site, until
+from tests.execution.processes import Census, Site, in_background, until
 from tests.oracle import blobs, svc_certificate, towns
 from tests.work import in_blocks
 
@@ -137,11 +136,9 @@ def test_lost_shards_are_made_again(site, rounds, stored, monkeypatch, width, n_
 
     struck = in_a_seeded_round(monkeypatch, rounds, n_left, strike)
     model = model_of(width, client=site.client)
-    with ThreadPoolExecutor(1) as background:
-        fit = background.submit(model.fit, open_dataset(stored(*PROBLEMS[width][:2])))
-        until(fit.done)
+    in_background(model.fit, open_dataset(stored(*PROBLEMS[width][:2]))).result(120)
     assert struck
-    assert_same_as_local(fit.result(), width)
+    assert_same_as_local(model, width)
 
 
 KILLED_DRIVER = """
