@@ -5,9 +5,11 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from streamsvm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR
-from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.kernels.threads import Stopped, ThreadGroup
 from streamsvm.solver.dual import Dual
+from streamsvm.solver.factoring import damped_cholesky
 from streamsvm.solver.linear.design import Design
+from streamsvm.solver.second_order import stalls
 from streamsvm.solver.second_order.interior import interior_point
 from streamsvm.solver.second_order.systems import FeatureSystem
 from tests.oracle import svc_certificate
@@ -45,6 +47,30 @@ def test_the_other_problems_do_not_stall_either(model):
     y = score > 0 if isinstance(model, NuSVC) else score
     report = model.set_params(kernel="linear").fit(X, y).report_
     assert report.converged and report.iterations < 300_000 and model.verify(X, y).converged
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR])
+def test_a_hopeless_descent_gives_way_to_a_step_on_the_gram_matrix_whatever_it_costs(kind, monkeypatch):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(3200, 4)), random.integers(2, size=3200)
+    for name, value in {"_MULTIPLICATIONS_A_STEP": 1, "_HOPELESS_COST": 1e9, "_MANY_ROWS": 100}.items():
+        monkeypatch.setattr(stalls, name, value)
+    model = kind(C=1e4, gamma=0.7, max_iter=400_000)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, y)
+    monkeypatch.setattr(stalls, "_HOPELESS_STEPS", 100_000)
+    assert model.fit(X, y).report_.converged and model.verify(X, y).converged
+
+
+@pytest.mark.parametrize("rank", [40, 1700])
+def test_a_large_matrix_is_factored_in_panels_that_can_be_stopped(rank):
+    rows, threads = np.random.default_rng(0).normal(size=(1600, rank)), ThreadGroup(2)
+    factor = damped_cholesky(gram := rows @ rows.T, 0.0, threads)
+    np.testing.assert_allclose(factor @ factor.T, gram, atol=1e-9 * rank)
+    assert not np.triu(factor, 1).any()
+    threads.stop.set()
+    with pytest.raises(Stopped):
+        damped_cholesky(gram, 0.0, threads)
 
 
 def test_the_hinge_loss_of_a_linear_model_does_not_stall():

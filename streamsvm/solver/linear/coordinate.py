@@ -93,7 +93,7 @@ class CoordinateDescent:
             dual = Dual(np.column_stack([own.low, own.high]), np.outer(lower, [0, 1]), np.outer(upper, [1, 0]), 0)
         else:
             dual = Dual(np.where(upper > 0, own.low, own.high)[:, None], lower[:, None], upper[:, None], 0)
-        system = FeatureSystem(design) if len(self.weights) < len(rows) else RowSystem(design)
+        system = FeatureSystem(design) if len(self.weights) < len(rows) else RowSystem(design, threads)
         start, goal = np.clip(beta[:, None], dual.lower, dual.upper), _INTERIOR_GOAL * (dual.target.std() or 1)
         found, steps = interior_point(system, dual, start, dual.target - outputs[rows, None], goal, threads)
         change, self.epochs = found.sum(axis=1) - beta, self.epochs + steps

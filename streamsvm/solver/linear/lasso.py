@@ -10,8 +10,9 @@ is gone the penalty is made stronger, and the steps follow the path of the optim
 import numpy as np
 
 from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.solver.factoring import damped_cholesky, require_finite
 from streamsvm.solver.linear.design import Measure
-from streamsvm.solver.linear.newton import ROUNDING, UNMEASURED, LossTerms, Newton, damped_cholesky, require_finite
+from streamsvm.solver.linear.newton import ROUNDING, UNMEASURED, LossTerms, Newton
 from streamsvm.solver.linear.products import add_multiple, dot
 
 _LEAST_COLUMNS = 256

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.solver.factoring import damped_cholesky
 from streamsvm.solver.linear.conjugate import ImplicitHessian
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
@@ -135,23 +136,6 @@ class Newton:
         objectives = terms.losses + self._penalties(points)
         self.trial = points[objectives.argmin()]
         self.is_stuck = not objectives.min() < self.measure.objective * (1 - 2 * ROUNDING)
-
-
-def require_finite(sums: np.ndarray) -> None:
-    if not np.isfinite(sums).all():
-        raise ValueError('the features are too large for float64 arithmetic; scale them (scale="standard")')
-
-
-def damped_cholesky(matrix: np.ndarray, ridge: np.ndarray | float = 0.0) -> np.ndarray:
-    """The lower factor, with `ridge` added to the diagonal, and as little more as makes up for rounding."""
-    require_finite(matrix)
-    for damping in (0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1, 100):
-        damped = matrix.copy()
-        np.fill_diagonal(damped, (np.abs(matrix.diagonal()) + ridge) * (1 + damping) + damping)
-        factor, failure = linalg.lapack.dpotrf(damped.T, lower=True, overwrite_a=True)
-        if not failure:
-            return factor
-    return np.diag(np.sqrt(np.abs(matrix.diagonal()) + 1))
 
 
 def newton_cg(threads: ThreadGroup, design: Design, intervals: Intervals, weights: np.ndarray) -> Iterator[Measure]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
+from streamsvm.solver.factoring import require_finite
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
-from streamsvm.solver.linear.newton import require_finite
 from streamsvm.solver.linear.products import add_multiple, dot
 
 _MOST_VALUES, _MOST_PRODUCTS = 1 << 21, 1 << 27  # in the rows, and in their Hessian

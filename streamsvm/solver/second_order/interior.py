@@ -52,9 +52,8 @@ def interior_point(
         own[:] = dual.by_constraint(np.arange(2)) == number
     width, scale = dual.upper - dual.lower, np.abs(negative_gradient).mean() + goal
     prices = np.array([np.maximum(-negative_gradient, 0), np.maximum(negative_gradient, 0)]) + scale
-    point = _Point(
-        np.array([width, width]) / 2, prices, np.zeros(system.width), np.zeros(len(beta)), np.zeros(len(members))
-    )
+    weights = system.design.weighted_sum(np.zeros(len(beta)))
+    point = _Point(np.array([width, width]) / 2, prices, weights, np.zeros(len(beta)), np.zeros(len(members)))
     steps, n_short, infeasibility = 0, 0, 1.0
     while steps < _MOST_STEPS and n_short < _MOST_SHORT_STEPS:
         threads.check()

@@ -1,7 +1,7 @@
 """When SMO stalls, take an interior-point step on all the rows, or on as many near the margin as it repays.
 
 A step may cost about as much as SMO has spent on the problem so far. So a problem that SMO would soon have finished
-loses at most a constant factor, and there is no number of free variables beyond which no step is ever tried.
+loses at most a constant factor. It may cost far more once SMO is unlikely to finish within its limit on steps.
 """
 
 import math
@@ -18,13 +18,16 @@ from streamsvm.solver.descent import descend, start_from_samples
 from streamsvm.solver.dual import KKTSummary, kkt_violations
 from streamsvm.solver.linear.design import Design
 from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
-from streamsvm.solver.second_order.systems import FeatureSystem, NewtonSystem, RowSystem
+from streamsvm.solver.second_order.systems import FeatureSystem, ImplicitDesign, NewtonSystem, RowSystem
 from streamsvm.solver.subproblem import Subproblem
 
 # SMO counts as stalled after so many steps for each variable. Explicit features make a second-order step cheap.
 _STALLED_STEPS, _STALLED_LINEAR_STEPS, _LEAST_STEPS = 12, 2, 4000
 _MULTIPLICATIONS_A_STEP = 1e5  # that a matrix product makes in the time of an SMO step, with its share of the updates
 _MOST_COMPLETE_STEPS = 3
+# After so many steps with a gap of so many goals, a step on all the free rows may cost so many times more.
+_HOPELESS_STEPS, _HOPELESS_GAP, _HOPELESS_COST = 2e6, 100, 20
+_MANY_ROWS = 1500  # from which a Cholesky factor of full rank costs too much to serve as features
 _LEAST_BYTES = 2e6
 _ROW_NUMBERS = 40  # that the interior-point method holds for each variable
 _BLOCK = 64
@@ -65,7 +68,9 @@ class StallBreaker:
         ranked = np.argsort(-violations)[: np.count_nonzero((dual.upper > dual.lower).all(axis=1))]
         cost = _MULTIPLICATIONS_A_STEP * limits.effort / TYPICAL_STEPS * (1 + self.n_complete * 1e3)
         size = max(limits.spare_bytes, _LEAST_BYTES) / 8
-        found = self._on_features(problem, ranked, cost, size) or self._on_rows(problem, ranked, cost, size, summary)
+        is_hopeless = limits.steps > _HOPELESS_STEPS and summary.gap > _HOPELESS_GAP * goal
+        found = self._on_features(problem, ranked, cost, size)
+        found = found or self._on_rows(problem, ranked, cost, size, summary, is_hopeless)
         if found is None:
             return
         chosen, system = found
@@ -105,22 +110,27 @@ class StallBreaker:
         return chosen, FeatureSystem(Design.centred(values))
 
     def _on_rows(
-        self, problem: Subproblem, ranked: np.ndarray, cost: float, size: float, summary: KKTSummary
+        self, problem: Subproblem, ranked: np.ndarray, cost: float, size: float, summary: KKTSummary, is_hopeless: bool
     ) -> tuple[np.ndarray, NewtonSystem] | None:
         """A system of the rows nearest the margin. It must have all the free ones, unless memory cannot hold those."""
-        limits, most = problem.whole.limits, int(math.sqrt(size / 4))
-        count = min(len(ranked), most)
-        while RowSystem.cost(count) > cost:
-            count = count * 19 // 20
-        if count < min(1.3 * summary.free[:, 0].sum() + 50, most, len(ranked)):
+        limits, most = problem.whole.limits, min(len(ranked), int(math.sqrt(size / 4)))
+        n_free = summary.free[:, 0].sum()
+        count, least = most, min(int((1.1 if is_hopeless and self.n_steps else 1.3) * n_free) + 50, most)
+        if RowSystem.cost(least) > cost * (_HOPELESS_COST if is_hopeless and least > n_free else 1):
             return None
-        chosen = np.sort(ranked[:count])
-        values, made = cholesky_features(self.operator_of(FLOAT64), self.index[chosen], count + 1, limits.threads)
+        while RowSystem.cost(count) > cost and count > least:
+            count = max(count * 19 // 20, least)
+        chosen, operator = np.sort(ranked[:count]), self.operator_of(FLOAT64)
+        index, most_rank = self.index[chosen], count // 4 if count > _MANY_ROWS else count + 1
+        values, made = cholesky_features(operator, index, most_rank, limits.threads)
         limits.evaluations += made
-        assert values is not None
+        if values is None:
+            limits.evaluations += count**2
+            gram = operator.gram(index, Subset(operator, index), limits.threads)
+            return chosen, RowSystem(ImplicitDesign(gram), limits.threads)
         design = Design.centred(values)
         is_low_rank = FeatureSystem.cost(count, len(design.offset)) < RowSystem.cost(count)
-        return chosen, FeatureSystem(design) if is_low_rank else RowSystem(design)
+        return chosen, FeatureSystem(design) if is_low_rank else RowSystem(design, limits.threads)
 
 
 def cholesky_features(

@@ -7,12 +7,14 @@ With H the barrier's curvature for each row, and E the rows' shares in the equal
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from streamsvm.kernels.threads import ThreadGroup
+from streamsvm.solver.factoring import damped_cholesky
 from streamsvm.solver.linear.design import Design
-from streamsvm.solver.linear.newton import damped_cholesky
 
 Solve = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]  # gives y, dw, db
 
@@ -21,9 +23,23 @@ _HEAVY = 1e8  # a row whose weight × squared length is larger would swamp the o
 _CORRECTED_ROWS = 4  # times the number of features
 
 
+class ImplicitDesign(NamedTuple):
+    """Features that are known only by their Gram matrix. The weights Zᵀx are held as x."""
+
+    matrix: np.ndarray
+
+    def gram(self) -> np.ndarray:
+        return self.matrix
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        return self.matrix @ weights
+
+    def weighted_sum(self, amounts: np.ndarray) -> np.ndarray:
+        return amounts
+
+
 class NewtonSystem(ABC):
-    def __init__(self, design: Design) -> None:
-        self.design, self.width = design, len(design.offset)
+    design: Design | ImplicitDesign
 
     @abstractmethod
     def factored(self, H: np.ndarray, E: np.ndarray, G: np.ndarray) -> Solve:
@@ -36,6 +52,11 @@ class NewtonSystem(ABC):
 
 class FeatureSystem(NewtonSystem):
     """It costs rows × features² multiplications."""
+
+    design: Design
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.width = design, len(design.offset)
 
     @staticmethod
     def cost(n_rows: int, width: int) -> float:
@@ -87,12 +108,11 @@ class RowSystem(NewtonSystem):
     def cost(n_rows: int) -> float:
         return n_rows**2 * (n_rows / 3 + 500.0)
 
-    def __init__(self, design: Design) -> None:
-        super().__init__(design)
-        self.gram = design.gram()
+    def __init__(self, design: Design | ImplicitDesign, threads: ThreadGroup) -> None:
+        self.design, self.gram, self.threads = design, design.gram(), threads
 
     def factored(self, H: np.ndarray, E: np.ndarray, G: np.ndarray) -> Solve:
-        design, factor = self.design, (damped_cholesky(self.gram, H), True)
+        design, factor = self.design, (damped_cholesky(self.gram, H, self.threads), True)
         responses = linalg.cho_solve(factor, E.T, check_finite=False)
         schur = np.linalg.pinv(E @ responses + G)
 

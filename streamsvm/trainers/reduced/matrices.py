@@ -10,7 +10,7 @@ from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
-from streamsvm.solver.linear.newton import require_finite
+from streamsvm.solver.factoring import require_finite
 
 STRIP = 256  # lines of a matrix that are computed at once
 _DAMPINGS = (0, *np.logspace(-14, 2, 9))
