@@ -20,7 +20,7 @@ from streamsvm.solver.dual import Dual
 from streamsvm.solver.linear.conjugate import ImplicitHessian
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
-from streamsvm.solver.linear.products import add_row, row_dot
+from streamsvm.solver.linear.products import add_row, row_dot, shuffle
 from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
 from streamsvm.solver.second_order.systems import FeatureSystem, RowSystem
 
@@ -206,10 +206,7 @@ def _sweep(
         offset_norm += offset[j] * offset[j]
     size, visits, violation, state = len(order), 0, np.inf, np.uint64(seed)
     while size > 0 and violation > limits[0] and visits < limits[1]:
-        for position in range(size - 1, 0, -1):
-            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            other = (state >> np.uint64(32)) * np.uint64(position + 1) >> np.uint64(32)
-            order[position], order[other] = order[other], order[position]
+        state = shuffle(order, size, state)
         last_violation, violation, kept = violation, 0.0, 0
         for position in range(size):
             near, far = order[min(position + _AHEAD, size - 1)], order[min(position + 2 * _AHEAD, size - 1)]

@@ -7,6 +7,8 @@ Where the classes are nearly separable, each step finds only a few of the rows o
 is gone the penalty is made stronger, and the steps follow the path of the optimum as it is weakened again.
 """
 
+from functools import partial
+
 import numpy as np
 
 from streamsvm.compiling.jit import ANY_ORDER, compiled, subroutine
@@ -23,6 +25,13 @@ _NEAR_PATH, _LEAST_GAIN = 0.4, 0.003  # the relative gap, or else the gain of a 
 _ROUNDS, _SWEEPS, _MOST_DROPPED = 3, 12, 100
 # Of the quadratic model's conditions, a violation may be left that is this share of the first, within these limits.
 _REDUCTION, _LEAST_LEFT, _MOST_LEFT = 0.01, 1e-9, 0.1
+
+
+def l1_measure(weights: np.ndarray, loss: float, gradient: np.ndarray, inside: int, strength: float = 1.0) -> Measure:
+    """From the loss and its gradient. `strength` is the factor on the penalty."""
+    share, objective = 1 / max(np.abs(gradient).max() / strength, 1), strength * np.abs(weights).sum() + loss
+    dual_objective = share * (2 * loss - gradient @ weights) - share**2 * loss
+    return Measure(objective, max(objective - dual_objective, 0), inside)
 
 
 class ProximalNewton(Newton):
@@ -46,12 +55,7 @@ class ProximalNewton(Newton):
     def advance(self, terms: LossTerms) -> None:
         require_finite(terms.hessian.trace() + terms.gradient.sum())
         trial, loss, largest = self.trial, terms.losses[0], np.abs(terms.gradient).max()
-        norm, along = np.abs(trial).sum(), terms.gradient @ trial
-
-        def measured(strength: float) -> Measure:
-            share, objective = 1 / max(largest / strength, 1), strength * norm + loss
-            return Measure(objective, max(objective - (share * (2 * loss - along) - share**2 * loss), 0), terms.inside)
-
+        norm, measured = np.abs(trial).sum(), partial(l1_measure, trial, loss, terms.gradient, terms.inside)
         found, penalty = measured(self._strength), self._strength * norm
         gain, excess = 1 - found.objective / self.measure.objective, largest / self._strength - 1
         if self.previous is None:

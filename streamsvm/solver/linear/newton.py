@@ -16,7 +16,7 @@ from streamsvm.solver.linear.conjugate import ImplicitHessian
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
 
-_STEPS = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.05, 1e-2, 1e-3, 1e-5, 1e-7])  # the line search tries these lengths
+STEP_LENGTHS = np.array([1, 0.7, 0.5, 0.3, 0.15, 0.05, 1e-2, 1e-3, 1e-5, 1e-7])  # that a line search tries
 ROUNDING = 1e-13  # of the objective
 _MOST_CG_STEPS = 500
 UNMEASURED = Measure(np.inf, np.inf, 0)
@@ -51,7 +51,7 @@ class LossTerms:
     """The loss and its derivatives at a trial point, summed over the rows."""
 
     loss: Loss
-    losses: np.ndarray  # at each of _STEPS along the way from the previous point
+    losses: np.ndarray  # at each of STEP_LENGTHS along the way from the previous point
     gradient: np.ndarray
     hessian: np.ndarray  # the change since the previous point, or with `columns` the whole of it on those features
     columns: np.ndarray | None = None
@@ -60,7 +60,7 @@ class LossTerms:
     @classmethod
     def empty(cls, loss: Loss, width: int, columns: np.ndarray | None) -> "LossTerms":
         size = width if columns is None else len(columns)
-        return cls(loss, np.zeros(len(_STEPS)), np.zeros(width), np.zeros((size, size)), columns)
+        return cls(loss, np.zeros(len(STEP_LENGTHS)), np.zeros(width), np.zeros((size, size)), columns)
 
     def add_rows(self, design: Design, intervals: Intervals, outputs: np.ndarray, previous: np.ndarray | None) -> None:
         """Add rows, given their outputs at the trial point and at the previous one, if there was one."""
@@ -69,7 +69,7 @@ class LossTerms:
             (outputs, np.zeros(len(now))) if previous is None else (previous, intervals.shortfalls(previous))
         )
         near = np.flatnonzero((now > 0) | (before > 0))
-        own, between = intervals.subset(near), start[near] + _STEPS[:, None] * (outputs - start)[near]
+        own, between = intervals.subset(near), start[near] + STEP_LENGTHS[:, None] * (outputs - start)[near]
         self.losses += loss(np.maximum(own.low - between, between - own.high)) @ own.cost
         self.gradient -= design.weighted_sum(loss.beta(intervals, outputs))
         is_curved, was_curved, amounts = loss.is_curved(now), loss.is_curved(before), loss.curvature * intervals.cost
@@ -132,7 +132,7 @@ class Newton:
         return self.weights - linalg.cho_solve(factor, self.weights + terms.gradient, check_finite=False)
 
     def _backtrack(self, terms: LossTerms) -> None:
-        points = self.weights + _STEPS[:, None] * (self.trial - self.weights)
+        points = self.weights + STEP_LENGTHS[:, None] * (self.trial - self.weights)
         objectives = terms.losses + self._penalties(points)
         self.trial = points[objectives.argmin()]
         self.is_stuck = not objectives.min() < self.measure.objective * (1 - 2 * ROUNDING)

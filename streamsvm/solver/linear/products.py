@@ -20,11 +20,28 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, block: Block) -> "Rows":
         nothing = np.zeros(0, np.int32)
-        values, *places = (block.data, block.indices, block.indptr) if is_sparse(block) else (block, nothing, nothing)
-        parts = [values.ravel().view(), *(np.ascontiguousarray(part, np.int32).view(np.uint32) for part in places)]
+        values, indices, indptr = (
+            (block.data, block.indices, block.indptr) if is_sparse(block) else (block, nothing, nothing)
+        )
+        return cls.of_arrays(values, indices, indptr, int(block.shape[1]))
+
+    @classmethod
+    def of_arrays(cls, values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, width: int) -> "Rows":
+        places = (np.ascontiguousarray(part, np.int32).view(np.uint32) for part in (indices, indptr))
+        parts = [values.ravel().view(), *places]
         for part in parts:
             part.flags.writeable = False
-        return cls(parts[0], parts[1], parts[2], int(block.shape[1]))
+        return cls(parts[0], parts[1], parts[2], width)
+
+
+@subroutine
+def shuffle(order: np.ndarray, size: int, state: np.uint64) -> np.uint64:
+    """Its first `size` entries. Returns the random generator's new state."""
+    for position in range(size - 1, 0, -1):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = (state >> np.uint64(32)) * np.uint64(position + 1) >> np.uint64(32)
+        order[position], order[other] = order[other], order[position]
+    return state
 
 
 @partial(subroutine, fastmath=ANY_ORDER)

@@ -29,6 +29,7 @@ from streamsvm.rows.block import Block, csr
 from streamsvm.rows.classes import LABEL_STEP
 from streamsvm.rows.scaling import Scaling
 from streamsvm.rows.source import MemoryRows, spans
+from streamsvm.solver.linear.columns import column_descent, transposed
 from streamsvm.solver.linear.coordinate import CoordinateDescent
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
@@ -185,7 +186,19 @@ class _Training(Training):
         return weights
 
     def _minimise_l1(self) -> None:
-        context, state = self.context, self.state
+        """Coordinate descent goes first where it suits the rows, and Newton's method finishes what that leaves."""
+        context, state, scaling = self.context, self.state, self.features.scaling
+        source, has_offset = context.data.source, scaling is not None and scaling.offset.any()
+        is_wide = source.is_sparse and source.n_features >= _HESSIAN_FEATURES
+        if self.in_memory and is_wide and not has_offset and source.n_rows <= self.capacity / 2:
+            columns = transposed(self.features(source.read(0, source.n_rows)))
+            _solve_in_memory(context, state, self.features, partial(_column_descent, columns))
+            del columns
+            context.executor.threads.check()
+            for primal in state.primals:
+                primal.is_over = (
+                    primal.history[-1].gap <= context.method.tol or primal.iterations >= context.most_iterations
+                )
         most_columns = math.sqrt(HESSIAN_SHARE * context.session.budget / matrix_bytes(context, state, 1))
         solvers = [ProximalNewton(one.weights, int(np.clip(most_columns, 16, _MOST_COLUMNS))) for one in state.primals]
         NewtonPasses(context, state, self.features).minimise(solvers)
@@ -330,6 +343,17 @@ def _coordinate_descent(
     for measure in descent.rounds(threads, np.random.default_rng(context.method.seed), context.most_iterations):
         beta[:], primal.iterations = descent.beta, math.ceil(min(descent.epochs, context.most_iterations))
         yield measure
+
+
+def _column_descent(
+    columns: sparse.csr_array,
+    threads: ThreadGroup,
+    context: PrimalContext,
+    primal: PrimalState,
+    design: Design,
+    intervals: Intervals,
+) -> _Measures:
+    return _counted(threads, primal, column_descent(threads, columns, intervals, primal.weights))
 
 
 def _newton(
