@@ -65,6 +65,7 @@ def _jobs() -> Iterator[tuple[Any, Any, Any]]:
         yield model, dense[:300], three[:300]
     for model in (LinearSVC(), LinearSVC(penalty="l1")):
         yield model, thin[:400], two[:400]
+    yield LinearSVC(penalty="l1"), thin[:400, :200], two[:400]
     yield SVR(), dense, score
     waves = np.sin(5 * dense[:, 0]) * np.sin(5 * dense[:, 1]) > 0  # too fine for one stage
     yield AutoSVC(), dense[:200], np.digitize(np.abs(dense[:200, 0] + dense[:200, 1]), [0.5, 1.5])

@@ -80,7 +80,8 @@ class ColumnStatistics:
             deviation = block - mean
             low, high = block.min(axis=0).astype(np.float64), block.max(axis=0).astype(np.float64)
             return cls(n_rows, low, high, mean, np.einsum("ij,ij->j", deviation, deviation))
-        columns, values = block.indices, block.data.astype(np.float64, copy=False)
+        # The view has NumPy's own dtype object, unlike an unpickled array, for which `at` is twenty times slower.
+        columns, values = block.indices, block.data.astype(np.float64, copy=False).view(np.float64)
         absent = n_rows - np.bincount(columns, minlength=width)
         low, high = np.where(absent > 0, 0.0, np.inf), np.where(absent > 0, 0.0, -np.inf)
         np.minimum.at(low, columns, values)

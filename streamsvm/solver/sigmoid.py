@@ -79,16 +79,40 @@ def _add_terms(block: Scored, points: np.ndarray, targets: np.ndarray, is_wanted
 
 def _newton(derivatives: Callable[[np.ndarray, np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
     """In each pass, a problem either takes a step or halves it."""
-    lengths = np.ones(points.shape[1])
-    at = derivatives(points, lengths > 0)
-    for _ in range(_MOST_PASSES):
-        loss, g1, g2, h11, h12, h22 = at
-        if not (is_open := (np.abs(at[1:3]).max(axis=0) >= _GRADIENT_TOL) & (lengths > _SHORTEST_STEP)).any():
+    lengths, is_open, trial = np.ones(points.shape[1]), np.ones(points.shape[1], bool), points.copy()
+    at = np.zeros((6, points.shape[1]))
+    for number in range(_MOST_PASSES):
+        if not _step(points, at, trial, derivatives(trial, is_open), lengths, is_open, number == 0):
             break
-        h11, h22 = (one * (1 + _RELATIVE_RIDGE) + _RIDGE for one in (h11, h22))
-        steps = np.array([h12 * g2 - h22 * g1, h12 * g1 - h11 * g2]) * (lengths / (h11 * h22 - h12 * h12))
-        trial = derivatives(points + steps, is_open)
-        is_better = is_open & (trial[0] < loss + 1e-4 * (g1 * steps[0] + g2 * steps[1]))
-        points, at = np.where(is_better, points + steps, points), np.where(is_better, trial, at)
-        lengths = np.where(is_better, 1, lengths / 2)
     return points
+
+
+@compiled
+def _step(
+    points: np.ndarray,
+    at: np.ndarray,
+    trial: np.ndarray,
+    at_trial: np.ndarray,
+    lengths: np.ndarray,
+    is_open: np.ndarray,
+    is_first: bool,
+) -> bool:
+    """Accept or refuse each open problem's trial point, and set its next. Returns whether any is still open."""
+    n_open = 0
+    for k in range(len(lengths)):
+        if not is_open[k]:
+            continue
+        slope = at[1, k] * (trial[0, k] - points[0, k]) + at[2, k] * (trial[1, k] - points[1, k])
+        lengths[k] /= 2
+        if is_first or at_trial[0, k] < at[0, k] + 1e-4 * slope:
+            points[0, k], points[1, k], lengths[k] = trial[0, k], trial[1, k], 1.0
+            for term in range(6):
+                at[term, k] = at_trial[term, k]
+        g1, g2, h12 = at[1, k], at[2, k], at[4, k]
+        h11, h22 = at[3, k] * (1 + _RELATIVE_RIDGE) + _RIDGE, at[5, k] * (1 + _RELATIVE_RIDGE) + _RIDGE
+        scale = lengths[k] / (h11 * h22 - h12 * h12)
+        trial[0, k] = points[0, k] + (h12 * g2 - h22 * g1) * scale
+        trial[1, k] = points[1, k] + (h12 * g1 - h11 * g2) * scale
+        is_open[k] = max(abs(g1), abs(g2)) >= _GRADIENT_TOL and lengths[k] > _SHORTEST_STEP
+        n_open += is_open[k]
+    return n_open > 0

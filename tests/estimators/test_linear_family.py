@@ -52,6 +52,36 @@ def test_the_l1_penalty_reaches_liblinears_objective_with_zeros(data, resources)
     assert 0 < np.count_nonzero(ours.coef_) < ours.coef_.size
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"C": 300},
+        {"fit_intercept": False},
+        {"intercept_scaling": 20},
+        {"scale": "minmax"},
+        {"class_weight": "balanced"},
+    ],
+    ids=str,
+)
+def test_the_l1_penalty_has_one_optimum_on_sparse_rows_and_on_dense(options):
+    X, y = documents(300, 900)
+    weights = np.arange(300) % 4 / 2
+    ours, theirs = (LinearSVC(penalty="l1", **options).fit(rows, y, weights) for rows in (X, X.toarray()))
+    assert ours.report_.objective == pytest.approx(theirs.report_.objective, rel=2e-4)
+    assert ours.report_.objective - ours.report_.duality_gap <= theirs.report_.objective * (1 + 1e-12)
+
+
+def test_the_l1_penalty_needs_no_newton_step_on_sparse_columns_unless_their_rounds_run_out(monkeypatch):
+    X, y = documents(400, 3000)
+    whole = LinearSVC(penalty="l1", warm_start=True).fit(X, y)
+    assert whole.report_.passes == 1 and whole.n_iter_ > 2
+    monkeypatch.setattr("streamsvm.solver.linear.columns.MOST_ROUNDS", 2)
+    finished = LinearSVC(penalty="l1").fit(X, y).report_
+    assert finished.passes > 1 and finished.objective == pytest.approx(l1_objective(whole, X, y), rel=2e-4)
+    assert whole.fit(X, y).report_.passes == 1
+
+
 def test_the_l1_penalty_takes_few_passes_on_columns_that_depend_on_each_other():
     random = np.random.default_rng(0)
     X = np.hstack([np.eye(8)[np.minimum(random.geometric(0.5, size=5000) - 1, 7)] for _ in range(14)])
@@ -89,8 +119,9 @@ def test_an_l1_fit_that_stops_early_reports_the_objective_of_the_real_penalty(ma
 
 
 @pytest.mark.parametrize("size", [1e160, 1e306])
-def test_the_l1_penalty_refuses_features_that_overflow(size):
-    X, y = blobs(300)
+@pytest.mark.parametrize("data", [blobs(300), documents(300, 900)], ids=["dense", "sparse"])
+def test_the_l1_penalty_refuses_features_that_overflow(size, data):
+    X, y = data
     with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="too large"):
         LinearSVC(penalty="l1").fit(X * size, y)
 

@@ -20,13 +20,14 @@ from streamsvm.solver.dual import Dual
 from streamsvm.solver.linear.conjugate import ImplicitHessian
 from streamsvm.solver.linear.design import Design, Measure
 from streamsvm.solver.linear.intervals import Intervals
-from streamsvm.solver.linear.products import add_row, row_dot, shuffle
+from streamsvm.solver.linear.products import add_row, dot, row_dot, shuffle
 from streamsvm.solver.second_order.interior import TYPICAL_STEPS, interior_point
 from streamsvm.solver.second_order.systems import FeatureSystem, RowSystem
 
 _EPOCHS_PER_ROUND = 4  # the work between two measurements, each of which costs about one epoch
 _LEAST_VISITS = 6000  # in a round, so that it repays NumPy's calls
 _SLOW_EPOCHS = 12  # after so many, the free variables are also moved together
+_LEAST_GAIN = 0.001  # of the duality gap. If such a move gains less, the next waits until the epochs have doubled.
 _MOST_CG_STEPS = 300
 _REDUCTION = 0.03  # of the largest violation, after which the rows that were shrunk away are checked again
 # An epoch takes the time of so many multiplications in a matrix product, for each row and for each of its values.
@@ -35,6 +36,7 @@ _STEP_COST = 1e7  # the same for the calls of one interior-point step
 _MOST_STALLED_EPOCHS = 300
 _INTERIOR_GOAL = 1e-6  # of the intervals' ends
 _AHEAD = 8  # how many rows ahead to prefetch: they take about as long as a read from main memory
+_CACHED_VALUES = 50_000  # so few stay in the second-level cache
 _LINE = 8  # float64 values in a cache line
 _MOST_FETCHED = 64  # values of a row; the processor fetches the rest of a long one by itself
 
@@ -50,21 +52,22 @@ class CoordinateDescent:
     weights: np.ndarray
     spare_bytes: float = 0  # for the matrices of an interior-point step
     epochs: float = 0.0  # rows visited, over the number of rows
+    _moves_after: float = _SLOW_EPOCHS
 
     def rounds(self, threads: ThreadGroup, random: np.random.Generator, most_epochs: float) -> Iterator[Measure]:
         """These rows' share of the duality gap, at the start and after each round of descent."""
-        stalls_at = self._patience()
+        stalls_at, outputs, order = self._patience(), np.empty(len(self.beta)), np.empty(len(self.beta), np.int64)
         while True:
-            outputs = self.design.times(self.weights)
-            loss = self.intervals.loss(outputs, self.power)
-            gap = loss - self.intervals.separable_term(self.beta, self.power) + self.beta @ outputs
-            yield Measure(self.weights @ self.weights / 2 + loss, max(gap, 0.0), int(np.count_nonzero(self.beta)))
+            objective, gap, n_vectors, violation, n_kept = _survey(*self._problem, outputs, order)
+            yield Measure(objective, gap, n_vectors)
             threads.check()
             epochs = min(max(_EPOCHS_PER_ROUND, _LEAST_VISITS // len(self.beta)), most_epochs - self.epochs)
             if epochs > 0 and self.epochs >= stalls_at:
                 self._interior_step(threads, outputs)
                 stalls_at = 2 * self.epochs
-            elif epochs <= 0 or not self._round(threads, outputs, int(random.integers(1, 2**62)), epochs):
+            elif epochs > 0 and violation > 0:
+                self._round(threads, order[:n_kept], violation, gap, int(random.integers(1, 2**62)), epochs)
+            else:
                 return
 
     @cached_property
@@ -72,8 +75,10 @@ class CoordinateDescent:
         return self.intervals.bounds(self.power)
 
     @cached_property
-    def _table(self) -> np.ndarray:
-        return np.column_stack(self.intervals)
+    def _problem(self) -> tuple[Any, ...]:
+        """The first arguments of the compiled loops."""
+        arrays = self.design.rows, self.design.offset, self.design.offset_products, self.design.norms
+        return arrays, np.column_stack(self.intervals), self.power == 2, self.beta, self.weights
 
     def _patience(self) -> float:
         """The epochs that cost as much as an interior-point step; infinite if there is no room for one."""
@@ -103,40 +108,30 @@ class CoordinateDescent:
             self.beta[rows] = found.sum(axis=1)
             self.weights += shift
 
-    def _negative_gradient(self, rows: np.ndarray | slice, outputs: np.ndarray) -> np.ndarray:
-        """For a β of 0, it is that on the side of the nearer end."""
-        own, beta = self.intervals.subset(rows), self.beta[rows]
-        found = np.where(np.where(beta == 0, own.sides(outputs), beta) > 0, own.low, own.high) - outputs
-        return found if self.power == 1 else found - beta / (2 * np.where(own.cost > 0, own.cost, 1))
+    def _round(
+        self, threads: ThreadGroup, order: np.ndarray, violation: float, gap: float, seed: int, epochs: float
+    ) -> None:
+        """Sweep these rows, whose largest violation is given."""
+        limits = (_REDUCTION * violation, float(epochs * len(self.beta)))
+        visits = _sweep(*self._problem, order, limits, seed)
+        self.epochs += max(visits / len(self.beta), 1)
+        is_due = visits >= limits[1] and self.epochs > self._moves_after
+        if is_due and (gain := self._move_free_variables(threads)) is not None and gain < _LEAST_GAIN * gap:
+            self._moves_after = 2 * self.epochs
 
-    def _round(self, threads: ThreadGroup, outputs: np.ndarray, seed: int, epochs: float) -> bool:
-        """Shrink the variables that are safely at a bound, and sweep the others. False if none violates KKT."""
-        beta, cost, n_rows = self.beta, self.intervals.cost, len(self.beta)
-        outward = self._negative_gradient(slice(None), outputs) * np.where(
-            beta == 0, self.intervals.sides(outputs), np.sign(beta)
-        )
-        is_at_bound = np.where(outward > 0, (np.abs(beta) >= cost) & (self.power == 1), beta == 0) | (cost == 0)
-        violation = np.abs(outward).max(where=~is_at_bound, initial=0)
-        if violation == 0:
-            return False
-        order = np.flatnonzero((cost > 0) & (~is_at_bound | (np.abs(outward) < violation)))
-        limits = (_REDUCTION * violation, float(epochs * n_rows))
-        arrays = self.design.rows, self.design.offset, self.design.offset_products, self.design.norms
-        visits = _sweep(arrays, self._table, self.power == 2, beta, self.weights, order, limits, seed)
-        self.epochs += max(visits / n_rows, 1)
-        if visits >= limits[1] and self.epochs > _SLOW_EPOCHS:
-            self._move_free_variables(threads)
-        return True
+    def _move_free_variables(self, threads: ThreadGroup) -> float | None:
+        """Move all free β at once, by conjugate gradients. Singly, those of nearly equal rows converge slowly.
 
-    def _move_free_variables(self, threads: ThreadGroup) -> None:
-        """Move all free β at once, by conjugate gradients. Singly, those of nearly equal rows converge slowly."""
+        Returns the gain in the dual objective, or None if no move was tried.
+        """
         free = np.flatnonzero((self.beta != 0) & ((np.abs(self.beta) < self.intervals.cost) | (self.power == 2)))
         if self.power == 1 and len(free) > len(self.weights):
-            return  # their Hessian is singular, so a step gains little, and throws the weights far off
+            return None  # their Hessian is singular, so a step gains little, and throws the weights far off
         rows, beta = self.design.subset(free), self.beta[free]  # the steps read a copy faster than scattered rows
+        ends = np.where(beta > 0, self.intervals.low[free], self.intervals.high[free])
         ridge = (self.power - 1) * 0.5 / self.intervals.cost[free]
         lower, upper = np.where(beta > 0, 0, self._bounds[0][free]), np.where(beta > 0, self._bounds[1][free], 0)
-        negative_gradient = self._negative_gradient(free, rows.times(self.weights))
+        negative_gradient = ends - rows.times(self.weights) - ridge * beta
         steps = min(_MOST_CG_STEPS, len(free), len(self.weights))
         system = ImplicitHessian.of(rows, np.arange(len(free)), ridge, is_dual=True)
         direction = system.solve(threads, negative_gradient, self.design.norms[free] + ridge, 0.01, steps)
@@ -146,10 +141,11 @@ class CoordinateDescent:
             moved = np.clip(beta + length * direction, lower, upper)
             change = moved - beta
             shift = rows.weighted_sum(change)
-            if negative_gradient @ change > (shift @ shift + ridge @ change**2) / 2:
+            if (gain := negative_gradient @ change - (shift @ shift + ridge @ change**2) / 2) > 0:
                 self.beta[free] = moved
                 self.weights += shift
-                return
+                return gain
+        return 0.0
 
 
 @intrinsic
@@ -183,6 +179,49 @@ def _fetch(design: tuple[Any, ...], intervals: np.ndarray, beta: np.ndarray, nea
         _prefetch(values, j)
 
 
+@subroutine
+def _pull(intervals: np.ndarray, squared: bool, i: int, beta: float, output: float) -> tuple[float, float, bool]:
+    """The sign of β, or at 0 that of the nearer end; the negative gradient of |β|; and whether a bound resists that."""
+    low, high, cost = intervals[i, 0], intervals[i, 1], intervals[i, 2]
+    is_up = beta > 0 if beta != 0 else low - output >= output - high
+    sign, end = (1.0, low) if is_up else (-1.0, high)
+    negative_gradient = sign * (end - output) - (0.5 * abs(beta) / cost if squared else 0.0)
+    return sign, negative_gradient, (abs(beta) >= cost and not squared) if negative_gradient > 0 else beta == 0
+
+
+@compiled(fastmath=ANY_ORDER)
+def _survey(
+    design: tuple[Any, ...],
+    intervals: np.ndarray,
+    squared: bool,
+    beta: np.ndarray,
+    w: np.ndarray,
+    outputs: np.ndarray,
+    order: np.ndarray,
+) -> tuple[float, float, int, float, int]:
+    """Fill in the outputs, and begin `order` with the rows that are not safely at a bound.
+
+    Returns the objective, the duality gap, the support vectors, the largest violation, and the number of those rows.
+    """
+    rows, offset, _, _ = design
+    shared, objective, gap, violation, n_vectors, n_kept = dot(w, offset, len(w)), dot(w, w, len(w)) / 2, 0.0, 0.0, 0, 0
+    for i in range(len(beta)):
+        output, cost = shared + row_dot(rows, i, w), intervals[i, 2]
+        outputs[i] = output
+        if cost > 0:
+            distance = abs(output - min(max(output, intervals[i, 0]), intervals[i, 1]))
+            loss = cost * distance * (distance if squared else 1.0)
+            _, negative_gradient, is_at_bound = _pull(intervals, squared, i, beta[i], output)
+            dual_term = abs(beta[i]) * (negative_gradient + (0.25 * abs(beta[i]) / cost if squared else 0.0))
+            objective, gap, n_vectors = objective + loss, gap + (loss - dual_term), n_vectors + (beta[i] != 0)
+            violation = violation if is_at_bound else max(violation, abs(negative_gradient))
+    for i in range(len(beta)):
+        _, negative_gradient, is_at_bound = _pull(intervals, squared, i, beta[i], outputs[i])
+        order[n_kept] = i
+        n_kept += intervals[i, 2] > 0 and (not is_at_bound or abs(negative_gradient) < violation)
+    return objective, 0.0 if gap < 0 else gap, n_vectors, violation, n_kept
+
+
 @compiled(fastmath=ANY_ORDER)
 def _sweep(
     design: tuple[Any, ...],
@@ -209,22 +248,19 @@ def _sweep(
         state = shuffle(order, size, state)
         last_violation, violation, kept = violation, 0.0, 0
         for position in range(size):
-            near, far = order[min(position + _AHEAD, size - 1)], order[min(position + 2 * _AHEAD, size - 1)]
-            _fetch(design, intervals, beta, near, far)
+            if len(rows.values) > _CACHED_VALUES:
+                near, far = order[min(position + _AHEAD, size - 1)], order[min(position + 2 * _AHEAD, size - 1)]
+                _fetch(design, intervals, beta, near, far)
             i = order[position]
             output = w_dot_offset + shift * offset_products[i] + row_dot(rows, i, w)
-            low, high, most = intervals[i, 0], intervals[i, 1], intervals[i, 2]
-            is_up = beta[i] > 0 if beta[i] != 0 else low - output >= output - high
-            sign, end, magnitude = (1.0, low, beta[i]) if is_up else (-1.0, high, -beta[i])
-            ridge, bound = (0.5 / most, np.inf) if squared else (0.0, most)
-            negative_gradient = sign * (end - output) - ridge * magnitude  # of |β|
-            is_at_bound = magnitude >= bound if negative_gradient > 0 else magnitude <= 0
+            sign, negative_gradient, is_at_bound = _pull(intervals, squared, i, beta[i], output)
             order[kept] = i
             kept += not is_at_bound or abs(negative_gradient) < last_violation
             if is_at_bound or negative_gradient == 0:
                 continue
             violation = max(violation, abs(negative_gradient))
-            new = sign * min(max(magnitude + negative_gradient / (norms[i] + ridge), 0.0), bound)
+            ridge, bound = (0.5 / intervals[i, 2], np.inf) if squared else (0.0, intervals[i, 2])
+            new = sign * min(max(abs(beta[i]) + negative_gradient / (norms[i] + ridge), 0.0), bound)
             step, beta[i] = new - beta[i], new
             shift += step
             w_dot_offset += step * (offset_products[i] - offset_norm)

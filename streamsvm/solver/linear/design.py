@@ -82,9 +82,13 @@ class Design:
         own = chosen[chosen < len(self.offset) - 1]
         return Design(self.values[:, own], np.append(self.offset[own], self.offset[-1]))
 
-    def dense(self, index: np.ndarray) -> np.ndarray:
-        rows = np.empty((len(index), len(self.offset)))
-        np.add(dense(self.values[index]), self.offset[:-1], out=rows[:, :-1])
+    def dense(self, index: np.ndarray | slice) -> np.ndarray:
+        own = self.values[index]
+        if is_sparse(own):
+            rows = dense(csr(own.data, own.indices, own.indptr, len(self.offset)))
+            return np.add(rows, self.offset, out=rows)
+        rows = np.empty((own.shape[0], len(self.offset)))
+        np.add(own, self.offset[:-1], out=rows[:, :-1])
         rows[:, -1] = self.offset[-1]
         return rows
 
@@ -119,7 +123,7 @@ class Design:
 
     @cached_property
     def written_out(self) -> np.ndarray:
-        return self.dense(np.arange(self.values.shape[0]))
+        return self.dense(slice(None))
 
     @cached_property
     def offset_products(self) -> np.ndarray:

@@ -41,10 +41,6 @@ class Intervals(NamedTuple):
         """How far each output is outside its interval, which is negative inside; 0 for a row that has no cost."""
         return np.maximum(self.low - outputs, outputs - self.high) * (self.cost > 0)
 
-    def sides(self, outputs: np.ndarray) -> np.ndarray:
-        """1 where the interval's low end is the nearer one, and -1 where its high end is."""
-        return np.where(self.low - outputs >= outputs - self.high, 1.0, -1.0)
-
     def loss(self, outputs: np.ndarray, power: int) -> float:
         return float(self.cost @ np.abs(self.residuals(outputs)) ** power)
 

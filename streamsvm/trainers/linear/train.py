@@ -123,7 +123,10 @@ class _Training(Training):
             is_dual = not (self.uses_hessian or self.is_l1) and (not self.in_memory or source.n_rows < width)
         start, has_beta = trainer.start, is_dual or trainer.power == 1
         self.beta = _starting_beta(context, self.state, start, self.in_memory) if has_beta else None
-        self.state.weights = np.zeros((len(problems), width)) if start is None else start.weights
+        self.has_start = start is not None  # without one, the zeros of empty features need never be touched
+        starts = np.zeros((len(problems), width)) if start is None else start.weights.copy()
+        for primal, own in zip(self.state.primals, starts, strict=True):
+            primal.weights = own
         self.is_solved_for = np.ones(width, bool)  # the features that the state has weights for
 
     def train(self) -> Iterator[None]:
@@ -149,7 +152,7 @@ class _Training(Training):
         return Snapshot(header | {"has_column": self.beta is not None}, {"weights": self._weights()}, self.beta)
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.state.weights = snapshot.arrays["weights"]
+        self.state.weights, self.has_start = snapshot.arrays["weights"], True
         if self.beta is not None and snapshot.state.get("has_column"):
             snapshot.read_column(self.beta)
 
@@ -171,18 +174,19 @@ class _Training(Training):
         context = self.context
         block, is_used = context.data.source.read(0, context.n_rows), np.zeros_like(self.is_solved_for)
         is_used[block.indices] = is_used[0] = is_used[-1] = True
-        if 2 * (width := np.count_nonzero(is_used)) < len(is_used):
+        if 2 * len(used := np.flatnonzero(is_used)) < len(is_used):
             places = np.cumsum(is_used, dtype=block.indices.dtype) - 1
-            rows = MemoryRows(csr(block.data, places[block.indices], block.indptr, int(width) - 1))
+            rows = MemoryRows(csr(block.data, places[block.indices], block.indptr, len(used) - 1))
             with context.run.lock:
                 self.context, self.is_solved_for = replace(context, data=replace(context.data, source=rows)), is_used
                 for primal in self.state.primals:
-                    primal.weights = primal.weights[is_used]
+                    primal.weights = primal.weights[used] if self.has_start else np.zeros(len(used))
 
     def _weights(self) -> np.ndarray:
         """[problem, feature], with all the features."""
-        weights = np.zeros((len(self.state.primals), len(self.is_solved_for)))
-        weights[:, np.flatnonzero(self.is_solved_for)] = self.state.weights
+        weights, used = np.zeros((len(self.state.primals), len(self.is_solved_for))), np.flatnonzero(self.is_solved_for)
+        for line, primal in zip(weights, self.state.primals, strict=True):
+            line[used] = primal.weights
         return weights
 
     def _minimise_l1(self) -> None:
