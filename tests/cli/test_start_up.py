@@ -13,7 +13,9 @@ SCRIPT = """
 import sys
 from streamsvm.cli.main import program
 assert not program(sys.argv[1:])
-print([name for name in ("sklearn", "pandas", "dask", "matplotlib", "scipy.spatial") if name in sys.modules])
+unused = ["sklearn", "pandas", "dask", "matplotlib", "scipy.spatial"]
+unused += [] if "rows.parquet" in sys.argv else ["pyarrow.parquet"]
+print([name for name in unused if name in sys.modules])
 """
 
 

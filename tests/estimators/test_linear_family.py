@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
@@ -76,7 +77,7 @@ def test_the_l1_penalty_needs_no_newton_step_on_sparse_columns_unless_their_roun
     X, y = documents(400, 3000)
     whole = LinearSVC(penalty="l1", warm_start=True).fit(X, y)
     assert whole.report_.passes == 1 and whole.n_iter_ > 2
-    monkeypatch.setattr("streamsvm.solver.linear.columns.MOST_ROUNDS", 2)
+    monkeypatch.setattr("streamsvm.solver.linear.columns._MOST_ROUNDS", whole.n_iter_ - 2)
     finished = LinearSVC(penalty="l1").fit(X, y).report_
     assert finished.passes > 1 and finished.objective == pytest.approx(l1_objective(whole, X, y), rel=2e-4)
     assert whole.fit(X, y).report_.passes == 1
@@ -96,6 +97,12 @@ def test_the_l1_penalty_takes_few_passes_on_separable_rows_at_a_large_C():
     y = (X - 0.25) @ (random.normal(size=150) / np.arange(1, 151) ** 0.5) > 0
     model = LinearSVC(penalty="l1", C=1e4, max_iter=100).fit(X, y)
     assert model.report_.converged and model.report_.objective == pytest.approx(l1_objective(model, X, y))
+
+
+def test_separable_sparse_rows_at_a_large_C_take_no_more_newton_steps_than_dense_ones():
+    X, y = sparse.random_array((400, 350), density=0.2, rng=0, format="csr"), np.arange(400) % 2
+    ours, theirs = (LinearSVC(penalty="l1", C=1e4).fit(rows, y) for rows in (X, X.toarray()))
+    assert ours.n_iter_ <= 1.5 * theirs.n_iter_
 
 
 def test_the_l1_penalty_converges_even_where_the_objective_is_flat_to_rounding():

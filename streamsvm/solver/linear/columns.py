@@ -19,7 +19,7 @@ from streamsvm.solver.linear.lasso import l1_measure
 from streamsvm.solver.linear.newton import ROUNDING, STEP_LENGTHS
 from streamsvm.solver.linear.products import Rows, add_row, add_rows, shuffle
 
-MOST_ROUNDS = 30  # columns that need more are so alike that Newton's method is faster
+_MOST_ROUNDS = 30  # columns that need more are so alike that Newton's method is faster
 _LEAST_COLUMNS = 100
 _REACH = 6  # a row is left out if it is further beyond the margin than so many of the last round's typical moves
 _SWEEPS, _MORE_STRIDES = 3, 4  # a stride is so many sweeps and an extrapolation; each round makes so many more
@@ -44,7 +44,7 @@ def column_descent(
         add_rows(lines, chosen, amounts, total := np.zeros(len(cost)))
         return signs * total
 
-    for number in range(MOST_ROUNDS + 1):
+    for number in range(_MOST_ROUNDS + 1):
         used = np.flatnonzero(weights)
         shortfalls = 1 - outputs(used, weights[used])
         inside = np.maximum(shortfalls, 0) * (cost > 0)
@@ -52,7 +52,7 @@ def column_descent(
         require_finite(gradient)
         measure = l1_measure(weights, cost @ inside**2, gradient, int(np.count_nonzero(inside)))
         yield measure
-        if number == MOST_ROUNDS:
+        if number == _MOST_ROUNDS:
             return
         chosen, is_near = _working_set(np.abs(gradient), used), (shortfalls > -reach) & (cost > 0)
         start, own = weights[chosen], _copy(lines, chosen, is_near, factors)

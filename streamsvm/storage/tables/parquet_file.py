@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, batch_bytes, require_room_for_columns
@@ -29,7 +28,9 @@ class ParquetFile:
         self.n_rows: int = self._metadata.num_rows
         require_room_for_columns(len(self.names), _COLUMN_BYTES, budget)
 
-    def _opened(self, dictionaries: list[str] | None = None) -> parquet.ParquetFile:
+    def _opened(self, dictionaries: list[str] | None = None) -> Any:
+        from pyarrow import parquet
+
         return parquet.ParquetFile(
             self._path,
             metadata=self._metadata,
@@ -81,9 +82,7 @@ class ParquetFile:
             row_bytes += max([8, *(size // count for size, count in sizes if size > _BUFFER_BYTES)])
         return held, row_bytes, repeated
 
-    def _in_turns(
-        self, file: parquet.ParquetFile, row_group: int, groups: list[list[str]], n_rows: int
-    ) -> Iterator[list[pa.Array]]:
+    def _in_turns(self, file: Any, row_group: int, groups: list[list[str]], n_rows: int) -> Iterator[list[pa.Array]]:
         """Read a few columns at a time into a scratch file, and then put each batch's columns together."""
         path, starts = self._scratch.path("columns"), []
         with open(path, "w+b") as spill:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 import pyarrow as pa
-from pyarrow import compute, parquet
+from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from streamsvm.storage.files.atomic import replacing
@@ -15,6 +15,8 @@ Blocks = Iterable[list[tuple[str, Any]]]  # each a list of columns with their na
 
 
 def write_parquet(path: str, blocks: Blocks) -> None:
+    from pyarrow import parquet
+
     tables = map(_table, blocks)
     first = next(tables)
     with replacing(path) as temporary, parquet.ParquetWriter(temporary, first.schema) as writer:

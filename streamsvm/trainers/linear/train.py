@@ -47,6 +47,7 @@ from streamsvm.trainers.trainer import Fit, Formulation, Judged, Trained, Traine
 # Up to so many features, an explicit Hessian is faster than conjugate gradients in memory, or than more passes.
 _HESSIAN_FEATURES, _HESSIAN_FEATURES_STREAMED = 256, 2048
 _MOST_COLUMNS = 4096  # in the working set of features under the penalty ‖w‖₁
+_FAR_GAP = 0.25  # of the objective
 _TINY_VALUES = 20_000
 _SAMPLE_ROWS = 20_000
 _WIDEST_CORNER, _NARROWEST_CORNER = 0.5, 0.003  # the widths over which the hinge's corner is rounded
@@ -195,17 +196,22 @@ class _Training(Training):
         source, has_offset = context.data.source, scaling is not None and scaling.offset.any()
         is_wide = source.is_sparse and source.n_features >= _HESSIAN_FEATURES
         if self.in_memory and is_wide and not has_offset and source.n_rows <= self.capacity / 2:
-            columns = transposed(self.features(source.read(0, source.n_rows)))
-            _solve_in_memory(context, state, self.features, partial(_column_descent, columns))
-            del columns
-            context.executor.threads.check()
-            for primal in state.primals:
-                primal.is_over = (
-                    primal.history[-1].gap <= context.method.tol or primal.iterations >= context.most_iterations
-                )
+            self._descend_on_columns()
         most_columns = math.sqrt(HESSIAN_SHARE * context.session.budget / matrix_bytes(context, state, 1))
         solvers = [ProximalNewton(one.weights, int(np.clip(most_columns, 16, _MOST_COLUMNS))) for one in state.primals]
         NewtonPasses(context, state, self.features).minimise(solvers)
+
+    def _descend_on_columns(self) -> None:
+        """A problem that this leaves far from its optimum begins again, so that Newton's method can follow its path."""
+        context, state, starts = self.context, self.state, self.state.weights
+        columns = transposed(self.features(context.data.source.read(0, context.n_rows)))
+        _solve_in_memory(context, state, self.features, partial(_column_descent, columns))
+        context.executor.threads.check()
+        for primal, start in zip(state.primals, starts, strict=True):
+            gaps = [step.gap for step in primal.history]
+            primal.is_over = gaps[-1] <= context.method.tol or primal.iterations >= context.most_iterations
+            if not primal.is_over and min(gaps) > _FAR_GAP:
+                primal.weights, primal.measure, primal.iterations, primal.history = start, None, 0, []
 
     def _minimise_primal(self) -> None:
         context, state, features = self.context, self.state, self.features
