@@ -10,7 +10,7 @@ from tools.benchmarks.harness import SCALE, Row, load, shuffled, timed
 
 SETS = ("svmguide1", "svmguide3", "cod-rna", "skin_nonskin", "pendigits", "cal_housing", "dna", "a9a", "w8a")
 COSTS = (0.01, 1, 100, 10_000)
-LIMIT = 20.0
+LIMIT = 120.0
 
 
 def run() -> list[Row]:
