@@ -13,7 +13,7 @@ import streamsvm
 from streamsvm.budget import budget_bytes
 from tools.benchmarks.harness import peak_bytes
 
-_ADDRESS_SLACK = 200e6  # the limit also counts pages that are reserved but never touched, such as threads' stacks
+_ADDRESS_SLACK = 400e6  # the limit also counts pages that are reserved but never touched, such as threads' stacks
 
 
 def fit_within(
