@@ -1,8 +1,9 @@
 """Learn a kernel from end to end: search, then let the real SVM choose between the result and one gamma.
 
 The search finds how the features' gammas compare. Trials then find the best multiple of them for the user's C. The
-search can overfit, so its result must beat one well-chosen gamma on rows that it did not see. Unless it does so by
-far, gammas halfway between the two are tried as well.
+search can overfit, so its result must beat one well-chosen gamma on rows that it did not see. Those are only a fifth,
+so a smaller lead there will do if all the rows together bear it out. Unless the result wins by far, gammas halfway
+between the two are tried as well.
 """
 
 import time
@@ -31,7 +32,8 @@ from streamsvm.rows.scaling import ColumnStatistics
 _TIME_SHARES = 0.2, 0.4, 0.6  # of max_time, by which the first trials, the search and all of learning must end
 _LEAST_ROWS = 20  # with fewer, nothing can be learned
 _MOST_POWER = 16  # of 2, by which trials multiply or divide the gammas
-_WIN, _CLEAR_WIN = 2.0, 6.0  # in standard errors
+_WIN, _CLEAR_WIN = 2.0, 6.0  # in standard errors, on the unseen rows
+_NARROW_WIN, _BORNE_OUT = 1.0, 4.0  # the same, and on all rows
 _PART_RATIO = 8.0  # between the gammas with which the parts of a sum start, so that each can find a scale of its own
 _RACE_STEPS = 12
 _SUPPRESSION = 1.5
@@ -83,12 +85,12 @@ class _Learner:
         start = self._start(plain)
         found = self._searched(start)
         learned = self._best_multiple(found, 1)
-        if (lead := self._lead(learned, one_gamma)) > _WIN:
+        if self._wins(learned, one_gamma):
             best = learned
             yield family.kernel_at(best.setting)
-        if lead < _CLEAR_WIN:
+        if self._leads(learned, one_gamma)[0] < _CLEAR_WIN:
             halfway = self._best_multiple(Setting(*((a + b) / 2 for a, b in zip(start, found, strict=True))), 1)
-            if self._lead(halfway, best) > (_WIN if best is one_gamma else 0):
+            if self._wins(halfway, best) if best is one_gamma else self._leads(halfway, best)[0] > 0:
                 yield family.kernel_at(halfway.setting)
 
     def _searched(self, start: Setting) -> Setting:
@@ -154,11 +156,15 @@ class _Learner:
         self._advance(_TRIAL_STEPS)
         return _Candidate(setting.widened(2.0**-best), scores[best])
 
-    def _lead(self, first: _Candidate, second: _Candidate) -> float:
-        """By how many standard errors the first has the smaller loss, on the unseen rows that both were tried on."""
+    def _wins(self, first: _Candidate, second: _Candidate) -> bool:
+        unseen, overall = self._leads(first, second)
+        return unseen > (_NARROW_WIN if overall > _BORNE_OUT else _WIN)
+
+    def _leads(self, first: _Candidate, second: _Candidate) -> tuple[float, float]:
+        """How much smaller the first's loss is, on the unseen rows that both were tried on, and on all such rows."""
         rows, ours, theirs = np.intersect1d(first.scores.rows, second.scores.rows, return_indices=True)
-        gains = (second.scores.losses[theirs] - first.scores.losses[ours])[self.rows.folds(rows) == 0]
-        return float(gains.mean() / gains.std() * np.sqrt(len(gains))) if len(gains) > 1 and gains.std() else 0.0
+        gains = second.scores.losses[theirs] - first.scores.losses[ours]
+        return _standard_errors(gains[self.rows.folds(rows) == 0]), _standard_errors(gains)
 
     def _is_late(self, share: float) -> bool:
         self.is_hurried |= (is_late := time.time() > self._time(share))
@@ -171,6 +177,11 @@ class _Learner:
         self.done, total = self.done + steps, STEPS + _RACE_STEPS + 3 * _TRIAL_STEPS
         if listener := self.session.on_progress:
             listener(Progress("learning the kernel", 0, self.done, total, 0, None, self.done / total))
+
+
+def _standard_errors(gains: np.ndarray) -> float:
+    """The mean, in units of its standard error."""
+    return float(gains.mean() / gains.std() * np.sqrt(len(gains))) if len(gains) > 1 and gains.std() else 0.0
 
 
 def _relative_ranges(sample: Block) -> np.ndarray:
