@@ -67,10 +67,26 @@ def most_held(batches):
     return max(pa.total_allocated_bytes() for _ in batches) - before
 
 
+WRITERS = {"arrow": parquet.write_table, "polars": lambda table, path: pl.from_arrow(table).write_parquet(path)}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_repeated_words_are_read_as_codes(writer):
+    WRITERS[writer](pa.table({"town": ["Leeds", "York"] * 500}), "t.parquet")
+    assert [pa.types.is_dictionary(batch.columns["town"].type) for batch in batches_of("t.parquet")] == [True]
+
+
+def test_they_are_read_as_codes_even_if_the_footer_does_not_point_to_the_dictionary(real_data):
+    path = real_data / "flights.parquet"
+    assert not parquet.ParquetFile(path).metadata.row_group(0).column(3).has_dictionary_page
+    assert pa.types.is_dictionary(next(batches_of(path)).columns["origin"].type)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("n_different", [30_000, 2_000, 20])
-def test_long_texts_are_not_held_for_a_whole_row_group(n_different):
+def test_long_texts_are_not_held_for_a_whole_row_group(n_different, writer):
     notes = [f"{row % n_different} {'lorem ' * 200}" for row in range(30_000)]
-    parquet.write_table(pa.table({"note": notes, "y": np.zeros(len(notes))}), "t.parquet")
+    WRITERS[writer](pa.table({"note": notes, "y": np.zeros(len(notes))}), "t.parquet")
     assert most_held(batches_of("t.parquet")) < 12e6
     assert most_held(batches_of("t.parquet", is_needed="y".__eq__)) < 1e6
     assert columns_of("t.parquet")["note"] == notes

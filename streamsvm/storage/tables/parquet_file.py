@@ -15,6 +15,7 @@ _PAGE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16  # a page and a dictionary, as wri
 _READER_BYTES = 100_000  # what Arrow holds for a column beside its pages
 _PAGES_SHARE = 1 / 4  # of the budget, for the pages of the columns that are read together
 _COLUMN_BYTES, _PROBE_ROWS = 19_000, 16
+_DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 _USUAL_LENGTH = 2048  # of lists that are all missing, and that another file may give a length
 
 
@@ -73,7 +74,8 @@ class ParquetFile:
             chunks: list[Any] = [] if leaf is None else [group.column(leaf) for group in groups]
             sizes = [(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks]
             held.append(_READER_BYTES + 2 * min(max(sizes, default=(0,))[0], 2 * _PAGE_BYTES))
-            is_coded = _is_text(field.type) and all(one.has_dictionary_page for one in chunks)
+            # Some releases of Polars leave `has_dictionary_page` false, though they write such a page.
+            is_coded = _is_text(field.type) and all(_DICTIONARY_ENCODINGS & set(one.encodings) for one in chunks)
             if is_coded and all(size < 2 * count + _PAGE_BYTES for size, count in sizes):
                 repeated.add(field.name)
                 sizes = []

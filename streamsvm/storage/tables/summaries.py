@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from streamsvm.storage.tables.reading import TableBatch
-from streamsvm.storage.tables.spelling import characters, is_text, texts
+from streamsvm.storage.tables.spelling import characters, distinct_values, is_text, texts
 
 _TOTAL = "(sub|grand)?tota(l[se]?|al|ux)|(gesamt|zwischen)?summe|sum|somme|suma|gesamt(ergebnis)?|итого|合计|合計"
 _MEAN = "mean|average|avg|mittelwert|durchschnitt|moyenne|promedio|overall|(?-i:All)"
@@ -178,8 +178,10 @@ def _words(batch: TableBatch, amounts: dict[str, np.ndarray]) -> dict[int, str]:
             continue
         whole = pa.array([text], pa.binary()).view(pa.string())  # one search is far quicker than one for each row
         if compute.match_substring_regex(whole, f"(?i){_TOTAL}|{_MEAN}").true_count:
-            places = compute.indices_nonzero(compute.match_substring_regex(texts(cells), _SUMMARY))
-            found |= zip(places.to_pylist(), cells.take(places).to_pylist(), strict=True)
+            distinct, codes = distinct_values(cells)
+            is_word = compute.match_substring_regex(texts(distinct), _SUMMARY).fill_null(False).to_numpy(False)
+            places = np.flatnonzero(is_word[codes])
+            found |= zip(places.tolist(), cells.take(places).to_pylist(), strict=True)
     return found
 
 
