@@ -1,5 +1,6 @@
 """Cholesky factors, in float64, of matrices that rounding may have left short of positive definite."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -22,13 +23,22 @@ def damped_cholesky(
 ) -> np.ndarray:
     """The lower factor, with `ridge` added to the diagonal, and as little more as makes up for rounding."""
     require_finite(matrix)
-    factor = np.empty(matrix.shape, order="F")
+    factor = partial(_in_panels, threads=threads) if threads and len(matrix) > _LEAST_PANELS * _PANEL else _at_once
+    return least_damped(lambda: np.array(matrix.T, np.float64, order="F"), factor, ridge)
+
+
+def least_damped(
+    build: Callable[[], np.ndarray], factor: Callable[[np.ndarray], bool], ridge: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """Build the matrix with an ever higher diagonal, until `factor` succeeds in place. Only one is held at a time."""
     for damping in _DAMPINGS:
-        factor.T[:] = matrix
-        np.fill_diagonal(factor, (np.abs(matrix.diagonal()) + ridge) * (1 + damping) + damping)
-        if _in_panels(factor, threads) if threads and len(factor) > _LEAST_PANELS * _PANEL else _at_once(factor):
-            return factor
-    return np.diag(np.sqrt(np.abs(matrix.diagonal()) + 1))
+        matrix = build()
+        require_finite(diagonal := np.abs(matrix.diagonal()))
+        np.fill_diagonal(matrix, (diagonal + ridge) * (1 + damping) + damping)
+        if factor(matrix):
+            return matrix
+        del matrix
+    return np.diag(np.sqrt(diagonal + 1))
 
 
 def _at_once(matrix: np.ndarray) -> bool:

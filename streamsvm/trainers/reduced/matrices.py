@@ -10,10 +10,9 @@ from streamsvm.kernels.prepared import Prepared
 from streamsvm.kernels.threads import ThreadGroup
 from streamsvm.rows.block import Block
 from streamsvm.rows.source import spans
-from streamsvm.solver.factoring import require_finite
+from streamsvm.solver.factoring import least_damped
 
 STRIP = 256  # lines of a matrix that are computed at once
-_DAMPINGS = (0, *np.logspace(-14, 2, 9))
 
 
 class Factor:
@@ -21,14 +20,7 @@ class Factor:
 
     def __init__(self, build: Callable[[], np.ndarray]) -> None:
         """If rounding has made the matrix indefinite, it is built again, and its diagonal is raised."""
-        for damping in _DAMPINGS:
-            self.lower = build()
-            require_finite(diagonal := np.abs(self.lower.diagonal()))
-            np.fill_diagonal(self.lower, diagonal * (1 + damping) + damping)
-            if not linalg.lapack.dpotrf(self.lower.T, overwrite_a=True)[1]:
-                return
-            del self.lower
-        self.lower = np.diag(np.sqrt(diagonal + 1))
+        self.lower = least_damped(build, lambda matrix: not linalg.lapack.dpotrf(matrix.T, overwrite_a=True)[1])
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         return self.lower @ (vector @ self.lower)
