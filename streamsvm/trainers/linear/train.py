@@ -204,8 +204,8 @@ class _Training(Training):
     def _descend_on_columns(self) -> None:
         """A problem that this leaves far from its optimum begins again, so that Newton's method can follow its path."""
         context, state, starts = self.context, self.state, self.state.weights
-        columns = transposed(self.features(context.data.source.read(0, context.n_rows)))
-        _solve_in_memory(context, state, self.features, partial(_column_descent, columns))
+        design = _design(context, self.features)
+        _solve_in_memory(context, state, design, partial(_column_descent, transposed(design)))
         context.executor.threads.check()
         for primal, start in zip(state.primals, starts, strict=True):
             gaps = [step.gap for step in primal.history]
@@ -217,9 +217,9 @@ class _Training(Training):
         context, state, features = self.context, self.state, self.features
         self._start_from_sample()
         if not self.uses_hessian:
-            _solve_in_memory(context, state, features, _newton)
+            _solve_in_memory(context, state, _design(context, features), _newton)
         elif self.in_memory and is_small(context.n_rows, context.data.source.n_features + 1, context.session.budget):
-            _solve_in_memory(context, state, features, _small_newton)
+            _solve_in_memory(context, state, _design(context, features), _small_newton)
         else:
             _newton_by_passes(context, state, features, Loss())(math.inf)
 
@@ -227,7 +227,7 @@ class _Training(Training):
         context, state, features, is_warm = self.context, self.state, self.features, self._is_warm()
         if isinstance(beta, MemoryColumn) and self.in_memory:
             columns = dict(zip(state.primals, beta.array.T, strict=True))
-            _solve_in_memory(context, state, features, partial(_coordinate_descent, columns))
+            _solve_in_memory(context, state, _design(context, features), partial(_coordinate_descent, columns))
             return
         self._start_from_sample()
         descent = BlockDescent(replace(context, is_local=True), state, features, beta, self.capacity)
@@ -259,7 +259,8 @@ def _fall_back(context: PrimalContext, state: RunState, features: Features) -> N
     if len(state.primals) > FEW_PROBLEMS:
         use_class_means(context, state.primals, features, features.constant)
     else:  # with the squared hinge, which reaches a fair model sooner than the hinge
-        _solve_in_memory(fallback_context(context), trial := state.restarted(), features, _newton)
+        quick, trial = fallback_context(context), state.restarted()
+        _solve_in_memory(quick, trial, _design(quick, features), _newton)
         state.take_weights(trial)
 
 
@@ -311,10 +312,13 @@ def _starting_beta(context: PrimalContext, state: RunState, start: LinearSolutio
     return beta
 
 
-def _solve_in_memory(context: PrimalContext, state: RunState, features: Features, solver: _Solver) -> None:
+def _design(context: PrimalContext, features: Features) -> Design:
+    return features(context.data.source.read(0, context.n_rows))
+
+
+def _solve_in_memory(context: PrimalContext, state: RunState, design: Design, solver: _Solver) -> None:
     """Solve the problems in parallel, each on one thread."""
-    source, executor = context.data.source, context.executor
-    design, labels = features(source.read(0, source.n_rows)), context.data.labels(slice(0, source.n_rows))
+    executor, labels = context.executor, context.data.labels(slice(0, context.n_rows))
 
     def solve(threads: ThreadGroup, primal: PrimalState) -> None:
         intervals = context.costs.intervals(primal.split, labels)
