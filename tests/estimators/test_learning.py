@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,6 +52,18 @@ def test_one_gamma_is_kept_where_it_does_as_well():
     """One gamma is ideal here, but on so few unseen rows the learned ones sometimes lead by chance."""
     samples = np.random.default_rng(0).normal(size=(6, 300, 12))
     assert sum(np.ndim(SVC(gamma="learn").fit(X, X.sum(axis=1) > 0).gamma_) for X in samples) <= 3
+
+
+@pytest.mark.parametrize(
+    ("unseen", "seen", "wins"), [(2.5, 0, True), (1.5, 5, True), (1.5, 2, False), (0.5, 20, False)]
+)
+def test_a_small_lead_on_the_unseen_rows_wins_only_if_all_rows_bear_it_out(unseen, seen, wins):
+    """The leads are in standard errors, on the first 100 rows and on the other 400."""
+    rows, learner = np.arange(500), object.__new__(learn._Learner)
+    learner.rows = SimpleNamespace(folds=lambda rows: rows // 100)
+    gains = (-1.0) ** rows + np.where(rows < 100, unseen / 10, seen / 20)
+    learned, plain = (learn._Candidate(None, SimpleNamespace(rows=rows, losses=one)) for one in (-gains, 0 * gains))
+    assert learner._wins(learned, plain) == wins
 
 
 @pytest.mark.parametrize("y", [np.arange(40) % 3, np.sin(np.arange(40.0)), np.eye(3, dtype=np.int8)[np.arange(40) % 3]])
