@@ -88,7 +88,7 @@ def progress_bar(arguments: Namespace, unit: str = "rows", advice: str = "") -> 
 
     Terminal or not, say once if the work is going to take long, with the `advice` on how to shorten it.
     """
-    if arguments.quiet:
+    if arguments.quiet or not (sys.stderr.isatty() or advice):
         yield
         return
     from tqdm import tqdm
@@ -116,5 +116,5 @@ def progress_bar(arguments: Namespace, unit: str = "rows", advice: str = "") -> 
             bar.set_postfix_str(", ".join(filter(None, facts)), refresh=False)
             bar.update(0)
 
-        with reporting(None if is_hidden and not advice else update):
+        with reporting(update):
             yield

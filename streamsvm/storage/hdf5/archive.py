@@ -63,29 +63,29 @@ def _plain(value: Any) -> Any:
 
 class Archive:
     def __init__(self, file: h5py.File) -> None:
-        self._file, self.path = file, file.filename
-        self._names: set[str] = set()
-        self._collect_names(file)
+        self.path = file.filename
+        self._nodes: dict[str, Any] = {}
+        self._collect_nodes(file)
 
-    def _collect_names(self, group: h5py.Group) -> None:
-        """Note every name, and refuse whatever could reach into another file or expand when read."""
+    def _collect_nodes(self, group: h5py.Group) -> None:
+        """Open every node, and refuse whatever could reach into another file or expand when read."""
         for key in group:
             linked = group.id.links.get_info(key.encode()).type != h5py.h5l.TYPE_HARD
             node = None if linked else group[key]
             name = f"{group.name}/{key}".lstrip("/")
             if isinstance(node, h5py.Group) and h5py.h5o.get_info(node.id).rc == 1:  # one link only, so no cycle
-                self._collect_names(node)
+                self._collect_nodes(node)
             elif not (isinstance(node, h5py.Dataset) and node.shape and is_contiguous(node)):
                 raise ValueError(
                     f"{self.path}: {name} is a link, or has external, virtual or packed storage; "
                     "streamsvm writes no such thing, so the file was altered and is refused"
                 )
-            self._names.add(name)
+            self._nodes[name] = node
 
     def _node(self, name: str) -> Any:
-        if name not in self._names:
+        if name not in self._nodes:
             raise ValueError(f"{self.path} is incomplete: it has no {name}")
-        return self._file[name]
+        return self._nodes[name]
 
     def json(self, name: str) -> Any:
         """Parsed from the stored bytes: NumPy takes hundreds of times a string's size to decode it."""
