@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import streamsvm
 from streamsvm.cli.main import main
@@ -118,3 +120,23 @@ def test_held_out_rows_keep_their_numbers():
     assert not main(["predict", "t.csv", "model.h5", "out.csv", "--holdout", "0.3"])
     out = pd.read_csv("out.csv")
     assert out.prediction.tolist() == pytest.approx(streamsvm.load("model.h5").predict(ROWS.iloc[out.row - 3]))
+
+
+@pytest.mark.parametrize("form", ["table", "dictionary", "file"])
+def test_totals_are_left_out_of_arrow_views_as_of_plain_columns(form):
+    rows = pd.concat([ROWS, pd.DataFrame([{"name": "", "town": "Total", **SUMS}])], ignore_index=True)
+    towns, codes = np.unique(rows.town.tolist(), return_inverse=True)
+    coded = pa.DictionaryArray.from_arrays(codes, pa.array(towns.tolist(), pa.string_view()))
+    town = coded if form == "dictionary" else pa.array(rows.town.tolist(), pa.string_view())
+    name = pa.array([one.encode() for one in rows.name], pa.binary_view())
+    source = pa.table({"name": name, "town": town} | {one: rows[one].to_numpy() for one in NUMBERS})
+    if form == "file":
+        try:
+            parquet.write_table(source, "t.parquet")
+        except pa.ArrowNotImplementedError:
+            pytest.skip("this Arrow cannot write views")
+        source = "t.parquet"
+    with pytest.warns(UserWarning, match="row 61 has totals"):
+        streamsvm.convert(source, "views.h5", label="y", id="name")
+    expected = converted(HEADER + body(ROWS), id="name")
+    assert np.asarray(streamsvm.open_dataset("views.h5")).tolist() == np.asarray(expected).tolist()

@@ -62,7 +62,7 @@ class RowFinder:
             self._named += [f"{batch.place}, row {row:,} {reason}" for row in rows[: _MOST_NAMED - len(self._named)]]
         kept = pa.array(np.flatnonzero(~is_out))
         return batch._replace(
-            rows=batch.rows[~is_out], columns={name: _taken(one, kept) for name, one in batch.columns.items()}
+            rows=batch.rows[~is_out], columns={name: one.take(kept) for name, one in batch.columns.items()}
         )
 
     def end_file(self) -> None:
@@ -89,11 +89,6 @@ class RowFinder:
             warnings.warn(
                 f"left out {self._n_named:,} line(s) as no rows: {'; '.join(self._named)}{more}", stacklevel=6
             )
-
-
-def _taken(column: pa.Array, positions: pa.Array) -> pa.Array:
-    """Arrow cannot take from a view of strings."""
-    return (column.cast(pa.string()) if pa.types.is_string_view(column.type) else column).take(positions)
 
 
 def _repeated_headers(batch: TableBatch) -> np.ndarray:

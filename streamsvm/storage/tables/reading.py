@@ -140,7 +140,7 @@ def _batches_of(
             continue
         start, done = done, done + n_rows
         columns = dict.fromkeys(names, pa.nulls(n_rows))
-        columns |= {names[at]: column for at, column in zip(needed, arrays, strict=True)}
+        columns |= {names[at]: _without_views(column) for at, column in zip(needed, arrays, strict=True)}
         columns |= {name: pa.array(numbers[start:done]) for name, numbers in ranges.items()}
         columns |= {name: pa.repeat(pa.scalar(value, pa.string()), n_rows) for name, value in partition.items()}
         if spare is None:
@@ -182,7 +182,17 @@ def frame_batches(frame: Any, is_needed: Callable[[str], bool] = every_column) -
 def _as_array(column: Any) -> pa.Array:
     column = column.to_arrow() if hasattr(type(column), "to_arrow") else column
     column = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column, from_pandas=True)
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return _without_views(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    """Arrow can neither take from its views of strings and bytes, nor filter them."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.DictionaryArray.from_arrays(column.indices, _without_views(column.dictionary), ordered=kind.ordered)
+    if pa.types.is_string_view(kind):
+        return column.cast(pa.large_string())
+    return column.cast(pa.large_binary()) if pa.types.is_binary_view(kind) else column
 
 
 def _checked_names(place: str, names: list[str]) -> list[str]:

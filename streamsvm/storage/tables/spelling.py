@@ -31,7 +31,7 @@ _PLAINER = (
 
 def is_text(column: pa.Array) -> bool:
     kind = column.type.value_type if types.is_dictionary(column.type) else column.type
-    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return types.is_string(kind) or types.is_large_string(kind)
 
 
 def is_list(kind: pa.DataType) -> bool:
