@@ -98,8 +98,9 @@ def test_a_view_is_read_through_its_base(client):
 def test_both_workers_take_part_in_every_phase_under_its_name(site, stored):
     data = open_dataset(stored(X, Y))
     with site.watched_by(Census()):
-        model = SVC(**SETTINGS, n_partitions=64, client=site.client).fit(data)
-        assert (model.predict(data) == LIBSVM.predict(X)).mean() >= 0.999
+        for _ in range(3):  # there are only two shards, and Dask is free to put both of one fit on the same worker
+            model = SVC(**SETTINGS, n_partitions=64, client=site.client).fit(data)
+            assert (model.predict(data) == LIBSVM.predict(X)).mean() >= 0.999
         assert [{"leaf", "merge", "scan", "predict"} - set(counts) for counts in site.census()] == [set(), set()]
 
 
