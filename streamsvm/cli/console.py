@@ -88,7 +88,7 @@ def progress_bar(arguments: Namespace, unit: str = "rows", advice: str = "") -> 
 
     Terminal or not, say once if the work is going to take long, with the `advice` on how to shorten it.
     """
-    if arguments.quiet or not (sys.stderr.isatty() or advice):
+    if arguments.quiet or ((is_hidden := not sys.stderr.isatty()) and not advice):
         yield
         return
     from tqdm import tqdm
@@ -96,7 +96,7 @@ def progress_bar(arguments: Namespace, unit: str = "rows", advice: str = "") -> 
     from streamsvm.execution.session import reporting
     from streamsvm.execution.settings import Progress, in_words
 
-    layout, is_hidden = "{desc} {percentage:3.0f}%|{bar}| [{elapsed}{postfix}]", not sys.stderr.isatty()
+    layout = "{desc} {percentage:3.0f}%|{bar}| [{elapsed}{postfix}]"
     settings = {"leave": False, "miniters": 0, "dynamic_ncols": True, "disable": is_hidden}
     with tqdm(desc="starting", total=1, bar_format=layout, **settings) as bar:
 

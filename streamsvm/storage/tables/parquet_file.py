@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamsvm.storage.files.scratch import Scratch
 from streamsvm.storage.tables.batch_size import LIST_VALUE_BYTES, batch_bytes, require_room_for_columns
-from streamsvm.storage.tables.spelling import is_list
+from streamsvm.storage.tables.spelling import is_list, is_string
 
 _PAGE_BYTES, _BUFFER_BYTES = 1 << 20, 1 << 16  # a page and a dictionary, as writers make them by default
 _READER_BYTES = 100_000  # what Arrow holds for a column beside its pages
@@ -45,7 +45,7 @@ class ParquetFile:
         """The columns at these positions, some rows at a time."""
         fields = [self.schema.field(at) for at in needed]
         names, (held, row_bytes, repeated) = [field.name for field in fields], self._sizes(fields)
-        texts = [field.name for field in fields if _is_text(field.type)]
+        texts = [field.name for field in fields if is_string(field.type)]
         with self._opened([name for name in texts if name in repeated]) as file:
             for name in set(texts) - repeated:  # a long text may be stored once for many rows
                 for probe in itertools.islice(file.iter_batches(_PROBE_ROWS, columns=[name], use_threads=False), 1):
@@ -75,7 +75,7 @@ class ParquetFile:
             sizes = [(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks]
             held.append(_READER_BYTES + 2 * min(max(sizes, default=(0,))[0], 2 * _PAGE_BYTES))
             # Some releases of Polars leave `has_dictionary_page` false, though they write such a page.
-            is_coded = _is_text(field.type) and all(_DICTIONARY_ENCODINGS & set(one.encodings) for one in chunks)
+            is_coded = is_string(field.type) and all(_DICTIONARY_ENCODINGS & set(one.encodings) for one in chunks)
             if is_coded and all(size < 2 * count + _PAGE_BYTES for size, count in sizes):
                 repeated.add(field.name)
                 sizes = []
@@ -113,7 +113,3 @@ def _length(kind: pa.DataType, chunks: list[Any], groups: list[Any]) -> int:
         n_missing = (chunk.is_stats_set and chunk.statistics.null_count) or 0
         longest = max(longest, (chunk.num_values - n_missing) // max(group.num_rows - n_missing, 1))
     return longest or _USUAL_LENGTH
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)

@@ -30,7 +30,10 @@ _PLAINER = (
 
 
 def is_text(column: pa.Array) -> bool:
-    kind = column.type.value_type if types.is_dictionary(column.type) else column.type
+    return is_string(column.type.value_type if types.is_dictionary(column.type) else column.type)
+
+
+def is_string(kind: pa.DataType) -> bool:
     return types.is_string(kind) or types.is_large_string(kind)
 
 
